@@ -1,0 +1,1 @@
+"""How a circuit runs: rings, the reference interpreter and native code."""

@@ -1,0 +1,1 @@
+"""From a circuit to machine code: lowering, scheduling, emission and the disk cache."""

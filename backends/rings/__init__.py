@@ -1,0 +1,8 @@
+"""The rings that a circuit can run over."""
+
+from circuitc.backends.rings.base import Ring
+from circuitc.backends.rings.complexes import Complex128
+from circuitc.backends.rings.floats import Float32, Float64
+from circuitc.backends.rings.series import Series
+
+__all__ = ["Complex128", "Float32", "Float64", "Ring", "Series"]

@@ -1,0 +1,239 @@
+"""What a ring supplies: NumPy arithmetic for the interpreter, and an `Arithmetic` for native code."""
+
+from __future__ import annotations
+
+import abc
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from circuitc.backends.native.builder import WORD_DTYPES, Builder, Value
+from circuitc.ir.build import Number
+from circuitc.ir.circuit import Circuit
+from circuitc.ir.errors import TraceError, UnsupportedError, located
+from circuitc.ir.ops import OPS, Kind, Shape
+from circuitc.ir.verify import require_smooth
+
+# One ring element in native code: a value for each of the ring's parts, or None where the part is
+# known to be zero. A part that is the same in every lane is a scalar; the others are vectors.
+Element = tuple[Value | None, ...]
+
+ANALYTIC_GATES = frozenset(name for name, op in OPS.items() if op.kind is Kind.ANALYTIC)
+ALL_GATES = ANALYTIC_GATES | {name for name, op in OPS.items() if op.kind is Kind.NONSMOOTH}
+
+
+class Ring(abc.ABC):
+    """Subclass this as a frozen dataclass. An array of elements has `element_shape` as its last axes."""
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.float64)
+
+    @property
+    def element_shape(self) -> Shape:
+        return ()
+
+    @property
+    def gates(self) -> frozenset[str]:
+        """The analytic and non-smooth ops that have a meaning here."""
+        return frozenset()
+
+    @abc.abstractmethod
+    def constant(self, value: Number) -> np.ndarray:
+        """The element that a number of the circuit stands for. 0 must give the additive identity."""
+
+    @abc.abstractmethod
+    def add(self, left: np.ndarray, right: np.ndarray) -> np.ndarray: ...
+
+    @abc.abstractmethod
+    def mul(self, left: np.ndarray, right: np.ndarray) -> np.ndarray: ...
+
+    def neg(self, operand: np.ndarray) -> np.ndarray:
+        raise UnsupportedError(f"{self} has no subtraction")
+
+    def sub(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return self.add(left, self.neg(right))
+
+    def gate(self, name: str, operand: np.ndarray) -> np.ndarray:
+        raise UnsupportedError(f"{self} has no {name}")
+
+    def maximum(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """The larger element. A ring without an order gives the larger leading real part, for softmax."""
+        raise UnsupportedError(f"{self} has no order")
+
+    def constants(self, numbers: np.ndarray) -> np.ndarray:
+        """`constant`, for every entry of an array."""
+        elements = [np.asarray(self.constant(number), self.dtype) for number in numbers.ravel().tolist()]
+        return np.array([element.tolist() for element in elements], self.dtype).reshape(
+            numbers.shape + self.element_shape
+        )
+
+    def asarray(self, values: Any, name: str) -> np.ndarray:
+        """A caller's argument as an array of elements, without a copy where it already is one."""
+        array = np.asarray(values)
+        if array.dtype.kind in "biuf" or (array.dtype.kind == "c" and self.dtype.kind == "c"):
+            return array.astype(self.dtype, copy=False)
+        if array.dtype == object and all(isinstance(entry, Number) for entry in array.flat):
+            try:
+                return array.astype(self.dtype)
+            except (TypeError, OverflowError):
+                pass
+        raise TraceError(f"argument {name!r} holds {array.dtype} values, which are not elements of {self}")
+
+    def total(self, terms: np.ndarray) -> np.ndarray:
+        """The sum along the first axis."""
+        if not len(terms):
+            return np.broadcast_to(self.constant(0), terms.shape[1:])
+        return functools.reduce(self.add, (terms[i, ...] for i in range(len(terms))))
+
+    def contract(self, left: np.ndarray, right: np.ndarray, labels: Sequence[Sequence[int]]) -> np.ndarray:
+        summed = [label for label in labels[0] if label not in labels[2]]
+        order = [*summed, *labels[2]]
+
+        def aligned(array: np.ndarray, own: Sequence[int]) -> np.ndarray:
+            axes = [own.index(label) for label in order if label in own]
+            shape = [array.shape[own.index(label)] if label in own else 1 for label in order]
+            return array.transpose(*axes, *range(len(own), array.ndim)).reshape(*shape, *self.element_shape)
+
+        if not order:
+            return self.mul(left, right)
+        products = self.mul(*np.broadcast_arrays(aligned(left, labels[0]), aligned(right, labels[1])))
+        count = math.prod(products.shape[: len(summed)])
+        return self.total(products.reshape(count, *products.shape[len(summed) :]))
+
+    def check(self, circuit: Circuit) -> None:
+        """Raise, naming the user's line, if `circuit` holds a gate that has no meaning here."""
+        missing = ALL_GATES - self.gates
+        for node in circuit.walk() if missing else ():
+            if node.op in missing:
+                require_smooth(circuit, str(self), allowed=self.gates)
+                message = f"{self} has no {node.op}; cc.polynomialize replaces it by + and × gates"
+                raise UnsupportedError(located(node.source, message))
+
+    # Native code. An element is `parts` values of the LLVM type `word`.
+
+    @property
+    def word(self) -> str:
+        return "double"
+
+    @property
+    def parts(self) -> int:
+        return 1
+
+    @property
+    def block(self) -> int:
+        """Above 1, every part is a vector of this many words, and nothing else is vectorised."""
+        return 1
+
+    def arithmetic(self, builder: Builder) -> Arithmetic | None:
+        """How to emit this ring's operations, or None if it runs in the interpreter alone."""
+        return None
+
+    def encode(self, elements: np.ndarray) -> np.ndarray:
+        """Machine words for an array of elements: `element_shape` becomes one axis of parts × block."""
+        shape = elements.shape[: elements.ndim - len(self.element_shape)]
+        words = np.ascontiguousarray(elements).view(WORD_DTYPES[self.word])
+        return words.reshape(*shape, self.parts * self.block)
+
+    def decode(self, words: np.ndarray) -> np.ndarray:
+        """The inverse of `encode`."""
+        return np.ascontiguousarray(words).view(self.dtype).reshape(words.shape[:-1] + self.element_shape)
+
+
+class Arithmetic(abc.ABC):
+    """A ring's operations, written into one function. Known zeros cost nothing."""
+
+    def __init__(self, ring: Ring, builder: Builder) -> None:
+        self.ring = ring
+        self.builder = builder
+
+    @property
+    def zero(self) -> Element:
+        return (None,) * self.ring.parts
+
+    def zero_word(self) -> Value:
+        """What stands in memory for a part that is None."""
+        return self.builder.widen(self.builder.const(self.ring.word, 0), self.ring.block)
+
+    @abc.abstractmethod
+    def constant(self, value: Number) -> Element: ...
+
+    @abc.abstractmethod
+    def add(self, left: Element, right: Element) -> Element: ...
+
+    @abc.abstractmethod
+    def mul(self, left: Element, right: Element) -> Element: ...
+
+    def neg(self, operand: Element) -> Element:
+        raise UnsupportedError(f"{self.ring} has no subtraction")
+
+    def sub(self, left: Element, right: Element) -> Element:
+        return self.add(left, self.neg(right))
+
+    def fma(self, left: Element, right: Element, addend: Element) -> Element:
+        """left × right + addend."""
+        return self.add(addend, self.mul(left, right))
+
+    def lift(self, integer: Value) -> Element:
+        """The element for a signed 64-bit integer."""
+        raise UnsupportedError(f"{self.ring} cannot turn an index into an element")
+
+    def gate(self, name: str, operand: Element) -> Element:
+        raise UnsupportedError(f"{self.ring} has no {name}")
+
+    def maximum(self, left: Element, right: Element) -> Element:
+        raise UnsupportedError(f"{self.ring} has no order")
+
+    def apply(self, function: Callable[[Arithmetic, Element], Element], operand: Element) -> Element:
+        """A long function of one element. A ring may know a cheaper way than gate by gate."""
+        return function(self, operand)
+
+
+class WordArithmetic(Arithmetic):
+    """For a ring whose element is one machine word: supply the `*_words` methods."""
+
+    @abc.abstractmethod
+    def add_words(self, left: Value, right: Value) -> Value: ...
+
+    @abc.abstractmethod
+    def mul_words(self, left: Value, right: Value) -> Value: ...
+
+    def sub_words(self, left: Value, right: Value) -> Value:
+        raise UnsupportedError(f"{self.ring} has no subtraction")
+
+    def fma_words(self, left: Value, right: Value, addend: Value) -> Value:
+        return self.add_words(addend, self.mul_words(left, right))
+
+    def constant(self, value: Number) -> Element:
+        word = self.ring.encode(np.asarray(self.ring.constant(value), self.ring.dtype)).item()
+        return (self.builder.const(self.ring.word, word),)
+
+    def zero_word(self) -> Value:
+        (word,) = self.constant(0)
+        assert word is not None
+        return word
+
+    def add(self, left: Element, right: Element) -> Element:
+        (a,), (b,) = left, right
+        return right if a is None else left if b is None else (self.add_words(a, b),)
+
+    def sub(self, left: Element, right: Element) -> Element:
+        (a,), (b,) = left, right
+        return left if b is None else self.neg(right) if a is None else (self.sub_words(a, b),)
+
+    def neg(self, operand: Element) -> Element:
+        (a,) = operand
+        return operand if a is None else (self.sub_words(self.zero_word(), a),)
+
+    def mul(self, left: Element, right: Element) -> Element:
+        (a,), (b,) = left, right
+        return (None if a is None or b is None else self.mul_words(a, b),)
+
+    def fma(self, left: Element, right: Element, addend: Element) -> Element:
+        (a,), (b,), (c,) = left, right, addend
+        if a is None or b is None:
+            return addend
+        return (self.mul_words(a, b) if c is None else self.fma_words(a, b, c),)

@@ -1,0 +1,180 @@
+"""IEEE floating point."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from circuitc.backends.native.builder import Builder, Value
+from circuitc.backends.rings.base import ALL_GATES, Arithmetic, Element, Ring, WordArithmetic
+from circuitc.ir.build import Number
+from circuitc.ir.errors import UnsupportedError
+
+
+def _erf(x: np.ndarray) -> np.ndarray:
+    from scipy.special import erf
+
+    return erf(x)
+
+
+def _sigmoid(x: np.ndarray) -> np.ndarray:
+    negative = x.real < 0
+    small = np.exp(np.where(negative, x, -x))
+    return np.where(negative, small, 1) / (1 + small)
+
+
+def _softplus(x: np.ndarray) -> np.ndarray:
+    negative = x.real < 0
+    return np.where(negative, 0, x) + np.log1p(np.exp(np.where(negative, x, -x)))
+
+
+_GATES: dict[str, Callable[[np.ndarray], Any]] = {
+    "reciprocal": lambda x: 1 / x,
+    "sqrt": np.sqrt,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "exp": np.exp,
+    "log": np.log,
+    "sin": np.sin,
+    "cos": np.cos,
+    "erf": _erf,
+    "tanh": np.tanh,
+    "sigmoid": _sigmoid,
+    "softplus": _softplus,
+    "relu": lambda x: np.maximum(x, 0),
+    "abs": np.abs,
+    "step": lambda x: np.heaviside(x, 0),
+}
+
+
+class NumPyRing(Ring):
+    """A ring that is one of NumPy's inexact types."""
+
+    def constant(self, value: Number) -> np.ndarray:
+        if isinstance(value, complex) and self.dtype.kind != "c":
+            raise UnsupportedError(f"the constant {value} is not in {self}; use cc.rings.Complex128()")
+        try:
+            return np.asarray(value if isinstance(value, complex) else float(value), self.dtype)
+        except OverflowError:
+            raise UnsupportedError(f"a constant of the circuit is too large for {self}") from None
+
+    def constants(self, numbers: np.ndarray) -> np.ndarray:
+        if np.can_cast(numbers.dtype, self.dtype, "same_kind"):
+            return numbers.astype(self.dtype, copy=False)
+        return super().constants(numbers)
+
+    def add(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return left + right
+
+    def sub(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return left - right
+
+    def mul(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return left * right
+
+    def neg(self, operand: np.ndarray) -> np.ndarray:
+        return -operand
+
+    def total(self, terms: np.ndarray) -> np.ndarray:
+        return terms.sum(axis=0)
+
+    def contract(self, left: np.ndarray, right: np.ndarray, labels: Sequence[Sequence[int]]) -> np.ndarray:
+        large = left.size * right.size > 2**16
+        return np.einsum(left, list(labels[0]), right, list(labels[1]), list(labels[2]), optimize=large)
+
+    def gate(self, name: str, operand: np.ndarray) -> np.ndarray:
+        return np.asarray(_GATES[name](operand), self.dtype)
+
+    def maximum(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return np.maximum(left.real, right.real).astype(self.dtype)
+
+
+@dataclass(frozen=True)
+class Float64(NumPyRing):
+    """Double precision. Native code may fuse a multiplication with an addition, and reorder sums."""
+
+    @property
+    def gates(self) -> frozenset[str]:
+        return ALL_GATES
+
+    def arithmetic(self, builder: Builder) -> Arithmetic:
+        return FloatArithmetic(self, builder)
+
+
+@dataclass(frozen=True)
+class Float32(Float64):
+    """Single precision."""
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.float32)
+
+    @property
+    def word(self) -> str:
+        return "float"
+
+
+class FloatArithmetic(WordArithmetic):
+    def add_words(self, left: Value, right: Value) -> Value:
+        return self.builder.binary("fadd contract", left, right)
+
+    def sub_words(self, left: Value, right: Value) -> Value:
+        return self.builder.binary("fsub contract", left, right)
+
+    def mul_words(self, left: Value, right: Value) -> Value:
+        one = self._number(1)
+        return (
+            right
+            if left == one
+            else left
+            if right == one
+            else self.builder.binary("fmul contract", left, right)
+        )
+
+    def fma_words(self, left: Value, right: Value, addend: Value) -> Value:
+        return self.builder.intrinsic("fmuladd", left, right, addend)
+
+    def neg(self, operand: Element) -> Element:
+        (x,) = operand
+        return (None if x is None else self._negated(x),)
+
+    def lift(self, integer: Value) -> Element:
+        return (self.builder.cast("sitofp", integer, self.ring.word),)
+
+    def maximum(self, left: Element, right: Element) -> Element:
+        return (self.builder.intrinsic("maximum", left[0] or self.zero_word(), right[0] or self.zero_word()),)
+
+    def gate(self, name: str, operand: Element) -> Element:
+        return (self._gate(name, operand[0] or self.zero_word()),)
+
+    def _number(self, value: float) -> Value:
+        return self.builder.const(self.ring.word, value)
+
+    def _negated(self, x: Value) -> Value:
+        return self.builder.pure(f"fneg {x}", x.word, x.width)
+
+    def _gate(self, name: str, x: Value) -> Value:
+        builder, zero, one = self.builder, self._number(0), self._number(1)
+        match name:
+            case "reciprocal":
+                return builder.binary("fdiv", one, x)
+            case "sqrt":
+                return builder.intrinsic("sqrt", x)
+            case "rsqrt":
+                return builder.binary("fdiv", one, builder.intrinsic("sqrt", x))
+            case "abs":
+                return builder.intrinsic("fabs", x)
+            case "relu":
+                return builder.intrinsic("maximum", x, zero)
+            case "step":
+                otherwise = builder.select(builder.compare("fcmp ole", x, zero), zero, self._number(math.nan))
+                return builder.select(builder.compare("fcmp ogt", x, zero), one, otherwise)
+            case "sigmoid":
+                small = self._gate("exp", self._negated(self._gate("abs", x)))
+                numerator = builder.select(builder.compare("fcmp olt", x, zero), small, one)
+                return builder.binary("fdiv", numerator, self.add_words(one, small))
+            case "softplus":
+                small = self._gate("exp", self._negated(self._gate("abs", x)))
+                return self.add_words(self._gate("relu", x), builder.library("log1p", small))
+        return builder.library(name, x)

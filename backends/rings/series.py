@@ -1,0 +1,202 @@
+"""Truncated power series over another ring."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from circuitc.backends.native.builder import Builder, Value
+from circuitc.backends.rings.base import ANALYTIC_GATES, Arithmetic, Element, Ring
+from circuitc.backends.rings.floats import Float64
+from circuitc.backends.rings.taylor import taylor_coefficients
+from circuitc.ir.build import Number
+from circuitc.ir.errors import InputError
+from circuitc.ir.ops import Shape
+
+
+@dataclass(frozen=True)
+class Series(Ring):
+    """base[z] / z^(degree+1). Arrays gain an axis of coefficients, z⁰ first."""
+
+    degree: int
+    base: Ring = field(default_factory=Float64)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.degree, bool) or not isinstance(self.degree, int | np.integer) or self.degree < 0:
+            raise InputError(f"the degree of a series is a whole number of at least 0, not {self.degree!r}")
+        if not isinstance(self.base, Ring):
+            raise InputError(f"the base of a series is a ring such as cc.rings.Float64(), not {self.base!r}")
+        object.__setattr__(self, "degree", int(self.degree))
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.base.dtype
+
+    @property
+    def element_shape(self) -> Shape:
+        return (self.degree + 1, *self.base.element_shape)
+
+    @property
+    def gates(self) -> frozenset[str]:
+        return self.base.gates & ANALYTIC_GATES
+
+    def _terms(self, array: np.ndarray) -> list[np.ndarray]:
+        moved = np.moveaxis(array, -len(self.element_shape), 0)
+        return [moved[order, ...] for order in range(self.degree + 1)]
+
+    def _joined(self, terms: Sequence[np.ndarray]) -> np.ndarray:
+        """A series from its first coefficients."""
+        padded = [*terms, *[self.base.constant(0)] * (self.degree + 1 - len(terms))]
+        arrays = np.broadcast_arrays(*(np.asarray(term, self.dtype) for term in padded))
+        return np.stack(arrays, axis=-len(self.element_shape))
+
+    def _convolved(
+        self, left: np.ndarray, right: np.ndarray, product: Callable[..., np.ndarray]
+    ) -> np.ndarray:
+        a, b = self._terms(left), self._terms(right)
+        terms = [product(a[0], term) for term in b]
+        for i in range(1, self.degree + 1):
+            terms[i:] = [self.base.add(total, product(a[i], term)) for total, term in zip(terms[i:], b)]
+        return self._joined(terms)
+
+    def asarray(self, values: Any, name: str) -> np.ndarray:
+        return self.base.asarray(values, name)
+
+    def constant(self, value: Number) -> np.ndarray:
+        return self._joined([self.base.constant(value)])
+
+    def constants(self, numbers: np.ndarray) -> np.ndarray:
+        return self._joined([self.base.constants(numbers)])
+
+    def add(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return self.base.add(left, right)
+
+    def neg(self, operand: np.ndarray) -> np.ndarray:
+        return self.base.neg(operand)
+
+    def total(self, terms: np.ndarray) -> np.ndarray:
+        return self.base.total(terms)
+
+    def mul(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return self._convolved(left, right, self.base.mul)
+
+    def contract(self, left: np.ndarray, right: np.ndarray, labels: Sequence[Sequence[int]]) -> np.ndarray:
+        return self._convolved(left, right, lambda a, b: self.base.contract(a, b, labels))
+
+    def gate(self, name: str, operand: np.ndarray) -> np.ndarray:
+        point, *rest = self._terms(operand)
+        shift = self._joined([np.broadcast_to(self.base.constant(0), point.shape), *rest])
+        value, *slopes = taylor_coefficients(self.base, name, point, self.degree)
+        tail = self._joined([np.broadcast_to(self.base.constant(0), point.shape)])
+        for coefficient in reversed(slopes):
+            tail = self.mul(self.add(tail, self._joined([coefficient])), shift)
+        return self._joined([value, *self._terms(tail)[1:]])
+
+    def maximum(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return self._joined([self.base.maximum(self._terms(left)[0], self._terms(right)[0])])
+
+    @property
+    def word(self) -> str:
+        return self.base.word
+
+    @property
+    def parts(self) -> int:
+        return (self.degree + 1) * self.base.parts
+
+    def encode(self, elements: np.ndarray) -> np.ndarray:
+        words = self.base.encode(elements)
+        return words.reshape(*words.shape[:-2], self.parts)
+
+    def decode(self, words: np.ndarray) -> np.ndarray:
+        return self.base.decode(words.reshape(*words.shape[:-1], self.degree + 1, self.base.parts))
+
+    def arithmetic(self, builder: Builder) -> Arithmetic | None:
+        base = self.base.arithmetic(builder)
+        return None if base is None else SeriesArithmetic(self, base)
+
+
+class SeriesArithmetic(Arithmetic):
+    """Unrolled over the coefficients, so that each can be a known zero, a scalar or a vector."""
+
+    def __init__(self, ring: Series, base: Arithmetic) -> None:
+        super().__init__(ring, base.builder)
+        self.base = base
+        self.degree = ring.degree
+
+    def _terms(self, element: Element) -> list[Element]:
+        step = self.base.ring.parts
+        return [element[start : start + step] for start in range(0, len(element), step)]
+
+    def _joined(self, terms: Sequence[Element]) -> Element:
+        parts = tuple(part for term in terms for part in term)
+        return parts + self.zero[len(parts) :]
+
+    def zero_word(self) -> Value:
+        return self.base.zero_word()
+
+    def constant(self, value: Number) -> Element:
+        return self._joined([self.base.constant(value)])
+
+    def lift(self, integer: Value) -> Element:
+        return self._joined([self.base.lift(integer)])
+
+    def add(self, left: Element, right: Element) -> Element:
+        return self._joined(list(map(self.base.add, self._terms(left), self._terms(right))))
+
+    def sub(self, left: Element, right: Element) -> Element:
+        return self._joined(list(map(self.base.sub, self._terms(left), self._terms(right))))
+
+    def neg(self, operand: Element) -> Element:
+        return self._joined(list(map(self.base.neg, self._terms(operand))))
+
+    def mul(self, left: Element, right: Element) -> Element:
+        return self._square(left) if left == right else self.fma(left, right, self.zero)
+
+    def fma(self, left: Element, right: Element, addend: Element) -> Element:
+        a, b, totals = self._terms(left), self._terms(right), self._terms(addend)
+        # Neighbouring products go to different totals, so that they do not wait for each other.
+        for j, factor in enumerate(b):
+            for i in range(self.degree + 1 - j):
+                totals[i + j] = self.base.fma(a[i], factor, totals[i + j])
+        return self._joined(totals)
+
+    def _square(self, operand: Element) -> Element:
+        """Each mixed product is computed once, with one factor doubled."""
+        base, a, totals = self.base, self._terms(operand), self._terms(self.zero)
+        for i in range(self.degree // 2 + 1):
+            totals[2 * i] = base.fma(a[i], a[i], totals[2 * i])
+            for j in range(i + 1, self.degree + 1 - i):
+                totals[i + j] = base.fma(base.add(a[i], a[i]), a[j], totals[i + j])
+        return self._joined(totals)
+
+    def maximum(self, left: Element, right: Element) -> Element:
+        return self._joined([self.base.maximum(self._terms(left)[0], self._terms(right)[0])])
+
+    def gate(self, name: str, operand: Element) -> Element:
+        point, *rest = self._terms(operand)
+        degree = self.degree if any(any(term) for term in rest) else 0
+        return self._compose(taylor_coefficients(self.base, name, point, degree), operand)
+
+    def apply(self, function: Callable[[Arithmetic, Element], Element], operand: Element) -> Element:
+        """Expand the function once at the constant term, if that is shared by the lanes, and compose."""
+        point, *rest = self._terms(operand)
+        if _widest(point) >= _widest(self._joined(rest)):
+            return function(self, operand)
+        return self._compose(
+            self._terms(function(self, self._joined([point, self.base.constant(1)]))), operand
+        )
+
+    def _compose(self, coefficients: Sequence[Element], operand: Element) -> Element:
+        """Σ coefficient[k] · (operand − its constant term)^k."""
+        powers = [self.zero, self._joined([self.base.zero, *self._terms(operand)[1:]])]
+        result = self._joined(coefficients[:1])
+        for k in range(1, len(coefficients)):
+            if k > 1:
+                powers.append(self.mul(powers[k // 2], powers[k - k // 2]))
+            result = self.fma(powers[k], self._joined([coefficients[k]]), result)
+        return result
+
+
+def _widest(element: Element) -> int:
+    return max((part.width for part in element if part is not None), default=0)

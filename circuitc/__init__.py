@@ -1,0 +1,72 @@
+"""circuitc: write a computation in Python, transform it as a circuit, and compile it over any ring."""
+
+import importlib
+from typing import Any
+
+from circuitc import nn
+from circuitc.backends import rings
+from circuitc.dsl.functions import (
+    abs,
+    arange,
+    asarray,
+    asindex,
+    broadcast_to,
+    concatenate,
+    cos,
+    einsum,
+    erf,
+    exp,
+    gather,
+    log,
+    max,
+    maximum,
+    mean,
+    minimum,
+    reciprocal,
+    reshape,
+    rsqrt,
+    sin,
+    sqrt,
+    stack,
+    sum,
+    tanh,
+    transpose,
+    where,
+    zeros,
+)
+from circuitc.dsl.tensor import Tensor
+from circuitc.dsl.tracing import Index, call, function, scan, trace, vmap
+from circuitc.ir.circuit import Circuit
+from circuitc.ir.errors import CircuitError
+from circuitc.ir.passes.gradient import value_and_grad
+from circuitc.ir.verify import verify
+
+__version__ = "0.1.0"
+
+# Imported on first use, to keep `import circuitc` quick.
+_LAZY = {
+    "compile": "circuitc.compiler",
+    "flatten": "circuitc.ir.passes.flatten",
+    "optimize": "circuitc.ir.passes.optimize",
+    "jacobian": "circuitc.ir.passes.derivatives",
+    "hessian": "circuitc.ir.passes.derivatives",
+    "hvp": "circuitc.ir.passes.derivatives",
+    "parse": "circuitc.ir.text",
+    "from_sympy": "circuitc.ir.sympy_bridge",
+    "from_networkx": "circuitc.ir.networkx_bridge",
+    "equivalent": "circuitc.equivalence",
+    "polynomialize": "circuitc.approximation",
+    "Learner": "circuitc.training.learner",
+    "Batches": "circuitc.training.batches",
+    "sketch": "circuitc.deletion.building",
+    "load_sketch": "circuitc.deletion.sketches",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("optim", "models", "removal"):
+        return importlib.import_module(f"circuitc.{name}")
+    if name not in _LAZY:
+        raise AttributeError(f"module 'circuitc' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(_LAZY[name]), name)
+    return globals()[name]

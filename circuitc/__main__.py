@@ -1,0 +1,5 @@
+import sys
+
+from circuitc.cli.main import main
+
+sys.exit(main())

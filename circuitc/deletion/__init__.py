@@ -1,0 +1,1 @@
+"""Predicting what a model would do had some data never been used."""

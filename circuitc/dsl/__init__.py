@@ -1,0 +1,1 @@
+"""The Python DSL: traced tensors and the functions on them."""

@@ -1,0 +1,1 @@
+"""What a circuit is: nodes, ops, the verifier, and passes that need only the graph."""

@@ -1,0 +1,57 @@
+"""Errors that a user can cause. All derive from `CircuitError`."""
+
+from typing import NamedTuple
+
+
+class Source(NamedTuple):
+    """The line of the user's program that made a node."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+def located(source: Source | None, message: str) -> str:
+    return message if source is None else f"{source}: {message}"
+
+
+class CircuitError(Exception):
+    """Base of every error that bad input can cause."""
+
+
+class InputError(CircuitError, ValueError):
+    """An argument has a value that cannot be used."""
+
+
+class ShapeError(InputError):
+    """Shapes do not fit together."""
+
+
+class IndexRangeError(InputError, IndexError):
+    """An index lies outside its axis."""
+
+
+class LimitError(InputError):
+    """The work asked for is past a stated limit."""
+
+
+class FormatError(InputError):
+    """A file or text is damaged, foreign, or of an unknown version."""
+
+
+class UnsupportedError(InputError):
+    """A gate or constant has no meaning in the chosen ring or pass."""
+
+
+class TraceError(CircuitError, TypeError):
+    """A value was used in a way that a circuit cannot record."""
+
+
+class NumericalError(CircuitError, ArithmeticError):
+    """A computation overflowed, divided by zero or gave NaN."""
+
+
+class MissingExtraError(CircuitError, ImportError):
+    """An optional dependency is not installed."""

@@ -1,0 +1,72 @@
+"""Building calls and scans from Python functions on nodes."""
+
+import itertools
+from collections.abc import Callable, Sequence
+
+from circuitc.ir import build
+from circuitc.ir.circuit import Circuit
+from circuitc.ir.node import Node, make
+from circuitc.ir.ops import VIEWS, Loop, Shape
+from circuitc.ir.traverse import dependents, rewrite, topological
+
+Step = Callable[[list[Node], list[Node]], tuple[Sequence[Node], Sequence[Node]]]
+
+_serial = itertools.count()
+
+
+def placeholder(shape: Shape, control: bool = False) -> Node:
+    """An input that is distinct from every other node."""
+    return build.input_(f"\0{next(_serial)}", shape, control)
+
+
+def enclose(parameters: Sequence[Node], outputs: Sequence[Node], name: str) -> tuple[Circuit, list[Node]]:
+    """A closed circuit for `outputs`, and the outside values that it takes after `parameters`.
+
+    Whatever does not depend on a parameter stays outside, so a loop body holds no invariant work.
+    Inputs are named by position, which makes equal bodies the same circuit.
+    """
+    order = topological(outputs)
+    inside = dependents(order, parameters)
+    needed, captured = set(outputs), []
+    for node in reversed(order):
+        if node in needed:
+            if node in inside or node.op in VIEWS or node.op in ("const", "table"):
+                needed.update(node.operands)
+            else:
+                captured.append(node)
+    captured.reverse()
+    names = {node: build.input_(f"a{i}", *node.type) for i, node in enumerate([*parameters, *captured])}
+    return Circuit(names.values(), rewrite(outputs, replace=names), name), captured
+
+
+def call(body: Circuit, arguments: Sequence[Node]) -> list[Node]:
+    return build.outputs_of(make("call", tuple(arguments), (body,)))
+
+
+def scan(
+    step: Step,
+    initial: Sequence[Node],
+    sequences: Sequence[Node],
+    length: int,
+    reverse: bool = False,
+    name: str = "step",
+) -> tuple[list[Node], list[Node]]:
+    """Loop `step(carries, entries) -> (carries, results)`; gives the last carries and stacked results."""
+    carries = [placeholder(*node.type) for node in initial]
+    entries = [placeholder(node.shape[1:], node.control) for node in sequences]
+    following, results = step(list(carries), list(entries))
+    body, captured = enclose(carries + entries, [*following, *results], name)
+    loop = Loop(body, len(carries), len(entries), length, reverse)
+    outputs = build.outputs_of(make("scan", (*initial, *sequences, *captured), tuple(loop)))
+    return outputs[: len(carries)], outputs[len(carries) :]
+
+
+def split_operands(loop: Loop, operands: Sequence[Node]) -> tuple[list[Node], list[Node], list[Node]]:
+    """A scan's operands, or its body's inputs, as carries, sequences and invariants."""
+    end = loop.carries + loop.sequences
+    return list(operands[: loop.carries]), list(operands[loop.carries : end]), list(operands[end:])
+
+
+def with_body(node: Node, operands: Sequence[Node], body: Circuit) -> Node:
+    """A call or scan like `node`, with other operands and another body of the same signature."""
+    return make(node.op, tuple(operands), (body, *node.attrs[1:]), node.source)

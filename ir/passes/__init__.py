@@ -1,0 +1,1 @@
+"""Pure functions from circuit to circuit. Each has one rule table, with a row for every op."""

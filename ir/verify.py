@@ -1,0 +1,65 @@
+"""Checks that a circuit is well formed, and which classes of op it holds."""
+
+from collections.abc import Collection
+
+from circuitc.ir.circuit import Circuit
+from circuitc.ir.errors import InputError, TraceError, UnsupportedError, located
+from circuitc.ir.ops import NESTED, OPS, Kind
+
+SMOOTH_SUBSTITUTES = {
+    "relu": "cc.nn.gelu(x) or cc.nn.softplus(x)",
+    "step": "cc.nn.sigmoid(k * x), or differentiate a smooth gate such as cc.nn.gelu",
+    "abs": "cc.sqrt(x * x + 1e-6)",
+    "maximum": "b + cc.nn.softplus(a - b)",
+    "max": "cc.sum(x * cc.nn.softmax(k * x)), or a mean",
+}
+
+
+def verify(circuit: Circuit, ring_only: bool = False) -> None:
+    """Raise unless `circuit` and every body in it is closed and well typed.
+
+    With `ring_only`, also raise on any gate that is not +, × or data movement.
+    """
+    circuits = [circuit]
+    for current in circuits:
+        _verify_one(current)
+        circuits += [body for body in current.bodies if body not in circuits]
+    if ring_only:
+        for node in circuit.walk():
+            if OPS[node.op].kind in (Kind.ANALYTIC, Kind.NONSMOOTH):
+                raise UnsupportedError(located(node.source, f"{node.op} is not a ring op"))
+
+
+def _verify_one(circuit: Circuit) -> None:
+    if any(node.op != "input" for node in circuit.inputs):
+        raise InputError(f"an input of {circuit.name} is not an input node")
+    if len(set(circuit.input_names)) != len(circuit.inputs):
+        raise InputError(f"{circuit.name} has two inputs of one name: {circuit.input_names}")
+    if any(node.op in NESTED for node in circuit.outputs):
+        raise InputError(f"{circuit.name} returns a whole call or scan, not one of its outputs")
+    require_closed(circuit)
+    for node in circuit.nodes:
+        op = OPS[node.op]
+        if op.arities is not None and len(node.operands) not in op.arities:
+            raise InputError(located(node.source, f"{node.op} cannot take {len(node.operands)} operands"))
+        if node.op != "output" and any(operand.op in NESTED for operand in node.operands):
+            raise InputError(located(node.source, f"{node.op} reads a whole call or scan"))
+        if op.infer(node.operands, node.attrs) != node.type:
+            raise InputError(located(node.source, f"{node.op} has the wrong type"))
+
+
+def require_closed(circuit: Circuit) -> None:
+    declared = set(circuit.inputs)
+    if any(node.op == "input" and node not in declared for node in circuit.nodes):
+        raise TraceError(
+            f"{circuit.name} uses a traced value from another trace or from inside a scan; "
+            "pass it as an argument, or return it from the loop"
+        )
+
+
+def require_smooth(circuit: Circuit, purpose: str, allowed: Collection[str] = ()) -> None:
+    """Raise on the first non-smooth gate, naming its line and a substitute."""
+    for node in circuit.walk():
+        if OPS[node.op].kind is Kind.NONSMOOTH and node.op not in allowed:
+            message = f"{node.op} is not smooth, and {purpose} needs smooth gates"
+            raise UnsupportedError(located(node.source, f"{message}; use {SMOOTH_SUBSTITUTES[node.op]}"))

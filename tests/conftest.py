@@ -1,0 +1,23 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+# Tests never touch the user's own cache. Workers and subprocesses inherit the folder.
+if "CIRCUITC_CACHE" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="circuitc-tests-")
+    os.environ["CIRCUITC_CACHE"] = _cache.name
+os.environ.setdefault("MPLBACKEND", "Agg")
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the reference data is not beside this checkout")
+    return folder
