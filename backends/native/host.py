@@ -1,0 +1,61 @@
+"""What the processor offers."""
+
+import functools
+import os
+from typing import NamedTuple
+
+from circuitc.ir.errors import InputError
+
+
+class Host(NamedTuple):
+    cpu: str
+    features: str
+    vector_bytes: int
+    registers: int
+
+
+# CIRCUITC_CPU may name one of these, to share a cache between machines or to compare instruction sets.
+_LEVELS = {"x86-64-v2": (16, 16), "x86-64-v3": (32, 16), "x86-64-v4": (64, 32)}
+
+
+def host() -> Host:
+    level = os.environ.get("CIRCUITC_CPU")
+    native = _native()
+    if not level:
+        return native
+    allowed = [name for name, (size, _) in _LEVELS.items() if "+sse4.2" in native.features and size <= native.vector_bytes]
+    if level not in allowed:
+        raise InputError(f"CIRCUITC_CPU is {level!r}, but this processor can run only {allowed}")
+    return Host(level, "", *_LEVELS[level])
+
+
+@functools.cache
+def _native() -> Host:
+    import llvmlite.binding as llvm
+
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:
+        features = ""
+    present = set(features.split(","))
+    if "+avx512f" in present:
+        level = _LEVELS["x86-64-v4"]
+    elif "+avx2" in present:
+        level = _LEVELS["x86-64-v3"]
+    else:
+        level = (16, 32 if llvm.get_process_triple().startswith(("aarch64", "arm64")) else 16)
+    return Host(llvm.get_host_cpu_name(), features, *level)
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def memory_bytes() -> int:
+    """Physical memory, or the container's limit where that is lower."""
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    try:
+        with open("/sys/fs/cgroup/memory.max") as file:
+            return min(physical, int(file.read()))
+    except (OSError, ValueError):
+        return physical

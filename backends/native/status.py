@@ -1,0 +1,27 @@
+"""The words through which native code and Python talk during a run."""
+
+import numpy as np
+
+from circuitc.ir.errors import IndexRangeError, NumericalError
+
+FAULT = 0  # written by native code: one of the codes below
+CANCEL = 1  # set from another thread; every loop returns at its next step
+PROGRESS = 2  # steps taken by the outermost loops
+FIRST_STEP = 3  # the outermost loops run only the steps from FIRST_STEP up to LAST_STEP
+LAST_STEP = 4
+WORDS = 8
+
+INDEX_OUT_OF_RANGE = 1
+DIVISION_BY_ZERO = 2
+
+
+def new_status() -> np.ndarray:
+    """All zeros means: no fault, not cancelled, and every step."""
+    return np.zeros(WORDS, np.int64)
+
+
+def raise_fault(code: int) -> None:
+    if code == INDEX_OUT_OF_RANGE:
+        raise IndexRangeError("an index that the circuit computed is outside its axis")
+    if code == DIVISION_BY_ZERO:
+        raise NumericalError("division by zero")
