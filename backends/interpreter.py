@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from circuitc.backends.indices import INDICES
 from circuitc.backends.rings.base import Ring
-from circuitc.backends.rings.floats import NumPyRing
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import CircuitError, IndexRangeError, NumericalError, located
@@ -18,20 +18,6 @@ from circuitc.ir.passes.composite import EXPANSIONS
 
 # Called with each node that has operands, and their values, just before it is evaluated.
 Observer = Callable[[Node, Sequence[Any]], None]
-
-
-class _Integers(NumPyRing):
-    """The arithmetic of control values."""
-
-    @property
-    def dtype(self) -> np.dtype:
-        return np.dtype(np.int64)
-
-    def constant(self, value: build.Number) -> np.ndarray:
-        return np.asarray(value, np.int64)
-
-
-_INTEGERS = _Integers()
 
 
 def interpret(
@@ -49,7 +35,7 @@ class Interpreter:
         self.observe = observe
 
     def ring_of(self, node: Node) -> Ring:
-        return _INTEGERS if node.control else self.ring
+        return INDICES if node.control else self.ring
 
     def run(self, circuit: Circuit, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
         values: dict[Node, Any] = dict(zip(circuit.inputs, arguments, strict=True))

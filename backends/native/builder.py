@@ -128,6 +128,7 @@ class Builder:
     def widen(self, value: Value, width: int) -> Value:
         if value.width == width:
             return value
+        assert value.width == 1, "vectors of different widths met"
         if not value.name.startswith("%"):
             return Value(f"splat ({value})", value.word, width)
         vector = f"<{width} x {value.word}>"
@@ -250,6 +251,18 @@ class Builder:
         return self.effect(
             self.declare(zero.type, f"llvm.masked.load.{_mangle(zero)}.p0", arguments), word, width
         )
+
+    def load_strided(self, pointer: Value, word: str, width: int, stride: int, mask: Value | None) -> Value:
+        if mask is None:
+            return self.vector(
+                [self.load(self.offset(pointer, word, n * stride), word) for n in range(width)]
+            )
+        offsets = ", ".join(f"i64 {lane * stride}" for lane in range(width))
+        pointers = self.pure(f"getelementptr {word}, {pointer}, <{width} x i64> <{offsets}>", "ptr", width)
+        zero = Value("zeroinitializer", word, width)
+        arguments = [pointers, self.const("i32", WORD_BYTES[word]), mask, zero]
+        name = f"llvm.masked.gather.{_mangle(zero)}.v{width}p0"
+        return self.effect(self.declare(zero.type, name, arguments), word, width)
 
     def store(self, value: Value, pointer: Value, mask: Value | None = None) -> None:
         alignment = WORD_BYTES.get(value.word, 8)

@@ -23,7 +23,11 @@ def host() -> Host:
     native = _native()
     if not level:
         return native
-    allowed = [name for name, (size, _) in _LEVELS.items() if "+sse4.2" in native.features and size <= native.vector_bytes]
+    allowed = [
+        name
+        for name, (size, _) in _LEVELS.items()
+        if "+sse4.2" in native.features and size <= native.vector_bytes
+    ]
     if level not in allowed:
         raise InputError(f"CIRCUITC_CPU is {level!r}, but this processor can run only {allowed}")
     return Host(level, "", *_LEVELS[level])

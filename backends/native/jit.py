@@ -6,7 +6,9 @@ import hashlib
 import importlib
 import re
 import threading
+import weakref
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from circuitc.backends.native import cache
@@ -40,7 +42,12 @@ class Library:
         return address
 
 
-def load(key: str | None, generate: Callable[[], tuple[str, dict[str, Any]]], optimise: bool = True) -> Library:
+_loaded: weakref.WeakValueDictionary[tuple[Path, str], Library] = weakref.WeakValueDictionary()
+
+
+def load(
+    key: str | None, generate: Callable[[], tuple[str, dict[str, Any]]], optimise: bool = True
+) -> Library:
     """The library for `key`. `generate` gives LLVM text and JSON metadata, and runs only on a miss.
 
     With no key, the generated text is the key. Without `optimise`, code generation is quick and plain.
@@ -51,13 +58,19 @@ def load(key: str | None, generate: Callable[[], tuple[str, dict[str, Any]]], op
     identity = (key or generate(), optimise, host(), llvmlite.__version__, cache.compiler_digest())
     name = hashlib.sha256(repr(identity).encode()).hexdigest()
     with _lock:
+        loaded = _loaded.get((cache.folder(), name))
+        if loaded is not None:
+            return loaded
         entry = cache.read(name)
         if entry is None:
             text, metadata = generate()
-            imports = sorted(set(re.findall(r"^declare .*@(\w+)\(", text, re.MULTILINE)) & set(_SCIPY_FUNCTIONS))
+            imports = sorted(
+                set(re.findall(r"^declare .*@(\w+)\(", text, re.MULTILINE)) & set(_SCIPY_FUNCTIONS)
+            )
             entry = {"metadata": metadata, "imports": imports}, machine_code(text, optimise)
             cache.write(name, *entry)
-        return Library(*entry)
+        library = _loaded[cache.folder(), name] = Library(*entry)
+        return library
 
 
 def machine_code(text: str, optimise: bool = True) -> bytes:
@@ -83,7 +96,12 @@ def _machine(target: Host, level: int) -> Any:
     architecture = _llvm().Target.from_triple(_llvm().get_process_triple())
     relocation = "static" if architecture.name.startswith("x86") else "default"
     return architecture.create_target_machine(
-        cpu=target.cpu, features=target.features, opt=level, reloc=relocation, codemodel="jitdefault", jit=True
+        cpu=target.cpu,
+        features=target.features,
+        opt=level,
+        reloc=relocation,
+        codemodel="jitdefault",
+        jit=True,
     )
 
 

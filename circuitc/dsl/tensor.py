@@ -183,6 +183,12 @@ class Tensor(Traced):
     def __mod__(self, other: Any) -> Tensor:
         return integer_op("mod", self, other)
 
+    def __rfloordiv__(self, other: Any) -> Tensor:
+        return integer_op("floordiv", other, self)
+
+    def __rmod__(self, other: Any) -> Tensor:
+        return integer_op("mod", other, self)
+
     def __lt__(self, other: Any) -> Tensor:
         return integer_op("less", self, other)
 
