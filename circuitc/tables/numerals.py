@@ -1,0 +1,66 @@
+"""Numbers written as text, with either decimal mark. Columns are Arrow arrays."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from circuitc.extras import require
+
+_OTHER_MARK = {".": ",", ",": "."}
+_SPACES = " '’\u00a0\u202f"  # these only ever separate thousands
+
+
+def is_text(values: Any) -> bool:
+    types = require("pyarrow", "tables").types
+    return types.is_string(values.type) or types.is_large_string(values.type)
+
+
+def cast(values: Any) -> np.ndarray | None:
+    """A column of numbers, or of text in Python's own spelling of them. None for any other."""
+    arrow = require("pyarrow", "tables")
+    try:
+        return values.cast(arrow.float64(), safe=False).to_numpy(zero_copy_only=False)
+    except (arrow.ArrowInvalid, arrow.ArrowNotImplementedError):
+        return None
+
+
+def parse(values: Any, decimal: str) -> np.ndarray:
+    """Text as numbers, with NaN for whatever is not one."""
+    compute = require("pyarrow.compute", "tables")
+    cells = _tidy(values)
+    digits = compute.replace_substring_regex(cells, f"[{_SPACES}{_OTHER_MARK[decimal]}]", "")
+    numbers = compute.if_else(_reads(cells, decimal), compute.replace_substring(digits, ",", "."), "nan")
+    return numbers.cast("float64").to_numpy(zero_copy_only=False)
+
+
+def votes(values: Any, decimal: str) -> int:
+    """How many cells are numbers with this decimal mark, and not with the other."""
+    cells = _tidy(values)
+    return int((_reads(cells, decimal) & ~_reads(cells, _OTHER_MARK[decimal])).sum())
+
+
+def first_grouped(values: Any, decimal: str) -> int | None:
+    """The first row that is a number only if the other mark separates thousands."""
+    cells = _tidy(values)
+    rows = np.flatnonzero(_reads(cells, decimal) & _matches(cells, re.escape(_OTHER_MARK[decimal])))
+    return int(rows[0]) if rows.size else None
+
+
+def _tidy(values: Any) -> Any:
+    compute = require("pyarrow.compute", "tables")
+    cells = compute.replace_substring(compute.utf8_trim_whitespace(values.fill_null("")), "−", "-")
+    for word, digit in (("true", "1"), ("false", "0")):
+        cells = compute.replace_substring_regex(cells, f"(?i)^{word}$", digit)
+    return cells
+
+
+def _reads(cells: Any, decimal: str) -> np.ndarray:
+    mark = re.escape(decimal)
+    whole = rf"(\d+|[1-9]\d{{0,2}}([{_SPACES}{_OTHER_MARK[decimal]}]\d{{3}})+)"
+    return _matches(cells, rf"^[+-]?({whole}({mark}\d*)?|{mark}\d+)([eE][+-]?\d+)?$")
+
+
+def _matches(cells: Any, pattern: str) -> np.ndarray:
+    found = require("pyarrow.compute", "tables").match_substring_regex(cells, pattern)
+    return found.to_numpy(zero_copy_only=False)

@@ -1,0 +1,140 @@
+"""A table's columns, read as text or as numbers."""
+
+import difflib
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from circuitc.ir.errors import InputError
+from circuitc.tables import numerals
+
+_MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"})
+
+
+def folded(name: str) -> str:
+    """A column's name, whatever its case and padding."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+class Table:
+    """Named columns of one length. A name matches whatever its case and padding."""
+
+    def __init__(
+        self,
+        source: str,
+        columns: Sequence[tuple[str, Any]],
+        lines: Sequence[int] | None = None,
+        decimal: str | None = None,
+        usual_decimal: str = ".",
+    ) -> None:
+        """`columns` holds Arrow arrays. `lines` gives each row's line, if the source is text."""
+        self.source = source
+        self._lines = lines
+        self._decimal = decimal
+        self._usual_decimal = usual_decimal
+        self._columns: dict[str, Any] = {}
+        for name, values in columns:
+            if name.strip() in self._columns:
+                raise InputError(f"{source} has two columns named {name.strip()!r}; rename one")
+            self._columns[name.strip()] = values
+        if not self._columns or not len(self):
+            raise InputError(f"{source} has no rows")
+
+    def __len__(self) -> int:
+        return len(next(iter(self._columns.values())))
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._columns or folded(name) in map(folded, self._columns)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._columns)
+
+    def find(self, name: str) -> str:
+        """The table's own spelling of `name`."""
+        if name.strip() in self._columns:
+            return name.strip()
+        matches = [own for own in self._columns if folded(own) == folded(name)]
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            raise InputError(f"in {self.source}, {name!r} could be any of the columns {matches}")
+        near = difflib.get_close_matches(name, self.names, 3) if len(self._columns) > 12 else self.names
+        hint = f"; it has {', '.join(map(repr, near or self.names[:12]))}"
+        more = " and others" if len(self._columns) > 12 else ""
+        raise InputError(f"{self.source} has no column {name!r}{hint}{more}")
+
+    def names_except(self, *excluded: str | None) -> list[str]:
+        """The other columns, such as the features beside a label and an id."""
+        skipped = {self.find(name) for name in excluded if name is not None}
+        return [name for name in self._columns if name not in skipped]
+
+    def text(self, name: str) -> list[str]:
+        """A column without its padding. `007` stays `007`."""
+        name = self.find(name)
+        values = [_as_text(value) for value in self._columns[name].to_pylist()]
+        if "" in values:
+            raise InputError(f"{self._cell(values.index(''), name)}: the value is missing")
+        return values
+
+    def numbers(self, names: Iterable[str]) -> np.ndarray:
+        """Columns as a float64 matrix with a row for each of the table's. Every entry is finite."""
+        chosen = [self.find(name) for name in names]
+        matrix = np.empty((len(self), len(chosen)))
+        written: dict[str, Any] = {}
+        for position, name in enumerate(chosen):
+            plain = numerals.cast(self._columns[name])
+            if plain is None or numerals.is_text(self._columns[name]):
+                written[name] = self._columns[name]
+            if plain is not None:
+                matrix[:, position] = plain
+            elif not numerals.is_text(self._columns[name]):
+                kind = self._columns[name].type
+                raise InputError(f"{self._cell(0, name)}: expected a number, got a value of type {kind}")
+            else:
+                matrix[:, position] = np.nan
+        if written and ("," in (self._decimal, self._usual_decimal) or np.isnan(matrix).any()):
+            decimal = self._decimal or self._decimal_mark(written)
+            for position, name in enumerate(chosen):
+                if name in written:
+                    matrix[:, position] = numerals.parse(written[name], decimal)
+        self._require_finite(matrix, chosen)
+        return matrix
+
+    def _decimal_mark(self, columns: dict[str, Any]) -> str:
+        """The mark that the numbers themselves settle on."""
+        votes = {mark: sum(numerals.votes(values, mark) for values in columns.values()) for mark in ".,"}
+        if any(votes.values()):
+            return max(votes, key=votes.__getitem__)
+        usual = self._usual_decimal
+        for name, values in columns.items():
+            row = numerals.first_grouped(values, usual)
+            if row is not None:
+                raise InputError(
+                    f"{self._cell(row, name)}: the mark in {values[row].as_py()!r} could be a decimal mark "
+                    "or could separate thousands; name the file's decimal mark with --decimal"
+                )
+        return usual
+
+    def _require_finite(self, matrix: np.ndarray, names: Sequence[str]) -> None:
+        bad = ~np.isfinite(matrix)
+        if bad.any():
+            row, position = divmod(int(bad.argmax()), len(names))
+            value = _as_text(self._columns[names[position]][row].as_py())
+            fault = "the value is missing" if value in _MISSING else f"{value!r} is not a finite number"
+            others = f" (the first of {bad.sum()} such values)" if bad.sum() > 1 else ""
+            raise InputError(f"{self._cell(row, names[position])}: {fault}{others}")
+
+    def _cell(self, row: int, name: str) -> str:
+        line = "" if self._lines is None else f" (line {self._lines[row]})"
+        return f"{self.source}, row {row + 1}{line}, column {name!r}"
+
+
+def _as_text(value: Any) -> str:
+    if value is None or value != value:
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return (value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)).strip()
