@@ -4,11 +4,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from circuitc.ir.errors import LimitError
 from circuitc.ir.node import Node, bulk_allocation, make
 from circuitc.ir.ops import NESTED
 from circuitc.ir.traverse import rewrite, topological
+
+if TYPE_CHECKING:
+    import networkx
+
+    from circuitc.ir.stats import Stats
 
 
 class Circuit:
@@ -47,6 +53,57 @@ class Circuit:
 
     def with_outputs(self, outputs: Iterable[Node]) -> Circuit:
         return Circuit(self.inputs, outputs, self.name)
+
+    # These import on use: their modules import this one, and some import large libraries.
+
+    def stats(self, exact: bool | None = None) -> Stats:
+        """Gates by kind, depths, a degree bound and peak live values, of the scalar graph.
+
+        A small circuit is flattened and counted exactly; a large one gets upper bounds by formula.
+        `exact` forces the one or the other.
+        """
+        from circuitc.ir.stats import stats
+
+        return stats(self, exact)
+
+    def to_sympy(self, *, expand: bool = False, shared: bool = False, limit: int = 200_000) -> Any:
+        """An expression or array for one output, a tuple for several.
+
+        With `shared`, a pair like that of `sympy.cse`: definitions, and the outputs in terms of them.
+        """
+        from circuitc.ir.sympy_bridge import to_sympy
+
+        return to_sympy(self, expand, shared, limit)
+
+    def to_networkx(self) -> networkx.MultiDiGraph:
+        """One graph node for each node, with edges from operands to their readers."""
+        from circuitc.ir.networkx_bridge import to_networkx
+
+        return to_networkx(self)
+
+    def to_dot(self, limit: int = 300) -> str:
+        """Graphviz source. Each function and loop body is drawn once, while `limit` nodes allow."""
+        from circuitc.ir.drawing.dot import to_dot
+
+        return to_dot(self, limit)
+
+    def to_svg(self, limit: int = 300) -> str:
+        """The same picture as `to_dot`, laid out without Graphviz."""
+        from circuitc.ir.drawing.svg import to_svg
+
+        return to_svg(self, limit)
+
+    def _repr_svg_(self) -> str | None:
+        try:
+            return self.to_svg()
+        except LimitError:
+            return None  # a notebook then shows the repr
+
+    def __str__(self) -> str:
+        """The text form, which `parse` reads back."""
+        from circuitc.ir.printing import to_text
+
+        return to_text(self)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Circuit) and self._identity == other._identity

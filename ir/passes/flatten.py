@@ -31,12 +31,17 @@ def flatten(circuit: Circuit, limit: int = LIMIT) -> Circuit:
 
     Refuses at once a circuit that would take more than `limit` scalar values.
     """
-    if not any(node.shape or node.control or node.op not in _SCALAR_GATES for node in circuit.nodes):
+    if is_scalar(circuit):
         return circuit
     require_size(circuit, limit, "cc.compile and stats() take it as it is; or raise limit=")
     with bulk_allocation():
         outputs = scalarize(circuit, [picks(node) for node in circuit.inputs])
         return circuit.with_outputs(map(_assembled, outputs, circuit.outputs))
+
+
+def is_scalar(circuit: Circuit) -> bool:
+    """Whether the circuit holds nothing but scalar gates, inputs and constants."""
+    return not any(node.shape or node.control or node.op not in _SCALAR_GATES for node in circuit.nodes)
 
 
 def require_size(circuit: Circuit, limit: int, alternative: str) -> None:

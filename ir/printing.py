@@ -1,0 +1,99 @@
+"""Writing the text form. `text.parse` reads it back."""
+
+import json
+import math
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import Any
+
+from circuitc.ir.build import Number
+from circuitc.ir.circuit import Circuit
+from circuitc.ir.fields import FIELDS, to_fields
+from circuitc.ir.node import Node
+from circuitc.ir.ops import NESTED
+
+VERSION = 1
+RESERVED = frozenset({"inf", "nan", "infj", "nanj", "true", "false", "index", "return"})
+
+
+def to_text(circuit: Circuit) -> str:
+    labels = {body: f"@{number}" for number, body in enumerate(bodies_first(circuit))}
+    lines = [f"circuitc {VERSION}"]
+    for body, label in labels.items():
+        lines += _block(f"body {label}", body, labels)
+    return "\n".join([*lines, *_block("circuit", circuit, labels), ""])
+
+
+def bodies_first(circuit: Circuit) -> list[Circuit]:
+    """Every body within `circuit`, each after the bodies that it uses."""
+    done: dict[Circuit, None] = {}
+    pending = list(reversed(circuit.bodies))
+    while pending:
+        missing = [body for body in pending[-1].bodies if body not in done]
+        pending += reversed(missing)
+        if not missing:
+            done[pending.pop()] = None
+    return list(done)
+
+
+def name_text(name: str) -> str:
+    """A name as it is, or in quotes if it could be read as anything else."""
+    if (
+        name.replace(".", "_").isidentifier()
+        and name[0] != "."
+        and name.isprintable()
+        and name not in RESERVED
+    ):
+        return name
+    return json.dumps(name, ensure_ascii=not name.isprintable())
+
+
+def number_text(value: Number) -> str:
+    if isinstance(value, Fraction):
+        return f"{number_text(value.numerator)}/{number_text(value.denominator)}"
+    if isinstance(value, complex):
+        imaginary = number_text(value.imag)
+        return f"{number_text(value.real)}{'' if imaginary[0] == '-' else '+'}{imaginary}j"
+    if isinstance(value, float):
+        return "-nan" if math.isnan(value) and math.copysign(1, value) < 0 else repr(float(value))
+    # Python refuses very long decimal conversions.
+    return hex(value) if value.bit_length() > 2000 else str(int(value))
+
+
+def field_text(value: Any) -> str:
+    return str(list(value)) if isinstance(value, tuple) else str(value).lower()
+
+
+def _type(node: Node) -> str:
+    """Nothing for a scalar ring value."""
+    text = ("index" if node.control else "") + (field_text(node.shape) if node.shape else "")
+    return f": {text}" if text else ""
+
+
+def _block(keyword: str, circuit: Circuit, labels: Mapping[Circuit, str]) -> list[str]:
+    inputs = ", ".join(name_text(node.attrs[0]) + _type(node) for node in circuit.inputs)
+    lines = ["", f"{keyword} {name_text(circuit.name)}({inputs}) {{"]
+    names: dict[Node, str] = {}
+    for node in circuit.nodes:
+        if node.op == "input":
+            names[node] = name_text(node.attrs[0])
+        elif node.op == "const":
+            names[node] = f"index({int(node.attrs[0])})" if node.control else number_text(node.attrs[0])
+        else:
+            names[node] = f"%{len(lines) - 2}"
+            arguments = [names[operand] for operand in node.operands] + _fields(node, labels)
+            lines.append(f"  {names[node]}{_type(node)} = {node.op}({', '.join(arguments)})")
+    return [*lines, f"  return {', '.join(names[node] for node in circuit.outputs)}", "}"]
+
+
+def _fields(node: Node, labels: Mapping[Circuit, str]) -> list[str]:
+    if not FIELDS[node.op]:
+        return []
+    fields = to_fields(node)
+    if node.op == "table":
+        array = fields["values"]
+        values = ", ".join(map(number_text, array.ravel().tolist()))
+        return [f"type={array.dtype}", f"values=[{values}]"]
+    if node.op in NESTED:
+        fields["body"] = labels[fields["body"]]
+    return [f"{name}={field_text(value)}" for name, value in fields.items()]
