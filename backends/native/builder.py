@@ -200,14 +200,16 @@ class Builder:
         self.line(f"call void @{name}({', '.join(map(str, [STATUS, *arguments]))})")
 
     def fail_if(self, condition: Value, code: int) -> None:
-        """Record `code` as the run's fault if `condition` holds in any active lane. The run goes on."""
+        """Record `code` as the run's first fault if `condition` holds in any active lane. The run goes on."""
         if condition.width > 1:
             if self.active is not None:
                 condition = self.binary("and", condition, self.active)
             name = f"llvm.vector.reduce.or.{_mangle(condition)}"
             condition = self.pure(self.declare("i1", name, [condition]), "i1")
         with self.when(condition):
-            self.store(self.const("i64", code), STATUS)
+            earlier = self.load(STATUS, "i64")
+            is_first = self.compare("icmp eq", earlier, self.index(0))
+            self.store(self.select(is_first, self.index(code), earlier), STATUS)
 
     # Addresses and memory
 

@@ -61,7 +61,8 @@ class _Writer:
             str(extent.size) if extent.limit is None else _scaled(self._read(extent.limit), extent.scale)
             for extent in extents[axes.start : axes.stop]
         ]
-        return f"for {', '.join(f'i{axis}' for axis in axes)} in {'range' if len(axes) == 1 else 'grid'}({', '.join(counts)})"
+        variables = ", ".join(f"i{axis}" for axis in axes)
+        return f"for {variables} in {'range' if len(axes) == 1 else 'grid'}({', '.join(counts)})"
 
     def _read(self, operand: Operand) -> str:
         if isinstance(operand, Constant):
@@ -83,7 +84,8 @@ class _Writer:
             if node.op in _INFIX:
                 yield f"{text[node]} = {f' {_INFIX[node.op]} '.join(operands)}"
             else:
-                yield f"{text[node]} = {'polynomial' if is_polynomial(node) else node.op}({', '.join(operands)})"
+                name = "polynomial" if is_polynomial(node) else node.op
+                yield f"{text[node]} = {name}({', '.join(operands)})"
         for node, view in kernel.writes:
             yield f"{self._read(view)} {'+=' if kernel.accumulate else '='} {text[node]}"
 

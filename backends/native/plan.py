@@ -65,7 +65,7 @@ class _Block:
         self.results: dict[Node, list[View]] = {}
 
     def plan(self, inputs: Sequence[Operand], carries: Sequence[View], outputs: Sequence[View]) -> list[Step]:
-        """The first inputs are `carries`, which the circuit's first outputs replace; the rest go to `outputs`."""
+        """The circuit's first results replace `carries`, its first inputs. The rest go to `outputs`."""
         circuit, destinations = self.circuit, [*carries, *outputs]
         order = schedule(circuit, self.lengths, len(carries))
         self.where.update(zip(circuit.inputs, inputs))

@@ -124,7 +124,7 @@ def views_in(operands: Sequence[Operand | None]) -> Iterator[View]:
     for operand in operands:
         if isinstance(operand, View):
             yield operand
-            yield from views_in([operand.lookup and operand.lookup.index])
+            yield from views_in([operand.lookup.index] if operand.lookup else [])
 
 
 def operands_of(kernel: Map | Reduce) -> list[Operand]:

@@ -1,1 +1,5 @@
-"""Models written in the public DSL alone."""
+"""Models written in the public DSL alone: `microgpt`, `mlp`, `convnet` and `logistic`."""
+
+from circuitc.models.weights import load_weights
+
+__all__ = ["load_weights"]

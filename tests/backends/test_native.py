@@ -1,5 +1,7 @@
 """The tensor backend against the interpreter."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -143,7 +145,7 @@ def test_any_length_gives_the_masked_result(length):
 def test_no_product_runs_over_the_padding():
     source = Program(CASES["padded sequence"](), rings.Float64()).source.splitlines()
     contractions = [
-        before + line for before, line in zip(source, source[1:]) if "sum(" in line and " * " in line
+        before + line for before, line in itertools.pairwise(source) if "sum(" in line and " * " in line
     ]
     assert len(contractions) > 10
     assert all("b3[0]" in text for text in contractions)  # b3 is the length

@@ -1,0 +1,52 @@
+"""The answer to "what would deleting this do?", whichever route gave it."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+class UnreliablePrediction(UserWarning):
+    """A prediction should not be trusted as it stands."""
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Numbers are floats for a scalar measurement, and otherwise arrays of its shape.
+
+    `terms` holds the Taylor terms on its first axis, from order 0, and they add up to `after`.
+    `stderr` covers sampling noise alone. `interval` is an estimated 95% interval for the retrained
+    value, and also covers what the series leaves out.
+    """
+
+    before: Any
+    after: Any
+    change: Any
+    stderr: Any
+    terms: np.ndarray
+    interval: tuple[Any, Any]
+    method: str
+    warnings: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        def text(value: Any) -> str:
+            return np.array2string(np.asarray(value), formatter={"float": "{:.6g}".format})
+
+        low, high = map(text, self.interval)
+        summary = f"{text(self.before)} → {text(self.after)} (95% interval {low} to {high}; {self.method})"
+        return "\n".join([summary, *(f"warning: {warning}" for warning in self.warnings)])
+
+
+def assemble(
+    terms: np.ndarray, stderr: np.ndarray, reach: np.ndarray, method: str, cautions: Sequence[str]
+) -> Prediction:
+    """A prediction from its terms, standard error and the half-width of its interval."""
+    for caution in cautions:
+        warnings.warn(caution, UnreliablePrediction, stacklevel=4)
+    change = terms[1:].sum(axis=0)
+    after = terms[0] + change
+    values: list[Any] = [terms[0], after, change, stderr, after - reach, after + reach]
+    before, after, change, stderr, low, high = (value if value.ndim else float(value) for value in values)
+    return Prediction(before, after, change, stderr, terms, (low, high), method, tuple(cautions))

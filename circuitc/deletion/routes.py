@@ -1,0 +1,96 @@
+"""Predictions without a sketch, for when the deletion or the measurement is known ahead."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from circuitc.checks import whole_number
+from circuitc.deletion.parts import calibration_sets
+from circuitc.deletion.prediction import Prediction, assemble
+from circuitc.deletion.response import Response
+from circuitc.ir.circuit import Circuit
+from circuitc.ir.errors import InputError
+from circuitc.training.layout import Measurement
+from circuitc.training.measuring import measure
+from circuitc.training.trainer import ROUGH_ADVICE
+from circuitc.training.units import Deletion
+
+if TYPE_CHECKING:
+    from circuitc.training.learner import Learner
+
+METHODS = ("retrain", "taylor", "pade", "influence")
+_CALIBRATION_PARTS = 5
+
+
+def predict(learner: Learner, query: Measurement, delete: Any, method: str, degree: int) -> Prediction:
+    if method not in METHODS:
+        raise InputError(f"the method is one of {METHODS}, not {method!r}")
+    circuit, deletion = learner.measurement(query), learner._units.deletion(delete)
+    shape = circuit.outputs[0].shape
+    if method == "influence":
+        return learner._linear_response(circuit).predict(deletion)
+    none = np.zeros(shape)
+    if method == "retrain":
+        before = measure(circuit, learner._trained).reshape(shape)
+        return assemble(
+            np.array([before, learner.retrain(circuit, deletion) - before]), none, none, method, []
+        )
+    terms = learner.taylor(
+        circuit, deletion.dense(len(learner.ids)), whole_number("the degree", degree, least=2)
+    )
+    tail = _tail(terms)
+    cautions = [f"the Taylor series of this deletion does not converge; retrain instead ({ROUGH_ADVICE})"]
+    if method == "pade":
+        # A last term takes the sum to the approximant's value. The interval keeps the series' own inside it.
+        correction = np.apply_along_axis(_pade, 0, terms) - terms.sum(axis=0)
+        terms, tail = np.concatenate([terms, correction[None]]), tail + np.abs(correction)
+    return assemble(terms, none, tail, method, cautions * bool(np.isinf(tail).any()))
+
+
+def linear_response(learner: Learner, measurement: Circuit) -> Response:
+    """First-order predictions from the influences, with intervals from a few retrainings."""
+    units = learner._units
+    influence = learner.influence(measurement).reshape(units.count, -1)
+    before, shape = measure(measurement, learner._trained), measurement.outputs[0].shape
+    roughness = learner.stability().warning
+    response = Response(
+        units, shape, before, influence, influence[:, None], False, {}, 1, "influence", roughness
+    )
+    masks = [
+        mask for index in range(_CALIBRATION_PARTS) for mask in calibration_sets(units.count, 1, 0, index)
+    ]
+    deletions: list[Deletion] = [units.deletion(mask) for mask in masks]
+    response._calibrate(deletions, learner.retrain_many(measurement, deletions).reshape(len(masks), -1))
+    return response
+
+
+def _tail(terms: np.ndarray) -> np.ndarray:
+    """An estimate of what the series leaves out: twice a geometric tail fitted to its later terms.
+
+    Neighbouring orders are taken together, because one coefficient can be small by chance.
+    """
+    sizes = np.abs(terms[1:])
+    if len(sizes) > 2:
+        sizes = np.maximum(sizes[1:], sizes[:-1] / 2)
+    span = len(sizes) - 1
+    noise = 1e-12 * np.abs(terms).sum(axis=0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratio = np.maximum((sizes[-1] / sizes[:-1].max(axis=0)) ** (1 / span), 0.5)
+        return np.where(
+            sizes[-1] <= noise, noise, np.where(ratio < 1, 2 * sizes[-1] * ratio / (1 - ratio), np.inf)
+        )
+
+
+def _pade(terms: np.ndarray) -> float:
+    """The near-diagonal Padé approximant at z = 1, or a lower one where it has a pole on the way there."""
+    degree = len(terms) - 1
+    for poles in range(degree // 2, 0, -1):
+        zeros = degree - poles
+        system = np.array([[terms[zeros + row - column] for column in range(poles)] for row in range(poles)])
+        denominator = np.concatenate([[1], np.linalg.lstsq(system, -terms[zeros + 1 :])[0]])
+        roots = np.roots(denominator[::-1])
+        if not ((np.abs(roots.imag) < 0.05) & (roots.real > 0) & (roots.real < 1.05)).any():
+            return np.convolve(denominator, terms)[: zeros + 1].sum() / denominator.sum()
+    return terms.sum()

@@ -1,0 +1,104 @@
+"""A small character-level transformer, after Gunn, "How to sketch a learning algorithm" (2604.07328)."""
+
+import string
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import circuitc as cc
+from circuitc import nn
+from circuitc.ir.errors import InputError
+from circuitc.models.weights import load_weights
+
+
+def learner(
+    names: Sequence[str],
+    init: Any = None,
+    *,
+    layers: int = 1,
+    width: int = 16,
+    heads: int = 4,
+    block: int = 16,
+    seed: int = 0,
+    optimizer: "cc.optim.Optimizer | None" = None,
+    batches: "cc.Batches | None" = None,
+    **options: Any,
+) -> "cc.Learner":
+    """Training on `names`, one a step by default. Only the first `block` predictions of a name count.
+
+    `init` is anything that `load_weights` reads. Other options, such as `units`, go to `cc.Learner`.
+    """
+    if isinstance(names, str) or len(names) == 0 or not all(isinstance(name, str) for name in names):
+        raise InputError("microgpt needs a list of one or more strings")
+    if min(layers, width, heads, block) < 1:
+        raise InputError("layers, width, heads and block must all be at least 1")
+    letters = set("".join(names))
+    vocabulary = (
+        string.ascii_lowercase if letters <= set(string.ascii_lowercase) else "".join(sorted(letters))
+    )
+    generator = np.random.default_rng(seed)
+
+    def matrix(rows: int, columns: int) -> np.ndarray:
+        return generator.normal(0, 0.08, (rows, columns))
+
+    def layer() -> dict[str, np.ndarray]:
+        attention = {name: matrix(width, width) for name in ("wq", "wk", "wv", "wo")}
+        return {**attention, "fc1": matrix(4 * width, width), "fc2": matrix(width, 4 * width)}
+
+    tokens = len(vocabulary) + 1
+    params = {"wte": matrix(tokens, width), "wpe": matrix(block, width), "lm_head": matrix(tokens, width)}
+    if options.get("units") is None:
+        options.setdefault("labels", names)
+    return cc.Learner(
+        load_weights({**params, "layers": [layer() for _ in range(layers)]}, init),
+        lambda params, example: loss(params, example, heads),
+        encode(names, vocabulary, block),
+        optimizer or cc.optim.Adam(cc.optim.linear_decay(0.01), beta1=0.85, beta2=0.99, eps=1e-3),
+        batches,
+        context={"model": "microgpt", "vocabulary": vocabulary, "heads": heads},
+        **options,
+    )
+
+
+def loss(params: Any, example: tuple[cc.Tensor, cc.Tensor], heads: int) -> cc.Tensor:
+    """The mean cross-entropy of the first `length` next-token predictions."""
+    tokens, length = example
+    x = nn.rms_norm(nn.embedding(tokens[:-1], params["wte"]) + params["wpe"])
+    for layer in params["layers"]:
+        h = nn.rms_norm(x)
+        query, key, value = (nn.linear(h, layer[name]) for name in ("wq", "wk", "wv"))
+        x = x + nn.linear(nn.causal_attention(query, key, value, heads, length), layer["wo"])
+        x = x + nn.linear(nn.gelu(nn.linear(nn.rms_norm(x), layer["fc1"])), layer["fc2"])
+    return nn.cross_entropy(nn.linear(x, params["lm_head"]), tokens[1:], length)
+
+
+def encode(names: Sequence[str], vocabulary: str, block: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each name between boundary tokens and padded with them, and how many predictions it gives."""
+    numbers = {letter: number for number, letter in enumerate(vocabulary)}
+    tokens = np.full((len(names), block + 1), len(vocabulary))
+    for row, name in zip(tokens, names):
+        if unknown := sorted(set(name) - set(numbers)):
+            raise InputError(f"{name!r} has characters outside the vocabulary {vocabulary!r}: {unknown}")
+        row[1 : len(name) + 1] = [numbers[letter] for letter in name[:block]]
+    return tokens, np.array([min(block, len(name) + 1) for name in names])
+
+
+@dataclass(frozen=True)
+class _Loss:
+    texts: str | tuple[str, ...]
+
+    def __call__(self, params: Any, context: Mapping[str, Any] | None = None) -> cc.Tensor:
+        context = context or {"vocabulary": string.ascii_lowercase, "heads": 4}
+        texts = [self.texts] if isinstance(self.texts, str) else self.texts
+        examples = encode(texts, context["vocabulary"], len(params["wpe"]))
+        _, losses = cc.scan(
+            lambda _, example: (None, loss(params, example, context["heads"])), None, examples
+        )
+        return losses[0] if isinstance(self.texts, str) else losses
+
+
+def loss_on(text: str | Sequence[str]) -> _Loss:
+    """A measurement: the trained model's loss on a text, or a vector of losses for a list of texts."""
+    return _Loss(text if isinstance(text, str) else tuple(text))

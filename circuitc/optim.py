@@ -1,0 +1,157 @@
+"""Optimisers and rate schedules. An update is written in the DSL, and becomes part of the circuit."""
+
+import abc
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from circuitc.checks import real_number, whole_number
+from circuitc.dsl.functions import rsqrt
+from circuitc.dsl.tensor import Tensor
+from circuitc.ir.errors import InputError
+
+__all__ = ["SGD", "Adam", "Optimizer", "cosine_decay", "linear_decay"]
+
+# A number, or a function of (step, steps), where step counts from 0.
+Rate = float | Callable[[int, int], float]
+
+
+@dataclass(frozen=True)
+class _Decay:
+    rate: float
+    warmup: int
+    cosine: bool
+
+    def __post_init__(self) -> None:
+        real_number("the rate", self.rate)
+        whole_number("warmup", self.warmup, least=0)
+
+    def __call__(self, step: Any, steps: int) -> Any:
+        elapsed = (step - self.warmup) / max(steps - self.warmup, 1)
+        falling = (1 + np.cos(np.pi * elapsed)) / 2 if self.cosine else 1 - elapsed
+        return self.rate * np.where(step < self.warmup, (step + 1) / (self.warmup + 1), falling)
+
+
+def linear_decay(rate: float, warmup: int = 0) -> Rate:
+    """Rises to `rate` over `warmup` steps, then falls in a line that reaches 0 one step after the last."""
+    return _Decay(rate, warmup, cosine=False)
+
+
+def cosine_decay(rate: float, warmup: int = 0) -> Rate:
+    """Rises to `rate` over `warmup` steps, then falls along half a cosine."""
+    return _Decay(rate, warmup, cosine=True)
+
+
+def _rates(rate: Rate, steps: int) -> np.ndarray:
+    if not callable(rate):
+        return np.full(steps, real_number("the rate", rate))
+    if isinstance(rate, _Decay):
+        return rate(np.arange(steps), steps)
+    rates = np.array([rate(step, steps) for step in range(steps)], np.float64)
+    if not np.isfinite(rates).all():
+        raise InputError(f"the rate schedule is not finite at step {np.argmin(np.isfinite(rates))}")
+    return rates
+
+
+class Optimizer(abc.ABC):
+    """Updates one parameter array at a time. Subclass it for an update of your own."""
+
+    @abc.abstractmethod
+    def init(self, parameter: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The state that goes with a parameter before the first step."""
+
+    @abc.abstractmethod
+    def coefficients(self, steps: int) -> dict[str, np.ndarray]:
+        """Numbers that change from step to step and do not depend on the data, such as the rate."""
+
+    @abc.abstractmethod
+    def update(
+        self,
+        parameter: Tensor,
+        gradient: Tensor,
+        state: tuple[Tensor, ...],
+        coefficients: Mapping[str, Tensor],
+    ) -> tuple[Tensor, tuple[Tensor, ...]]:
+        """The next parameter and state, given this step's entry of each coefficient."""
+
+
+@dataclass(frozen=True)
+class SGD(Optimizer):
+    """v ← momentum·v + g + weight_decay·θ, then θ ← θ − rate·v."""
+
+    rate: Rate = 0.01
+    momentum: float = 0.0
+    weight_decay: float = 0.0
+
+    def __post_init__(self) -> None:
+        _rates(self.rate, 0)
+        real_number("momentum", self.momentum, below=1)
+        real_number("weight_decay", self.weight_decay)
+
+    def init(self, parameter: np.ndarray) -> tuple[np.ndarray, ...]:
+        return (np.zeros_like(parameter),) if self.momentum else ()
+
+    def coefficients(self, steps: int) -> dict[str, np.ndarray]:
+        return {"rate": _rates(self.rate, steps)}
+
+    def update(
+        self,
+        parameter: Tensor,
+        gradient: Tensor,
+        state: tuple[Tensor, ...],
+        coefficients: Mapping[str, Tensor],
+    ) -> tuple[Tensor, tuple[Tensor, ...]]:
+        if self.weight_decay:
+            gradient = gradient + self.weight_decay * parameter
+        if self.momentum:
+            gradient = self.momentum * state[0] + gradient
+            state = (gradient,)
+        return parameter - coefficients["rate"] * gradient, state
+
+
+@dataclass(frozen=True)
+class Adam(Optimizer):
+    """θ ← θ − rate·(m̂ / sqrt(v̂ + eps) + weight_decay·θ), with bias-corrected moments.
+
+    `eps` is inside the root, where it keeps training smooth in the data.
+    """
+
+    rate: Rate = 0.01
+    beta1: float = 0.9
+    beta2: float = 0.999
+    eps: float = 1e-3
+    weight_decay: float = 0.0
+
+    def __post_init__(self) -> None:
+        _rates(self.rate, 0)
+        real_number("beta1", self.beta1, below=1)
+        real_number("beta2", self.beta2, below=1)
+        real_number("weight_decay", self.weight_decay)
+        if real_number("eps", self.eps) == 0:
+            raise InputError("eps must be above 0, or a zero gradient gives 0/0")
+
+    def init(self, parameter: np.ndarray) -> tuple[np.ndarray, ...]:
+        return np.zeros_like(parameter), np.zeros_like(parameter)
+
+    def coefficients(self, steps: int) -> dict[str, np.ndarray]:
+        rates, counts = _rates(self.rate, steps), np.arange(1, steps + 1)
+        result = {"stride": rates / (1 - self.beta1**counts), "unbias": 1 / (1 - self.beta2**counts)}
+        if self.weight_decay:
+            result["shrink"] = 1 - rates * self.weight_decay
+        return result
+
+    def update(
+        self,
+        parameter: Tensor,
+        gradient: Tensor,
+        state: tuple[Tensor, ...],
+        coefficients: Mapping[str, Tensor],
+    ) -> tuple[Tensor, tuple[Tensor, ...]]:
+        mean = self.beta1 * state[0] + (1 - self.beta1) * gradient
+        square = self.beta2 * state[1] + (1 - self.beta2) * (gradient * gradient)
+        if self.weight_decay:
+            parameter = coefficients["shrink"] * parameter
+        move = mean * rsqrt(coefficients["unbias"] * square + self.eps)
+        return parameter - coefficients["stride"] * move, (mean, square)

@@ -1,0 +1,1 @@
+"""A whole training run as one circuit, whose inputs are the downweights of the data."""

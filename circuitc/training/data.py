@@ -1,0 +1,87 @@
+"""Checks of a learner's arrays, made before any native code runs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from circuitc import pytree
+from circuitc.backends.interpreter import interpret
+from circuitc.backends.rings import Float64
+from circuitc.ir import build
+from circuitc.ir.circuit import Circuit
+from circuitc.ir.errors import IndexRangeError, InputError, ShapeError, Source, located
+from circuitc.ir.nested import with_body
+from circuitc.ir.node import Node
+from circuitc.ir.passes.batch import apply_batched
+from circuitc.ir.passes.inline import inline
+from circuitc.ir.passes.prune import prune
+
+
+def numeric_leaves(tree: Any, what: str, keep_integers: bool) -> list[np.ndarray]:
+    """The arrays of a pytree as finite float64, or int64 where integers are kept."""
+    arrays = []
+    for path, leaf in pytree.named_leaves(tree, what):
+        array = np.asarray(leaf)
+        if array.dtype.kind not in "biuf":
+            raise InputError(f"{path} must be an array of real numbers, but holds {array.dtype}")
+        if not np.isfinite(array).all():
+            place = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
+            raise InputError(f"{path} holds {array[place]} at {list(place)}")
+        arrays.append(array.astype(np.int64 if keep_integers and array.dtype.kind != "f" else np.float64))
+    if not arrays:
+        raise InputError(f"{what} holds no arrays")
+    return arrays
+
+
+def count_rows(columns: Sequence[np.ndarray]) -> int:
+    lengths = {len(column) if column.ndim else 0 for column in columns}
+    if len(lengths) > 1 or 0 in lengths:
+        shapes = [column.shape for column in columns]
+        raise ShapeError(
+            f"the data must be NumPy arrays with one row for each example, but has shapes {shapes[:6]}; "
+            "lists and tuples are read as groups of arrays"
+        )
+    return lengths.pop()
+
+
+def check_indices(loss: Circuit, columns: Sequence[np.ndarray]) -> None:
+    """Work out every index that `loss` uses on every row. Its last inputs are the columns of one row."""
+    uses = _index_uses(inline(loss))
+    if not uses:
+        return
+    indices = prune(loss.with_outputs(index for index, _, _ in uses))
+    rows = len(columns[0])
+    chunk = max(1, 2**22 // max(node.size for node in indices.walk()))
+    # No index depends on a ring value, so the real-valued inputs are never read.
+    unread = [build.full(0, node) for node in loss.inputs[: -len(columns)]]
+    for start in range(0, rows, chunk):
+        pieces = [column[start : start + chunk] for column in columns]
+        inputs = [
+            build.input_(f"a{i}", piece.shape, piece.dtype.kind == "i") for i, piece in enumerate(pieces)
+        ]
+        batched = Circuit(inputs, apply_batched(indices, unread + inputs, len(pieces[0])))
+        for values, (_, bound, source) in zip(interpret(batched, Float64(), pieces), uses):
+            outside = np.argwhere((values < 0) | (values >= bound))
+            if len(outside):
+                message = (
+                    f"row {start + outside[0][0]} of the data gives the index {values[tuple(outside[0])]}"
+                )
+                raise IndexRangeError(located(source, f"{message}, outside an axis of length {bound}"))
+
+
+def _index_uses(circuit: Circuit) -> list[tuple[Node, int, Source | None]]:
+    """Each index with its bound and line. Those inside a loop come out stacked over its steps."""
+    uses = []
+    for node in circuit.nodes:
+        if node.op == "gather":
+            uses.append((node.operands[1], node.operands[0].shape[node.attrs[0]], node.source))
+        elif node.op == "scan":
+            body = node.attrs[0]
+            inner = _index_uses(body)
+            longer = with_body(
+                node, node.operands, body.with_outputs([*body.outputs, *(use[0] for use in inner)])
+            )
+            stacked = build.outputs_of(longer)[len(body.outputs) :]
+            uses += [(index, bound, source) for index, (_, bound, source) in zip(stacked, inner)]
+    return uses
