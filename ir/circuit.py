@@ -39,6 +39,17 @@ class Circuit:
         """The distinct bodies of this circuit's own calls and scans."""
         return tuple(dict.fromkeys(node.attrs[0] for node in self.nodes if node.op in NESTED))
 
+    def bodies_first(self) -> list[Circuit]:
+        """Every body nested in this circuit, each after the bodies that it uses."""
+        done: dict[Circuit, None] = {}
+        pending = list(reversed(self.bodies))
+        while pending:
+            missing = [body for body in pending[-1].bodies if body not in done]
+            pending += reversed(missing)
+            if not missing:
+                done[pending.pop()] = None
+        return list(done)
+
     def walk(self) -> Iterator[Node]:
         """The nodes of this circuit and of every body nested in it, each body once."""
         circuits, seen = [self], {self}
@@ -71,7 +82,7 @@ class Circuit:
 
         With `shared`, a pair like that of `sympy.cse`: definitions, and the outputs in terms of them.
         """
-        from circuitc.ir.sympy_bridge import to_sympy
+        from circuitc.ir.sympy_export import to_sympy
 
         return to_sympy(self, expand, shared, limit)
 

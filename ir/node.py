@@ -67,6 +67,12 @@ def make(op: str, operands: tuple[Node, ...], attrs: Attrs = (), source: Source 
     return node
 
 
+def find(op: str, operands: tuple[Node, ...]) -> Node | None:
+    """The node for an op without attributes on `operands`, if there already is one."""
+    entry = _INTERNED[op].get(operands)
+    return None if entry is None else entry()
+
+
 def attribute(node: Node, source: Source | None) -> Node:
     """Give `source` to `node`, and to the nodes below it that have none yet."""
     pending = [node] if source is not None else []

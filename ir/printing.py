@@ -17,23 +17,11 @@ RESERVED = frozenset({"inf", "nan", "infj", "nanj", "true", "false", "index", "r
 
 
 def to_text(circuit: Circuit) -> str:
-    labels = {body: f"@{number}" for number, body in enumerate(bodies_first(circuit))}
+    labels = {body: f"@{number}" for number, body in enumerate(circuit.bodies_first())}
     lines = [f"circuitc {VERSION}"]
     for body, label in labels.items():
         lines += _block(f"body {label}", body, labels)
     return "\n".join([*lines, *_block("circuit", circuit, labels), ""])
-
-
-def bodies_first(circuit: Circuit) -> list[Circuit]:
-    """Every body within `circuit`, each after the bodies that it uses."""
-    done: dict[Circuit, None] = {}
-    pending = list(reversed(circuit.bodies))
-    while pending:
-        missing = [body for body in pending[-1].bodies if body not in done]
-        pending += reversed(missing)
-        if not missing:
-            done[pending.pop()] = None
-    return list(done)
 
 
 def name_text(name: str) -> str:

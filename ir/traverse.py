@@ -1,5 +1,6 @@
 """Walking and rewriting graphs, without recursion."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from circuitc.ir.node import Node, attribute, bulk_allocation, make
@@ -31,6 +32,13 @@ def dependents(order: Iterable[Node], roots: Iterable[Node]) -> set[Node]:
         if not found.isdisjoint(node.operands):
             found.add(node)
     return found
+
+
+def use_counts(order: Iterable[Node], outputs: Iterable[Node]) -> Counter[Node]:
+    """How often each node is read, as an operand or as an output."""
+    uses = Counter(outputs)
+    uses.update(operand for node in order for operand in node.operands)
+    return uses
 
 
 def rebuild(node: Node, operands: tuple[Node, ...]) -> Node:

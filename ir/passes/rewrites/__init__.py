@@ -1,0 +1,1 @@
+"""The passes behind `optimize`. Each rewrites one circuit, and leaves the bodies in it alone."""

@@ -1,0 +1,66 @@
+"""Arithmetic on constants. A fold gives None where the gate must stay."""
+
+import cmath
+import math
+import operator
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from circuitc.ir.build import Number
+from circuitc.ir.passes.rewrites.guards import ROUND, Context
+
+_MAX_BITS = 4096
+_RING: dict[str, Callable[..., Any]] = {
+    **{op: getattr(operator, op) for op in ("add", "sub", "mul", "neg")},
+    "reciprocal": lambda x: Fraction(1) / x,
+}
+_REAL: dict[str, Callable[..., Any]] = {
+    **{op: getattr(math, op) for op in ("sqrt", "exp", "log", "sin", "cos", "erf", "tanh")},
+    "rsqrt": lambda x: 1 / math.sqrt(x),
+    "sigmoid": lambda x: 1 / (1 + math.exp(-x)),
+    "softplus": lambda x: max(x, 0) + math.log1p(math.exp(-abs(x))),
+    "gelu": lambda x: x * math.erfc(-x / math.sqrt(2)) / 2,
+    "relu": lambda x: max(x, 0),
+    "abs": abs,
+    "step": lambda x: int(x > 0),
+    "maximum": max,
+}
+FOLDABLE = frozenset(_RING | _REAL)
+
+
+def fold(op: str, values: list[Number], context: Context) -> Number | None:
+    """The gate's value, unless it is undefined, not finite or huge, or rounds where that is not allowed."""
+    try:
+        if not all(map(_is_moderate, values)):
+            return None
+        if ROUND not in context.guards:
+            exact = op in _RING and all(map(_is_single, values))
+            if not (exact and _is_single(_RING[op](*map(Fraction, values)))):  # type: ignore[arg-type]
+                return None
+        result = (_RING.get(op) or _REAL[op])(*values)
+    except (ArithmeticError, ValueError, TypeError):
+        return None
+    return residue(result, context) if _is_moderate(result) else None
+
+
+def residue(value: Number, context: Context) -> Number:
+    """The equal constant nearest to zero, if the circuit is for one prime field."""
+    modulus = context.modulus
+    if modulus is None or not isinstance(value, int | Fraction) or value.denominator % modulus == 0:
+        return value
+    reduced = value.numerator * pow(value.denominator, -1, modulus) % modulus
+    return reduced - modulus if 2 * reduced > modulus else reduced
+
+
+def _is_moderate(value: Number) -> bool:
+    if isinstance(value, int | Fraction):
+        return max(abs(value.numerator), value.denominator).bit_length() <= _MAX_BITS
+    return cmath.isfinite(value)
+
+
+def _is_single(value: Number) -> bool:
+    """Whether every floating-point ring holds `value` exactly."""
+    return not isinstance(value, complex) and abs(value) < 2**127 and float(np.float32(float(value))) == value
