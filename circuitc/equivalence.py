@@ -85,8 +85,9 @@ def equivalent(
     trials, chance = 0, Fraction(1)
     while chance > error:
         trials, chance = trials + 1, chance * Fraction(bound, ring.modulus)
-        if found := differs(ring.modulus):
-            return differs(10) or differs(1000) or found  # small numbers are easier to follow
+        if (found := differs(ring.modulus)) is not None:
+            small = differs(100)  # easier to follow
+            return found if small is None else small
     return Equivalence(True, math.nextafter(float(chance), 1), ring.modulus, trials)
 
 
