@@ -1,0 +1,39 @@
+import re
+import runpy
+from pathlib import Path
+
+
+def run(name, capsys):
+    namespace = runpy.run_path(
+        str(Path(__file__).parents[2] / "examples" / f"{name}.py"), run_name="__main__"
+    )
+    return capsys.readouterr().out, namespace
+
+
+def test_matrix_inverse(capsys):
+    printed, _ = run("matrix_inverse", capsys)
+    assert "determinant 1/186313420339200000" in printed
+    assert "identity: True" in printed and "NumPy: True" in printed
+
+
+def test_permanent(capsys):
+    assert "derangements of 8: 14833; those that send 0 to 1: 2119" in run("permanent", capsys)[0]
+
+
+def test_poseidon_against_plain_integers(capsys):
+    printed, example = run("poseidon", capsys)
+    prime, state = example["PRIME"], list(range(8))
+    for number, constants in enumerate(example["ROUND_CONSTANTS"]):
+        state = [value + constant for value, constant in zip(state, constants)]
+        state = [value**7 if at == 0 or not 4 <= number < 26 else value for at, value in enumerate(state)]
+        state = [sum(a * b for a, b in zip(row, state)) % prime for row in example["MIX"]]
+    assert str(state) in printed and "\nequivalent" in printed
+
+
+def test_sympy_mechanics_conserves_energy(capsys):
+    assert float(re.search(r"energy drift: (\S+)", run("sympy_mechanics", capsys)[0])[1]) < 1e-7
+
+
+def test_scipy_optimize_finds_the_minimum(capsys):
+    distances = re.findall(r"minimum (\S+)", run("scipy_optimize", capsys)[0])
+    assert len(distances) == 3 and max(map(float, distances)) < 1e-7
