@@ -1,24 +1,27 @@
 """`cc.compile`: from a circuit to something that can be called."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
-from circuitc.backends.interpreter import interpret
 from circuitc.backends.rings import Float64, Ring
+from circuitc.evaluation.evaluator import Evaluator
 from circuitc.ir.circuit import Circuit
+from circuitc.ir.errors import InputError, TraceError
 
 
-def compile(circuit: Circuit, ring: Ring | None = None) -> Callable[..., Any]:
-    chosen = ring or Float64()
+def compile(
+    circuit: Circuit, ring: Ring | None = None, *, tier: str | None = None, threads: int | None = None
+) -> Evaluator:
+    """An evaluator for `circuit` over `ring`, by default `Float64()`.
 
-    def run(*values: Any) -> Any:
-        arrays = [
-            np.asarray(value, np.int64) if node.control else chosen.asarray(value, node.attrs[0])
-            for value, node in zip(values, circuit.inputs, strict=True)
-        ]
-        outputs = interpret(circuit, chosen, arrays)
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
-
-    return run
+    `tier` is "tape", "compiled", "tensor" or "interpreter"; by default one is chosen from the circuit's
+    form. Large batches use `threads` threads, by default one for each core.
+    """
+    if not isinstance(circuit, Circuit):
+        raise TraceError(f"compile takes a circuit, not {type(circuit).__name__}; make one with cc.trace")
+    if ring is not None and not isinstance(ring, Ring):
+        raise TraceError(f"the ring should be an object such as cc.rings.Float64(), not {ring!r}")
+    if threads is not None and (not isinstance(threads, int | np.integer) or threads < 1):
+        raise InputError(f"threads should be a whole number of at least 1, not {threads!r}")
+    return Evaluator(
+        circuit, Float64() if ring is None else ring, tier, None if threads is None else int(threads)
+    )

@@ -2,7 +2,19 @@
 
 from circuitc.backends.rings.base import Ring
 from circuitc.backends.rings.complexes import Complex128
+from circuitc.backends.rings.fields import PrimeField
 from circuitc.backends.rings.floats import Float32, Float64
+from circuitc.backends.rings.integers import Integers, Rationals, UInt64
 from circuitc.backends.rings.series import Series
 
-__all__ = ["Complex128", "Float32", "Float64", "Ring", "Series"]
+__all__ = [
+    "Complex128",
+    "Float32",
+    "Float64",
+    "Integers",
+    "PrimeField",
+    "Rationals",
+    "Ring",
+    "Series",
+    "UInt64",
+]

@@ -89,6 +89,13 @@ class Ring(abc.ABC):
             return np.broadcast_to(self.constant(0), terms.shape[1:])
         return functools.reduce(self.add, (terms[i, ...] for i in range(len(terms))))
 
+    def total_by_halves(self, terms: np.ndarray) -> np.ndarray:
+        """`total` in a logarithmic number of array operations."""
+        while len(terms) > 2:
+            half = len(terms) // 2
+            terms = np.concatenate([self.add(terms[:half], terms[half : 2 * half]), terms[2 * half :]])
+        return Ring.total(self, terms)
+
     def contract(self, left: np.ndarray, right: np.ndarray, labels: Sequence[Sequence[int]]) -> np.ndarray:
         summed = [label for label in labels[0] if label not in labels[2]]
         order = [*summed, *labels[2]]
@@ -126,6 +133,11 @@ class Ring(abc.ABC):
     @property
     def block(self) -> int:
         """Above 1, every part is a vector of this many words, and nothing else is vectorised."""
+        return 1
+
+    @property
+    def radix(self) -> int:
+        """The factor that `encode` multiplies an element by, as Montgomery form does."""
         return 1
 
     def arithmetic(self, builder: Builder) -> Arithmetic | None:

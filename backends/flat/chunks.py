@@ -1,0 +1,69 @@
+"""The compiled tier: a tape as straight-line vector code, in functions short enough to compile quickly."""
+
+from collections.abc import Sequence
+
+from circuitc.backends.flat.driver import Layout, Slots, body_parameters, module_text
+from circuitc.backends.flat.instructions import decode
+from circuitc.backends.flat.scheduling import Tape
+from circuitc.backends.native import jit
+from circuitc.backends.native.builder import Builder, Module, Value
+from circuitc.backends.rings.base import Element
+
+CHUNK = 1000  # instructions in a function, for a ring of one word
+
+
+def load_compiled(layout: Layout, tape: Tape) -> jit.Library:
+    text = module_text(layout, lambda module: _define_chunks(module, layout, tape))
+    return jit.load(None, lambda: (text, {}), optimise=False)
+
+
+def _define_chunks(module: Module, layout: Layout, tape: Tape) -> list[str]:
+    rows = tape.code.tolist()
+    length = max(CHUNK // layout.ring.parts**2, 8)
+    needed = set(tape.outputs.tolist())
+    names = []
+    for start in reversed(range(0, len(rows), length)):
+        chunk = rows[start : start + length]
+        names.append(_define_chunk(module, layout, tape, chunk, _escaping(chunk, needed)))
+    return names[::-1]
+
+
+def _escaping(chunk: Sequence[list[int]], needed: set[int]) -> list[bool]:
+    """Which results are read after the chunk. Turns `needed` into the slots that are read from it on."""
+    later = set(needed)
+    escapes = []
+    for code, result, *operands in reversed(chunk):
+        escapes.append(result in later)
+        later.discard(result)
+        needed.discard(result)
+        needed.update([slot for slot, constant in zip(operands, decode(code)[1]) if not constant])
+    return escapes[::-1]
+
+
+def _define_chunk(
+    module: Module, layout: Layout, tape: Tape, chunk: Sequence[list[int]], escapes: Sequence[bool]
+) -> str:
+    builder = Builder(module)
+    arena = body_parameters(builder)[0]
+    slots = Slots(layout, builder)
+    held: dict[int, Element] = {}
+    constants: dict[int, Element] = {}
+
+    def address(slot: int) -> Value:
+        return builder.offset(arena, layout.ring.word, slot * layout.slot_words)
+
+    def read(number: int, constant: bool) -> Element:
+        if constant:
+            if number not in constants:
+                constants[number] = slots.arithmetic.constant(tape.constants[number])
+            return constants[number]
+        if number not in held:
+            held[number] = slots.load(address(number))
+        return held[number]
+
+    for (code, result, *operands), escaping in zip(chunk, escapes):
+        instruction, fixed = decode(code)
+        held[result] = instruction.emit(slots.arithmetic, *map(read, operands, fixed))
+        if escaping:
+            slots.store(held[result], address(result))
+    return module.define("chunk", builder)

@@ -1,0 +1,104 @@
+"""From gates to a tape: fused instructions, in an order that keeps few values alive, each given a slot."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from circuitc.backends.flat import loops
+from circuitc.backends.flat.instructions import (
+    ADD,
+    CONSTANT,
+    CONSTANT_BITS,
+    INPUT,
+    MUL,
+    MUL_ADD,
+    MUL_SUB,
+    NEG,
+    SQUARE,
+    SUB,
+    SUB_MUL,
+)
+from circuitc.backends.flat.lowering import NONE, Gates
+from circuitc.ir.build import Number
+
+# Up to this many gates, running the loops in Python takes less time than importing Numba.
+_PYTHON_GATES = 10_000
+
+
+class Tape(NamedTuple):
+    """The entries of the inputs lie in the first slots, and are never overwritten."""
+
+    code: np.ndarray  # a row for each instruction: opcode, result's slot, three slots or constants
+    outputs: np.ndarray  # the slot of every entry of every output
+    constants: list[Number]
+    slots: int
+    depth: int  # the longest chain of instructions
+
+
+def schedule(gates: Gates) -> Tape:
+    kinds, operands = gates.kinds.copy(), gates.operands.copy()
+    prepared: Callable[[Any], Any] = _jitted if len(kinds) > _PYTHON_GATES else lambda function: function
+    _absorb_negations(kinds, operands)
+    _fuse(kinds, operands, prepared(loops.count_uses)(operands, gates.outputs))
+    uses = prepared(loops.count_uses)(operands, gates.outputs)
+
+    is_constant = np.append(kinds == CONSTANT, False)  # NONE reads the last entry
+    swapped = np.isin(kinds, (ADD, MUL, MUL_ADD, MUL_SUB, SUB_MUL)) & is_constant[operands[:, 0]]
+    operands[swapped, :2] = operands[swapped, 1::-1]
+
+    # Only computed values take part in scheduling, and each counts once for each of its users.
+    needs = np.where(np.append(kinds >= 0, False)[operands], operands, np.int32(NONE))
+    needs[needs[:, 1] == needs[:, 0], 1] = NONE
+    needs[(needs[:, 2] == needs[:, 0]) | (needs[:, 2] == needs[:, 1]), 2] = NONE
+    wanted = (uses > 0) & (kinds >= 0)
+    order = prepared(loops.order_gates)(needs, wanted, gates.outputs)
+    inputs = int((kinds == INPUT).sum())
+    places, slots, depth = prepared(loops.assign_slots)(needs, order, gates.outputs, inputs)
+    places[is_constant[:-1]] = np.arange(len(gates.constants))
+
+    read = operands[order]
+    code = np.empty((len(order), 5), np.int32)
+    code[:, 0] = kinds[order] << CONSTANT_BITS
+    for position in range(3):
+        code[:, 0] |= is_constant[read[:, position]].astype(np.int32) << position
+    code[:, 1] = places[order]
+    code[:, 2:] = np.append(places, np.int32(0))[read]
+    return Tape(code, places[gates.outputs], gates.constants, int(slots), int(depth))
+
+
+def _absorb_negations(kinds: np.ndarray, operands: np.ndarray) -> None:
+    """−a + b becomes b − a, and a − (−b) becomes a + b."""
+    swapped = (kinds == ADD) & (kinds[operands[:, 0]] == NEG)
+    operands[swapped, :2] = operands[swapped, 1::-1]
+    rows = np.flatnonzero(np.isin(kinds, (ADD, SUB)) & (kinds[operands[:, 1]] == NEG))
+    operands[rows, 1] = operands[operands[rows, 1], 0]
+    kinds[rows] = ADD + SUB - kinds[rows]
+
+
+def _fuse(kinds: np.ndarray, operands: np.ndarray, uses: np.ndarray) -> None:
+    """A product that only one sum reads becomes part of it. Of two, the later one does."""
+    is_product = (kinds == MUL) & (uses == 1)
+    sums = np.flatnonzero(np.isin(kinds, (ADD, SUB)) & (uses > 0))
+    left, right = operands[sums, 0], operands[sums, 1]
+    takes_right = is_product[right] & ~(is_product[left] & (left > right))
+    for chosen, product, other, subtracting in (
+        (takes_right, right, left, SUB_MUL),
+        (is_product[left] & ~takes_right, left, right, MUL_SUB),
+    ):
+        rows = sums[chosen]
+        operands[rows, :2], operands[rows, 2] = operands[product[chosen], :2], other[chosen]
+        kinds[rows] = np.where(kinds[rows] == ADD, MUL_ADD, subtracting)
+    squares = (kinds == MUL) & (operands[:, 0] == operands[:, 1])
+    kinds[squares], operands[squares, 1] = SQUARE, NONE
+
+
+@functools.cache
+def _jitted(function: Callable[..., Any]) -> Callable[..., Any]:
+    import numba
+
+    try:
+        return numba.njit(cache=True, nogil=True)(function)
+    except RuntimeError:  # there is no folder that Numba may write its cache to
+        return numba.njit(nogil=True)(function)

@@ -1,0 +1,1 @@
+"""What `cc.compile` returns: argument binding, the tiers behind it, and the bridge to Numba."""

@@ -1,0 +1,77 @@
+"""Finds the entries of index inputs that are used as indices unchanged, to check them before a run."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from circuitc.ir.circuit import Circuit
+from circuitc.ir.errors import IndexRangeError, Source, located
+from circuitc.ir.node import Node
+from circuitc.ir.ops import NESTED, Loop
+
+_LARGEST = 2**24  # larger indices are left to the checks in the running code
+
+# An input's position, and for each step of the enclosing loops, which of its entries a node holds.
+Origin = tuple[int, np.ndarray]
+
+
+class Bound(NamedTuple):
+    argument: int
+    entries: np.ndarray
+    length: int
+    source: Source | None
+
+
+def _broadcast(node: Node, entries: np.ndarray) -> np.ndarray:
+    added = range(1, len(node.shape) + 2 - entries.ndim)
+    return np.broadcast_to(np.expand_dims(entries, tuple(added)), (len(entries), *node.shape))
+
+
+_VIEWS: dict[str, Callable[[Node, np.ndarray], np.ndarray]] = {
+    "broadcast": _broadcast,
+    "reshape": lambda node, entries: entries.reshape(len(entries), *node.shape),
+    "transpose": lambda node, entries: entries.transpose(0, *(axis + 1 for axis in node.attrs)),
+    "slice": lambda node, entries: entries[(slice(None),) * (node.attrs[0] + 1) + (slice(*node.attrs[1:]),)],
+}
+
+
+def find_bounds(circuit: Circuit) -> list[Bound]:
+    origins = {
+        node: (position, np.arange(node.size).reshape(1, *node.shape))
+        for position, node in enumerate(circuit.inputs)
+        if node.control and 0 < node.size <= _LARGEST
+    }
+    pending, bounds = [(circuit, origins)], {}
+    for body, known in pending:
+        for node in body.nodes if known else ():
+            if node.op in _VIEWS and node.operands[0] in known:
+                argument, entries = known[node.operands[0]]
+                if 0 < len(entries) * node.size <= _LARGEST:
+                    known[node] = argument, _VIEWS[node.op](node, entries)
+            elif node.op in ("gather", "scatter") and node.operands[1] in known:
+                argument, entries = known[node.operands[1]]
+                length = node.operands[0].shape[node.attrs[0]] if node.op == "gather" else node.attrs[1]
+                bound = Bound(argument, np.unique(entries), length, node.source)
+                bounds.setdefault((argument, length, bound.entries.tobytes()), bound)
+            elif node.op in NESTED:
+                pending.append((node.attrs[0], dict(_passed_in(node, known))))
+    return list(bounds.values())
+
+
+def _passed_in(node: Node, known: dict[Node, Origin]) -> Iterator[tuple[Node, Origin]]:
+    loop = Loop(*node.attrs) if node.op == "scan" else Loop(node.attrs[0], 0, 0, 1, False)
+    for position, (inner, outer) in enumerate(zip(loop.body.inputs, node.operands)):
+        if outer in known and position >= loop.carries and loop.length:
+            argument, entries = known[outer]
+            yield inner, (argument, entries.reshape(-1, *inner.shape))
+
+
+def check_bounds(bounds: Sequence[Bound], circuit: Circuit, arguments: Sequence[np.ndarray]) -> None:
+    for argument, entries, length, source in bounds:
+        node = circuit.inputs[argument]
+        used = arguments[argument].reshape(-1, node.size)[:, entries]
+        outside = used[(used < 0) | (used >= length)]
+        if outside.size:
+            message = f"argument {node.attrs[0]!r} holds index {outside[0]}, which is outside an axis of length {length}"
+            raise IndexRangeError(located(source, message))

@@ -1,0 +1,131 @@
+"""The four ways to run a circuit, and the choice between them."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from circuitc.backends.engine import Engine, Entry, Port
+from circuitc.backends.flat.lowering import unrolled_size
+from circuitc.backends.flat.program import FlatProgram
+from circuitc.backends.interpreter import interpret
+from circuitc.backends.native.builder import Builder, Module
+from circuitc.backends.native.facts import ZERO
+from circuitc.backends.native.program import Program, cached_program, evaluate_batch
+from circuitc.backends.rings.base import Ring
+from circuitc.ir.circuit import Circuit
+from circuitc.ir.errors import InputError, LimitError, UnsupportedError
+
+TIERS = ("tape", "compiled", "tensor", "interpreter")
+
+MOST_FLAT_GATES = 50_000_000
+MOST_COMPILED_GATES = 2_000_000
+_SMALL_GATES = 2_000  # too few to be worth generating loops for
+_MANY_NODES = 3_000  # generating loops for more would take longer than most runs
+
+
+def make_engine(circuit: Circuit, ring: Ring, tier: str | None) -> Engine:
+    if tier is not None and tier not in TIERS:
+        raise InputError(f"there is no tier {tier!r}; choose one of {', '.join(TIERS)}, or None")
+    ring.check(circuit)
+    native = ring.arithmetic(Builder(Module())) is not None
+    if tier == "interpreter" or (tier is None and not native):
+        return Interpreted(circuit, ring)
+    if not native:
+        raise UnsupportedError(f'{ring} has no native code; leave out the tier, or use tier="interpreter"')
+    if tier == "tensor":
+        return Looped(circuit, ring)
+    indexed = any(node.control for node in circuit.inputs + circuit.outputs)
+    size = unrolled_size(circuit)
+    if tier is None:
+        flat = not indexed and size <= MOST_FLAT_GATES and _is_irregular(circuit, size)
+        return FlatProgram(circuit, ring, None) if flat else Looped(circuit, ring)
+    if indexed:
+        raise UnsupportedError(f'the {tier} tier has no index inputs or outputs; use tier="tensor"')
+    limit = MOST_FLAT_GATES if tier == "tape" else MOST_COMPILED_GATES
+    if size > limit:
+        raise LimitError(
+            f"{circuit.name} unrolls to about {size:,} gates, and the {tier} tier takes {limit:,}; "
+            "leave out the tier to have one chosen"
+        )
+    return FlatProgram(circuit, ring, tier)
+
+
+def _is_irregular(circuit: Circuit, size: int) -> bool:
+    """Whether unrolling costs less than it saves: the circuit is small, or its nodes hold few gates each."""
+    if size <= max(_SMALL_GATES, 4 * len(circuit.nodes)):
+        return True
+    nodes = list(circuit.walk())
+    scalars = sum(not node.shape for node in nodes)
+    return (len(nodes) > _MANY_NODES and size <= 1000 * scalars) or size <= 64 * scalars
+
+
+class Interpreted(Engine):
+    tier = "interpreter"
+
+    def __init__(self, circuit: Circuit, ring: Ring) -> None:
+        super().__init__(circuit, ring)
+        for node in circuit.walk():
+            if node.op == "const" and not node.control:
+                ring.constant(node.attrs[0])  # as in the other tiers, a foreign constant is refused at once
+
+    @property
+    def source(self) -> str:
+        return str(self.circuit)
+
+    def point(self, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [np.array(result) for result in interpret(self.circuit, self.ring, arguments)]
+
+    def batch(
+        self,
+        arguments: Sequence[np.ndarray],
+        batched: Sequence[bool],
+        count: int,
+        threads: int,
+        spare: Sequence[np.ndarray] | None,
+    ) -> list[np.ndarray]:
+        results = self.empty_results(count)
+        for point in range(count):
+            own = [array[point, ...] if varies else array for array, varies in zip(arguments, batched)]
+            for result, value in zip(results, interpret(self.circuit, self.ring, own)):
+                result[point, ...] = value
+        return results
+
+
+class Looped(Engine):
+    tier = "tensor"
+
+    @functools.cached_property
+    def program(self) -> Program:
+        return cached_program(self.circuit, self.ring)
+
+    @property
+    def source(self) -> str:
+        return self.program.source
+
+    def point(self, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return self.program.evaluate(arguments)
+
+    def batch(
+        self,
+        arguments: Sequence[np.ndarray],
+        batched: Sequence[bool],
+        count: int,
+        threads: int,
+        spare: Sequence[np.ndarray] | None,
+    ) -> list[np.ndarray]:
+        return evaluate_batch(self.circuit, self.ring, arguments, batched, threads)
+
+    def entry(self) -> Entry:
+        """Each tensor has two pointers, for what the lanes share and what they do not. One lane needs the first."""
+        program, ports = self.program, list[Port]()
+        for node, facts in zip(
+            self.circuit.inputs + self.circuit.outputs, program.input_facts + program.output_facts
+        ):
+            stored = np.cumsum([fact != ZERO for fact in facts]) - 1
+            offsets = tuple(-1 if fact == ZERO else int(n) * node.size for fact, n in zip(facts, stored))
+            ports.append(Port(2 * len(ports), offsets, 1))
+        tables = [region.ctypes.data for table in program.tables for region in table[1:]]
+        return Entry(
+            program.address, program.arena_bytes, np.array([0] * 2 * len(ports) + tables, np.int64), ports
+        )
