@@ -185,7 +185,7 @@ def _product(factors: list[Node]) -> Node:
     if value is None or isinstance(value, complex) or len(factors) == 1:
         return functools.reduce(mul, factors)
     product = functools.reduce(mul, factors[1:])
-    product = product if abs(value) == 1 else scale(abs(value), product)
+    product = product if value in (1, -1) else scale(max(value, -value), product)
     return neg(product) if value < 0 else product
 
 
@@ -193,7 +193,7 @@ def _power(base: Node, exponent: Node) -> Node:
     value = build.uniform_value(exponent)
     if value is None or isinstance(value, complex) or 2 * value % 1 != 0:
         return gate("exp", mul(exponent, gate("log", base)))
-    halves = int(2 * abs(value))
+    halves = abs(int(2 * value))
     if halves % 2:
         return build.power(gate("sqrt" if value > 0 else "rsqrt", base), halves)
     return build.power(base if value >= 0 else gate("reciprocal", base), halves // 2)

@@ -16,7 +16,7 @@ from circuitc.ir.ops import NESTED
 from circuitc.ir.passes.prune import prune
 from circuitc.ir.passes.rewrites.balance import rebalance
 from circuitc.ir.passes.rewrites.guards import MODULAR, NUMBERS, ROUND, Context, guards_for
-from circuitc.ir.passes.rewrites.horner import ORDERS, regroup
+from circuitc.ir.passes.rewrites.horner import Order, commonest_first, regroup, regroup_by_search
 from circuitc.ir.passes.rewrites.loops import hoist
 from circuitc.ir.passes.rewrites.powers import double_by_adding, shorten_powers
 from circuitc.ir.passes.rewrites.simplify import simplify
@@ -24,7 +24,7 @@ from circuitc.ir.traverse import rebuild, rewrite
 
 OBJECTIVES = ("gates", "products", "depth")
 BUDGET = 500_000
-_MAX_ROUNDS = 4
+_MAX_ROUNDS = 6
 
 Transform = Callable[[Circuit, Context], Circuit]
 
@@ -194,17 +194,16 @@ class _Search:
             self.attempt("rebalance", _everywhere(*finish))
         if NUMBERS in self.context.guards:
 
-            def variant(through_shared: bool, order: str | None) -> Transform:
-                chosen = None if order is None else ORDERS[order]
+            def variant(through_shared: bool, order: Order | None) -> Transform:
                 return _everywhere(
-                    functools.partial(regroup, through_shared=through_shared, order=chosen), *finish
+                    functools.partial(regroup, through_shared=through_shared, order=order), *finish
                 )
 
             def factorings(gates: int) -> Iterator[Transform]:
-                yield from (variant(False, "commonest"), variant(True, "commonest"))
+                yield from (variant(False, commonest_first), variant(True, commonest_first))
                 # Where factoring has paid this well, the order of the atoms matters too.
                 if self.size.gates < 0.9 * gates:
-                    yield from (variant(True, "first"), variant(True, "last"))
+                    yield _everywhere(regroup_by_search, *finish)
 
             self.attempt_each("factor", factorings(self.size.gates))
             self.attempt("share", variant(False, None))

@@ -63,4 +63,8 @@ def _is_moderate(value: Number) -> bool:
 
 def _is_single(value: Number) -> bool:
     """Whether every floating-point ring holds `value` exactly."""
-    return not isinstance(value, complex) and abs(value) < 2**127 and float(np.float32(float(value))) == value
+    return (
+        not isinstance(value, complex)
+        and -(2**127) < value < 2**127
+        and float(np.float32(float(value))) == value
+    )

@@ -29,7 +29,7 @@ def guards_for(ring: Any, allow: str | Iterable[str]) -> frozenset[str]:
         raise InputError(f"allow takes {', '.join(map(repr, GUARDS))}, not {min(map(repr, unknown))}")
     if ring is not None and (isinstance(ring, type) or not hasattr(ring, "element_shape")):
         raise TraceError(f"ring must be a ring such as cc.rings.Float64(), not {ring!r}")
-    if MODULAR in extra and (not hasattr(ring, "modulus") or ring.element_shape):
+    if MODULAR in extra and (ring is None or not hasattr(ring, "modulus") or ring.element_shape):
         raise InputError(f"allow={MODULAR!r} needs ring=cc.rings.PrimeField(p)")
     if ring is None:
         return extra | {NUMBERS, ROUND}

@@ -2,7 +2,10 @@
 
 import functools
 import heapq
-from collections.abc import Callable
+import random
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
@@ -16,18 +19,50 @@ from circuitc.ir.traverse import rebuild
 
 # (atom, the number of terms that hold it) -> a key. The atom with the least key is taken out first.
 Order = Callable[[int, int], tuple[int, ...]]
-ORDERS: dict[str, Order] = {
-    "commonest": lambda atom, terms: (-terms, atom),
-    "first": lambda atom, terms: (atom,),
-    "last": lambda atom, terms: (-atom,),
-}
-
 Signed = tuple[Node, int]
+
+# The search for an order stops once it has read this many factors of terms.
+_SEARCH_WORK = 150_000
+
+
+def commonest_first(atom: int, terms: int) -> tuple[int, ...]:
+    return -terms, atom
 
 
 def regroup(circuit: Circuit, context: Context, through_shared: bool, order: Order | None) -> Circuit:
     """Collect like terms, factor unless `order` is None, and compute what recurs once."""
-    polynomials = Polynomials(circuit, context, through_shared)
+    return _written(circuit, Polynomials(circuit, context, through_shared), order, context)
+
+
+def regroup_by_search(circuit: Circuit, context: Context) -> Circuit:
+    """Look for a good order of the atoms, moving one at a time. The search is seeded and bounded."""
+    polynomials = Polynomials(circuit, context, through_shared=True)
+    held = Counter(atom for each in polynomials.of.values() for monomial in each for atom, _ in monomial)
+
+    def in_order(atoms: list[int]) -> Order:
+        rank = {atom: position for position, atom in enumerate(atoms)}
+        return lambda atom, _: (rank[atom],)
+
+    def cost(atoms: list[int]) -> tuple[int, ...]:
+        terms, _ = _factored(circuit, polynomials, in_order(atoms), replace(context, applied=Counter()))
+        adds, muls = terms.gates("add"), terms.gates("mul") + terms.gates("power")
+        return (muls, adds) if context.objective == "products" else (adds + muls,)
+
+    starts = [sorted(held), sorted(held, reverse=True), [atom for atom, _ in held.most_common()]]
+    lowest, best = min((cost(atoms), atoms) for atoms in starts)
+    rng, size = random.Random(0), held.total()
+    for _ in range(min(size, len(best) ** 2, _SEARCH_WORK // max(size, 1))):
+        moved = list(best)
+        moved.insert(rng.randrange(len(moved)), moved.pop(rng.randrange(len(moved))))
+        if moved != best and (found := cost(moved)) <= lowest:
+            lowest, best = found, moved
+    return _written(circuit, polynomials, in_order(best), context)
+
+
+def _factored(
+    circuit: Circuit, polynomials: Polynomials, order: Order | None, context: Context
+) -> tuple[Terms, dict[Node, tuple[int, int]]]:
+    """The items, and for the top node of each polynomial its item and sign."""
     terms = Terms()
     tops = {}
     for node in circuit.nodes:
@@ -36,6 +71,11 @@ def regroup(circuit: Circuit, context: Context, through_shared: bool, order: Ord
             tops[node] = terms.signed_item(term, node.shape)
     context.applied["share a product"] += terms.share_pairs("mul")
     context.applied["share a sum"] += terms.share_pairs("add")
+    return terms, tops
+
+
+def _written(circuit: Circuit, polynomials: Polynomials, order: Order | None, context: Context) -> Circuit:
+    terms, tops = _factored(circuit, polynomials, order, context)
     writer = _Writer(terms, polynomials.atoms, context.objective == "depth")
     for node in circuit.nodes:
         if node in tops:
@@ -53,11 +93,20 @@ class _Factoring:
 
     def term(self, polynomial: Polynomial) -> Term:
         """Each level of recursion takes one atom out of the monomials, which have few."""
-        rest = dict(polynomial)
-        parts = self._take_common(rest, self.order) if self.order and len(rest) > 1 else []
-        for monomial, coefficient in rest.items():
-            parts.append((coefficient, tuple([self.terms.item("power", *power) for power in monomial])))
-        return self.terms.total(parts, self.shape)
+        rest, parts = dict(polynomial), []
+        divisor: dict[int, int] = {}
+        if self.order and len(rest) > 1:
+            divisor = _common_divisor(rest)
+            rest = (
+                {_divided(monomial, divisor): value for monomial, value in rest.items()} if divisor else rest
+            )
+            parts = self._take_common(rest, self.order)
+        parts += [(coefficient, self._powers(monomial)) for monomial, coefficient in rest.items()]
+        coefficient, factors = self.terms.total(parts, self.shape)
+        return coefficient, factors + self._powers(divisor.items())
+
+    def _powers(self, monomial: Iterable[tuple[int, int]]) -> tuple[int, ...]:
+        return tuple([self.terms.item("power", *power) for power in monomial])
 
     def _take_common(self, rest: Polynomial, order: Order) -> list[Term]:
         """Remove from `rest`, atom by atom, the terms that share one."""
@@ -80,16 +129,31 @@ class _Factoring:
     def _horner(self, atom: int, polynomial: Polynomial) -> Term:
         """x^a·(A + x^(b−a)·(B + ...)), for a polynomial with x in every term."""
         self.context.applied["Horner"] += 1
+        others_too = {other: n for other, n in _common_divisor(polynomial).items() if other != atom}
         by_exponent: dict[int, Polynomial] = {}
         for monomial, coefficient in polynomial.items():
-            others = dict(monomial)
+            others = dict(_divided(monomial, others_too))
             by_exponent.setdefault(others.pop(atom), {})[tuple(others.items())] = coefficient
         exponents = sorted(by_exponent, reverse=True)
         inner: list[Term] = []
         for exponent, lower in zip(exponents, [*exponents[1:], 0]):
             coefficient, factors = self.terms.total([*inner, self.term(by_exponent[exponent])], self.shape)
             inner = [(coefficient, (*factors, self.terms.item("power", atom, exponent - lower)))]
-        return inner[0]
+        return inner[0][0], inner[0][1] + self._powers(others_too.items())
+
+
+def _common_divisor(polynomial: Polynomial) -> dict[int, int]:
+    """The exponents of the largest monomial that divides every term."""
+    common = dict(next(iter(polynomial)))
+    for monomial in polynomial:
+        common = {atom: min(exponent, common[atom]) for atom, exponent in monomial if atom in common}
+        if not common:
+            break
+    return common
+
+
+def _divided(monomial: Monomial, divisor: dict[int, int]) -> Monomial:
+    return tuple([(atom, left) for atom, exponent in monomial if (left := exponent - divisor.get(atom, 0))])
 
 
 class _Writer:

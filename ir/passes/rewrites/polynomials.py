@@ -1,6 +1,6 @@
 """Reading a graph as polynomials in the nodes that are not looked into, its atoms."""
 
-from collections import Counter
+from collections import defaultdict
 from fractions import Fraction
 
 from circuitc.ir.build import uniform_value
@@ -83,7 +83,7 @@ class Polynomials:
 
     def _polynomial(self, top: Node) -> Polynomial | None:
         """None if terms would cancel, and that is not allowed."""
-        terms: Counter = Counter()
+        terms: dict[Monomial, Coefficient] = defaultdict(int)
         pending, inner, rounded = [(top, 1)], [], False
         while pending:
             node, sign = pending.pop()
@@ -94,7 +94,9 @@ class Polynomials:
             else:
                 coefficient, monomial = self.products[top] if node is top else self._term(node)
                 terms[monomial] += sign * coefficient
-                rounded |= not monomial and (isinstance(coefficient, float) or abs(coefficient) > 2**24)
+                rounded |= not monomial and (
+                    isinstance(coefficient, float) or not -(2**24) <= coefficient <= 2**24
+                )
         lost = [monomial for monomial, total in terms.items() if total == 0 and (monomial or rounded)]
         if lost and CANCEL not in self.context.guards:
             self.as_written.update(inner)

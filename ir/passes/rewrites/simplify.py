@@ -222,7 +222,7 @@ def simplify(circuit: Circuit, context: Context) -> Circuit:
                     return settle(attribute(result, node.source))
         if plain and node.op != "sub" and (twin := find(node.op, operands[::-1])) in settled:
             context.applied["commute"] += 1
-            return twin  # type: ignore[return-value]
+            return twin
         settled.add(node)
         return node
 

@@ -44,7 +44,13 @@ class Terms:
             return terms[0] if terms else (0, ())
         groups: dict[Coefficient, list[Term]] = {}
         for coefficient, factors in terms:
-            groups.setdefault(abs(coefficient), []).append((-1 if coefficient < 0 else 1, factors))
+            groups.setdefault(max(coefficient, -coefficient), []).append(
+                (-1 if coefficient < 0 else 1, factors)
+            )
+        least = min(groups)
+        if len(groups) > 1 and least > 1 and all(type(n) is int and n % least == 0 for n in groups):
+            sign, factors = self.total([(value // least, factors) for value, factors in terms], shape)
+            return sign * least, factors
         if len(groups) > 1:
             parts = groups.pop(1, [])
             for magnitude, group in groups.items():
@@ -59,6 +65,11 @@ class Terms:
         row = sorted(self.signed_item(term, shape) for term in terms)
         lead = row[0][1]
         return factor * lead, (self.item("add", tuple((item, sign * lead) for item, sign in row)),)
+
+    def gates(self, kind: str) -> int:
+        """About how many gates the items of `kind` take."""
+        found = [item for item in self.items if item[0] == kind]
+        return sum(item[2] > 1 if kind == "power" else len(item[1]) - 1 for item in found)
 
     def share_pairs(self, kind: str) -> int:
         """While two members meet in several rows of `kind`, make the commonest pair an item."""

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -41,3 +42,12 @@ def test_a_bad_file_is_named_with_its_line(tmp_path, capsys, content):
     (tmp_path / "bad").write_bytes(content)
     assert main(["inspect", str(tmp_path / "bad")]) == 1
     assert f"{tmp_path / 'bad'}: line " in capsys.readouterr().err
+
+
+def test_the_commands_in_the_manual(path, tmp_path, monkeypatch):
+    manual = (Path(__file__).parents[3] / "docs" / "inspecting.md").read_text("utf-8")
+    monkeypatch.chdir(tmp_path)
+    assert [
+        main(line.split()[1:]) for line in manual.splitlines() if line.startswith("circuitc inspect")
+    ] == [0] * 4
+    assert cc.equivalent(CIRCUIT, cc.parse((tmp_path / "shallow.circuit").read_text("utf-8")))

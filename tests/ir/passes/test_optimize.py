@@ -2,6 +2,7 @@ import functools
 import itertools
 import math
 import operator
+import random
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -18,15 +19,15 @@ from circuitc.ir.ops import OPS
 from circuitc.ir.passes.optimize import OBJECTIVES
 from circuitc.ir.passes.rewrites.balance import rebalance
 from circuitc.ir.passes.rewrites.guards import CANCEL, NUMBERS, ROUND, Context
-from circuitc.ir.passes.rewrites.horner import ORDERS, regroup
+from circuitc.ir.passes.rewrites.horner import commonest_first, regroup, regroup_by_search
 from circuitc.ir.passes.rewrites.loops import hoist
 from circuitc.ir.passes.rewrites.powers import addition_chain, double_by_adding, shorten_powers
 from circuitc.ir.passes.rewrites.simplify import RULES, simplify
 
-PASSES = [simplify, hoist, shorten_powers, double_by_adding, rebalance] + [
+PASSES = [simplify, hoist, shorten_powers, double_by_adding, rebalance, regroup_by_search] + [
     functools.partial(regroup, through_shared=through, order=order)
     for through in (False, True)
-    for order in (None, *ORDERS.values())
+    for order in (None, commonest_first)
 ]
 
 
@@ -212,10 +213,26 @@ def test_a_determinant_factors_into_shared_minors():
     assert "Horner" in str(report)
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_random_expanded_polynomials(seed):
+    rng = random.Random(seed)
+
+    def expanded(v):
+        def term():
+            coefficient = rng.choice([1, -1, 2, -2, 4, 6, -3, Fraction(1, 2)])
+            return coefficient * math.prod(entry ** rng.choice([0, 0, 1, 1, 2, 5]) for entry in v)
+
+        return [sum(term() for _ in range(rng.randint(1, 15))) for _ in range(3)]
+
+    circuit = cc.trace(expanded, v=(rng.randint(1, 4),))
+    result = cc.optimize(circuit, OBJECTIVES[seed % 3], allow="cancel" if seed % 2 else ())
+    assert cc.equivalent(circuit, result, seed=seed)
+
+
 def test_a_resultant_takes_fewer_operations_than_sympy():
-    x, a, b = sympy.Symbol("x"), sympy.symbols("a:4"), sympy.symbols("b:4")
+    x, a, b = sympy.Symbol("x"), sympy.symbols("a:5"), sympy.symbols("b:4")
     resultant = sympy.expand(sympy.resultant(sympy.Poly(a, x).as_expr(), sympy.Poly(b, x).as_expr(), x))
-    definitions, reduced = sympy.cse(sympy.horner(resultant))
+    definitions, reduced = sympy.cse(sympy.horner(resultant), optimizations="basic")
     circuit = cc.from_sympy(resultant, a + b)
     assert cc.equivalent(circuit, cc.optimize(circuit))
     assert cc.optimize(circuit).stats().gates < sympy.count_ops([value for _, value in definitions] + reduced)
