@@ -8,7 +8,7 @@ from circuitc.ir.ops import NESTED, OPS, Kind
 
 SMOOTH_SUBSTITUTES = {
     "relu": "cc.nn.gelu(x) or cc.nn.softplus(x)",
-    "step": "cc.nn.sigmoid(k * x), or differentiate a smooth gate such as cc.nn.gelu",
+    "step": "cc.nn.gelu or cc.nn.softplus for relu and maximum, and cc.sqrt(x * x + 1e-6) for abs",
     "abs": "cc.sqrt(x * x + 1e-6)",
     "maximum": "b + cc.nn.softplus(a - b)",
     "max": "cc.sum(x * cc.nn.softmax(k * x)), or a mean",
@@ -61,5 +61,7 @@ def require_smooth(circuit: Circuit, purpose: str, allowed: Collection[str] = ()
     """Raise on the first non-smooth gate, naming its line and a substitute."""
     for node in circuit.walk():
         if OPS[node.op].kind is Kind.NONSMOOTH and node.op not in allowed:
-            message = f"{node.op} is not smooth, and {purpose} needs smooth gates"
+            # After the gradient pass, a step may be all that is left of the user's gate.
+            gate = "the slope of relu, abs or maximum (a step)" if node.op == "step" else node.op
+            message = f"{gate} is not smooth, and {purpose} needs smooth gates"
             raise UnsupportedError(located(node.source, f"{message}; use {SMOOTH_SUBSTITUTES[node.op]}"))

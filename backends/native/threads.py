@@ -18,15 +18,17 @@ def run_on_threads(
     job: Callable[[T, np.ndarray], R],
     items: Iterable[T],
     threads: int,
-    report: Callable[[int], None] | None = None,
+    report: Callable[[float], None] | None = None,
+    weight: Callable[[T], float] = lambda item: 1,
 ) -> Iterator[tuple[T, R]]:
     """Call `job(item, status)` for each item, and yield the results as they finish.
 
-    `report` gets the number of loop steps taken so far. On any exception here, the native loops stop.
+    `report` gets the loop steps taken so far, each counted at its item's `weight`. On any exception
+    here, the native loops stop.
     """
     waiting = iter(items)
     running: dict[concurrent.futures.Future[R], tuple[T, np.ndarray]] = {}
-    finished_steps = 0
+    finished_steps = 0.0
     with concurrent.futures.ThreadPoolExecutor(threads, "circuitc") as pool:
         try:
             while True:
@@ -38,10 +40,12 @@ def run_on_threads(
                     return
                 done, _ = concurrent.futures.wait(running, _POLL_SECONDS, concurrent.futures.FIRST_COMPLETED)
                 if report is not None:
-                    report(finished_steps + sum(int(status[PROGRESS]) for _, status in running.values()))
+                    report(
+                        finished_steps + sum(weight(item) * own[PROGRESS] for item, own in running.values())
+                    )
                 for future in done:
                     item, status = running.pop(future)
-                    finished_steps += int(status[PROGRESS])
+                    finished_steps += weight(item) * status[PROGRESS]
                     yield item, future.result()
         finally:
             for future, (_, status) in running.items():

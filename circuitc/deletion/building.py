@@ -238,7 +238,13 @@ class _Builder:
         maker = PartMaker(self.learner._trainer, design, self.learner._first_use)
         hidden = None if self.progress is None else not self.progress
         layout = "{percentage:3.0f}%|{bar}| {elapsed} so far, {remaining} to go"
-        with tqdm(total=1000, disable=hidden, bar_format=layout, smoothing=0.05) as bar:
+        with tqdm(
+            total=1000,
+            disable=hidden,
+            bar_format=layout,
+            smoothing=0,
+            mininterval=0.2 if sys.stderr.isatty() else 10,
+        ) as bar:
 
             def report(share: float) -> None:
                 bar.update(round(1000 * share) - bar.n)

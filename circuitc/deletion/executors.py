@@ -7,7 +7,7 @@ from typing import Any
 
 from circuitc.backends.native.threads import run_on_threads
 from circuitc.deletion.container import Part, PartKey
-from circuitc.deletion.design import PLAIN
+from circuitc.deletion.design import PLAIN, part_cost
 from circuitc.deletion.parts import PartMaker
 from circuitc.ir.errors import TraceError
 
@@ -15,17 +15,21 @@ from circuitc.ir.errors import TraceError
 def compute_parts(
     maker: PartMaker, keys: Sequence[PartKey], workers: int, executor: Any, report: Callable[[float], None]
 ) -> Generator[tuple[PartKey, Part], None, None]:
-    """Each part as it finishes. `report` gets the share of the training steps that are done."""
-    steps = {key: maker.steps(key) for key in keys}
-    total = max(sum(steps.values()), 1)
+    """Each part as it finishes. `report` gets the share of the work that is done."""
+
+    def step_cost(key: PartKey) -> float:
+        return part_cost(maker.design.mode(key[0]))
+
+    work = {key: maker.steps(key) * step_cost(key) for key in keys}
+    total = max(sum(work.values()), 1)
     if executor is None:
         for kind in {kind for kind, _ in keys} - {PLAIN}:
             maker.trainer.program(maker.design.mode(kind))
-        yield from run_on_threads(maker, keys, workers, lambda done: report(done / total))
+        yield from run_on_threads(maker, keys, workers, lambda done: report(done / total), step_cost)
         return
-    done = 0
+    done = 0.0
     for key, part in _on_executor(maker, keys, executor, workers):
-        done += steps[key]
+        done += work[key]
         report(done / total)
         yield key, part
 

@@ -46,7 +46,7 @@ def assemble(
     for caution in cautions:
         warnings.warn(caution, UnreliablePrediction, stacklevel=4)
     change = terms[1:].sum(axis=0)
-    after = terms[0] + change
-    values: list[Any] = [terms[0], after, change, stderr, after - reach, after + reach]
-    before, after, change, stderr, low, high = (value if value.ndim else float(value) for value in values)
-    return Prediction(before, after, change, stderr, terms, (low, high), method, tuple(cautions))
+    end = terms[0] + change
+    values = [terms[0], end, change, stderr, end - reach, end + reach]
+    before, after, change, error, low, high = (value if value.ndim else float(value) for value in values)
+    return Prediction(before, after, change, error, terms, (low, high), method, tuple(cautions))

@@ -1,13 +1,15 @@
 """How one measurement responds to deletions: all that is left of a sketch once it is evaluated."""
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from circuitc.deletion.estimators import Estimator
-from circuitc.deletion.prediction import Prediction, assemble
+from circuitc.deletion.prediction import Prediction, UnreliablePrediction, assemble
+from circuitc.ir.errors import ShapeError
 from circuitc.ir.ops import Shape
 from circuitc.training.units import Deletion, Units
 
@@ -52,13 +54,23 @@ class Response:
         self._typical = (effects * effects).mean(axis=0)
         self._powers = np.arange(1, own.shape[1] + 1)
         self._sizes = np.empty(0)
-        self._scores = np.empty((0, len(before)))
+        self._retrained = self._scores = np.empty((0, len(before)))
         self._multipliers: dict[int, np.ndarray] = {}
 
     @property
     def effects(self) -> np.ndarray:
         """The predicted change from deleting each unit alone, with units on the first axis."""
-        return self._effects.reshape(len(self._effects), *self._shape)
+        if self._roughness is not None:
+            warnings.warn(self._roughness, UnreliablePrediction, stacklevel=2)
+        return self._effects.reshape(len(self._effects), *self._shape).copy()
+
+    def extremes(self, count: int = 10) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of the units whose deletion raises the measurement most, and lowers it most."""
+        if self._shape:
+            raise ShapeError(f"units are ranked for one scalar measurement, not one of shape {self._shape}")
+        effects = self.effects
+        ranked = np.argsort(-effects, kind="stable")
+        return ranked[effects[ranked] > 0][:count], ranked[effects[ranked] < 0][::-1][:count]
 
     def predict(self, delete: Any) -> Prediction:
         terms, stderr, reach, cautions = self._solve(self._units.deletion(delete))
@@ -81,6 +93,7 @@ class Response:
                 scores.append(np.where(excess > 0, excess / self._error_scale(deletion, variance), 0))
         self._sizes = np.array([len(deletion.positions) for deletion in deletions])
         self._scores = np.array(scores)
+        self._retrained = retrained
 
     def _terms(self, deletion: Deletion) -> tuple[np.ndarray, np.ndarray]:
         terms = np.zeros((1 + self._orders, len(self._before)))

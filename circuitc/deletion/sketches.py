@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from circuitc.deletion.container import Container
+from circuitc.backends.files import atomic_write
+from circuitc.deletion.container import PRIVATE, Container
 from circuitc.deletion.design import LEFT_OUT, OWN, PLAIN, RANDOM, RETRAINED, Design
 from circuitc.deletion.estimators import Estimator, LeastSquares, is_worth_solving, paper_estimator
 from circuitc.deletion.prediction import Prediction, assemble
@@ -145,6 +146,21 @@ class Sketch:
         deletions = random_deletions(self.design.units, size, sets, seed)
         prediction = self.predict_many(queries, deletions, estimator, order)
         return Validation.of(prediction, learner.retrain_many(listed(queries), deletions))
+
+    def report(
+        self,
+        query: Measurement,
+        path: str | os.PathLike[str],
+        title: str = "Deletion report",
+        delete: Any = None,
+        learner: Learner | None = None,
+    ) -> None:
+        """Write an HTML page on one measurement. With the `learner`, the curve is retrained too."""
+        from circuitc.deletion.report import render
+
+        page = render(self, query, title, delete, learner)
+        with atomic_write(path, mode=PRIVATE) as file:
+            file.write(page.encode(errors="replace"))
 
     def extend(self, learner: Learner, directions: int, **options: Any) -> Sketch:
         """A sketch with `directions` random directions in all, which reuses everything in this one.

@@ -24,6 +24,7 @@ def learner(
     seed: int = 0,
     optimizer: "cc.optim.Optimizer | None" = None,
     batches: "cc.Batches | None" = None,
+    context: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> "cc.Learner":
     """Training on `names`, one a step by default. Only the first `block` predictions of a name count.
@@ -57,7 +58,7 @@ def learner(
         encode(names, vocabulary, block),
         optimizer or cc.optim.Adam(cc.optim.linear_decay(0.01), beta1=0.85, beta2=0.99, eps=1e-3),
         batches,
-        context={"model": "microgpt", "vocabulary": vocabulary, "heads": heads},
+        context={**(context or {}), "model": "microgpt", "vocabulary": vocabulary, "heads": heads},
         **options,
     )
 

@@ -1,0 +1,158 @@
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from learners import query, small_learner
+
+import circuitc as cc
+from circuitc.deletion.container import Container
+from circuitc.deletion.parts import PartMaker
+
+OPTIONS = {"directions": 44, "own_terms": True, "seed": 3}
+SUPPORT = Path(__file__).parents[2] / "support"
+
+
+@pytest.fixture(scope="module")
+def learner():
+    return small_learner()
+
+
+@pytest.fixture(scope="module")
+def content(learner, tmp_path_factory):
+    path = tmp_path_factory.mktemp("sketch") / "good"
+    cc.sketch(learner, workers=1, **OPTIONS).save(path)
+    return path.read_bytes()
+
+
+@pytest.fixture
+def computed(monkeypatch):
+    keys, original = [], PartMaker.__call__
+    monkeypatch.setattr(
+        PartMaker, "__call__", lambda self, key, *rest: keys.append(key) or original(self, key, *rest)
+    )
+    return keys
+
+
+def test_threads_and_processes_give_the_same_bytes(learner, content, tmp_path):
+    cc.sketch(learner, workers=3, path=tmp_path / "threads", **OPTIONS)
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        cc.sketch(learner, executor=pool, path=tmp_path / "processes", **OPTIONS)
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {
+        "threads": content,
+        "processes": content,
+    }
+
+
+def test_a_saved_sketch_is_private_safetensors_and_predicts_alone(learner, tmp_path):
+    sketch = cc.sketch(learner, **OPTIONS)
+    sketch.save(tmp_path / "s")
+    assert (tmp_path / "s").stat().st_mode & 0o077 == 0
+    assert safetensors.numpy.load_file(tmp_path / "s")["plain.parameters"][0, 3] == learner.train()["b"]
+    assert (
+        cc.load_sketch(tmp_path / "s").predict(query, [1, 2]).interval
+        == sketch.predict(query, [1, 2]).interval
+    )
+
+
+def test_a_sketch_of_format_version_1_still_predicts():
+    sketch = cc.load_sketch(Path(__file__).with_name("version1.sketch"))
+    expected = small_learner(8, units=list("abcdabcd")).retrain(query, ["c"])
+    assert sketch.predict(query, ["c"]).after == pytest.approx(expected, abs=1e-12)
+
+
+def test_a_killed_run_resumes_to_the_same_bytes(learner, content, tmp_path, computed):
+    script = f"""
+import os, signal, circuitc as cc
+from learners import small_learner
+from circuitc.deletion.container import Container
+original, writes = Container.write, []
+def write(self, key, part):
+    original(self, key, part)
+    writes.append(key)
+    if len(writes) == 9:
+        os.kill(os.getpid(), signal.SIGKILL)
+Container.write = write
+cc.sketch(small_learner(), path="s", **{OPTIONS})
+"""
+    result = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(SUPPORT)}
+    )
+    assert result.returncode == -signal.SIGKILL
+    with pytest.raises(cc.CircuitError, match="unfinished"):
+        cc.load_sketch(tmp_path / "s")
+    with pytest.raises(cc.CircuitError, match=r"what differs: data$"):
+        cc.sketch(small_learner(seed=1), path=tmp_path / "s", **OPTIONS)
+    with pytest.raises(cc.CircuitError, match=r"what differs: optimiser$"):
+        cc.sketch(small_learner(optimizer=cc.optim.SGD(0.05, momentum=0.6)), path=tmp_path / "s", **OPTIONS)
+    with pytest.raises(cc.CircuitError, match="seed was 3 and is now 4"):
+        cc.sketch(learner, path=tmp_path / "s", **OPTIONS | {"seed": 4})
+    cc.sketch(learner, path=tmp_path / "s", **OPTIONS)
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [content]
+    assert len(computed) == len(Container.open(tmp_path / "s").parts()) - 9
+
+
+def test_extending_computes_only_the_new_directions(learner, content, tmp_path, computed):
+    small = cc.sketch(learner, path=tmp_path / "s", **OPTIONS | {"directions": 20})
+    computed.clear()
+    small.extend(learner, 44).save(tmp_path / "memory")
+    cc.sketch(learner, path=tmp_path / "s", **OPTIONS)
+    assert sorted(computed) == [("random", index) for index in (3, 3, 4, 4, 5, 5)]
+    assert (tmp_path / "s").read_bytes() == (tmp_path / "memory").read_bytes() == content
+
+
+def test_a_damaged_part_is_found_and_recomputed_alone(learner, content, tmp_path, computed):
+    damaged = bytearray(content)
+    damaged[len(content) // 2] ^= 1
+    (tmp_path / "s").write_bytes(damaged)
+    for use in (cc.load_sketch, lambda path: cc.load_sketch(path, verify=False).predict(query, [1])):
+        with pytest.raises(cc.CircuitError, match=r"s is damaged.*part \d+ of"):
+            use(tmp_path / "s")
+    cc.sketch(learner, path=tmp_path / "s", **OPTIONS)
+    assert len(computed) == 1
+    assert (tmp_path / "s").read_bytes() == content
+
+
+def test_other_files_are_refused_by_name_and_left_alone(learner, content, tmp_path):
+    files = {
+        "empty": (b"", "not a circuitc sketch"),
+        "text": (b"anna\nmax\n" * 50, "not a circuitc sketch"),
+        "tensors": (safetensors.numpy.save({"w": np.ones(3)}), "not a circuitc sketch"),
+        "stub": (content[:400], "truncated"),
+        "cut": (content[:-1], "truncated"),
+        "newer": (content.replace(b'"version": "1"', b'"version": "2"'), "version 2"),
+        "edited": (content.replace(b'seed\\": 3', b'seed\\": 4'), "damaged"),
+    }
+    for name, (data, message) in files.items():
+        (tmp_path / name).write_bytes(data)
+        for use in (cc.load_sketch, lambda path: cc.sketch(learner, path=path, **OPTIONS)):
+            with pytest.raises(cc.CircuitError, match=f"{name} .*{message}"):
+                use(tmp_path / name)
+        assert (tmp_path / name).read_bytes() == data
+
+
+def test_dask_survives_the_loss_of_a_worker(learner, content, tmp_path, monkeypatch):
+    from distributed import Client, LocalCluster
+
+    settings = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(**settings) as cluster, Client(cluster) as client:
+        victim = next(iter(client.run(os.getpid).values()))
+        killed, original = threading.Event(), Container.write
+
+        def write(self, key, part):
+            if key[0] == "own" and not killed.is_set():
+                os.kill(victim, signal.SIGKILL)
+                killed.set()
+            original(self, key, part)
+
+        monkeypatch.setattr(Container, "write", write)
+        cc.sketch(learner, executor=client, path=tmp_path / "s", **OPTIONS)
+    assert killed.is_set()
+    assert (tmp_path / "s").read_bytes() == content

@@ -1,0 +1,55 @@
+"""The Python blocks of the docs run, and so do the examples about sketches."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def python_blocks(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def run(script, *arguments, folder):
+    result = subprocess.run([sys.executable, script, *arguments], cwd=folder, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if python_blocks(page)], ids=lambda page: page.name)
+def test_page_runs(page, tmp_path):
+    (tmp_path / "page.py").write_text("\n".join(python_blocks(page)))
+    run(tmp_path / "page.py", folder=tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_demo_predicts_the_retraining(tmp_path):
+    output = run(ROOT / "examples/demo.py", "--names", "60", folder=tmp_path)
+    rows = re.findall(r"(\d\.\d{4}) +\S+ to \S+ +(\d\.\d{4})$", output, re.MULTILINE)
+    assert len(rows) == 5
+    assert all(abs(float(predicted) - float(retrained)) < 0.03 for predicted, retrained in rows)
+
+
+def test_digits_sketch(tmp_path):
+    output = run(ROOT / "examples/digits_sketch.py", "--quick", folder=tmp_path)
+    assert min(map(float, re.findall(r"LDS ([\d.]+),", output))) > 0.95
+
+
+def test_flipped_labels_are_found(tmp_path):
+    assert int(run(ROOT / "examples/flipped_labels.py", folder=tmp_path).split()[0]) >= 45
+
+
+def test_sketch_experiments_draw(tmp_path):
+    run(ROOT / "examples/sketch_experiments.py", "--quick", folder=tmp_path)
+    assert (tmp_path / "sketch_experiments.png").read_bytes().startswith(b"\x89PNG")
