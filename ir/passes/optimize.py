@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, overload
 
@@ -16,7 +16,7 @@ from circuitc.ir.ops import NESTED
 from circuitc.ir.passes.prune import prune
 from circuitc.ir.passes.rewrites.balance import rebalance
 from circuitc.ir.passes.rewrites.guards import MODULAR, NUMBERS, ROUND, Context, guards_for
-from circuitc.ir.passes.rewrites.horner import Order, commonest_first, regroup, regroup_by_search
+from circuitc.ir.passes.rewrites.horner import commonest_first, regroup, regroup_by_search
 from circuitc.ir.passes.rewrites.loops import hoist
 from circuitc.ir.passes.rewrites.powers import double_by_adding, shorten_powers
 from circuitc.ir.passes.rewrites.simplify import simplify
@@ -89,17 +89,16 @@ def optimize(  # type: ignore[misc]
 
     By default sums and products are regrouped, which changes rounding, but no term is cancelled, so a
     NaN stays a NaN. With `ring`, exactly the rewrites that keep values in that ring are applied; `allow`
-    adds guards by name. A circuit of more than `budget` nodes gets the local passes only.
+    adds guards by name. Regrouping stops after reading `budget` nodes; a larger circuit is only simplified.
     """
     if objective not in OBJECTIVES:
         raise InputError(f"the objective is one of {', '.join(map(repr, OBJECTIVES))}, not {objective!r}")
     guards = guards_for(ring, allow)
     with bulk_allocation():
-        search = _Search(
-            circuit, Context(guards, objective, ring.modulus if MODULAR in guards else None), report
-        )
+        context = Context(guards, objective, ring.modulus if MODULAR in guards else None)
+        search = _Search(circuit, context, budget, report)
         before = search.size
-        stopped = search.run(budget)
+        stopped = search.run()
     if not report:
         return search.circuit
     return search.circuit, Report(objective, guards, before, search.size, tuple(search.steps), stopped)
@@ -126,8 +125,8 @@ def _everywhere(*transforms: Transform) -> Transform:
 
 
 class _Search:
-    def __init__(self, circuit: Circuit, context: Context, reporting: bool) -> None:
-        self.circuit, self.context = circuit, context
+    def __init__(self, circuit: Circuit, context: Context, budget: int, reporting: bool) -> None:
+        self.circuit, self.context, self.budget = circuit, context, budget
         self.needs_depth = reporting or context.objective == "depth"
         self.size = self.measure(circuit)
         self.steps: list[Step] = []
@@ -167,45 +166,57 @@ class _Search:
             if self.attempt("hoist", _everywhere(hoist)):
                 self.attempt("simplify", _everywhere(simplify), on_a_tie=True)
 
-    def run(self, budget: int) -> str:
+    def run(self) -> str:
         """Gives the reason for stopping."""
         guards, objective = self.context.guards, self.context.objective
         self.clean()
-        nodes = sum(1 for _ in self.circuit.walk())
-        if nodes > budget:
-            return f"{nodes:,} nodes are past the budget of {budget:,}, so only the local passes ran"
-        stopped = "no pass gains more" if ROUND in guards else f"regrouping needs the guard {ROUND!r}"
+        if (nodes := _nodes(self.circuit)) > self.budget:
+            return f"{nodes:,} nodes are past the budget of {self.budget:,}, so only the local passes ran"
+        stopped = (
+            "further rounds gain too little" if ROUND in guards else f"regrouping needs the guard {ROUND!r}"
+        )
         if ROUND in guards:
             self.attempt("powers", _everywhere(shorten_powers))
             for _ in range(_MAX_ROUNDS):
-                if not self.round():
+                if not self.round() or self.budget < 0:
                     break
             else:
                 stopped = f"{_MAX_ROUNDS} rounds are the most"
         if objective == "products" and NUMBERS in guards:
             self.attempt("doubling", _everywhere(double_by_adding))
-        return stopped
+        return "the budget is spent" if self.budget < 0 else stopped
 
     def round(self) -> bool:
         """Whether it gained enough, one part in 200, to try another."""
-        before = self.cost(self.size)
-        finish: Sequence[Transform] = [rebalance] if self.context.objective == "depth" else []
-        if finish:
-            self.attempt("rebalance", _everywhere(*finish))
+        before, steps = self.cost(self.size), len(self.steps)
+        if self.context.objective == "depth":
+            self.attempt("rebalance", _everywhere(rebalance))
         if NUMBERS in self.context.guards:
-
-            def variant(through_shared: bool, order: Order | None) -> Transform:
-                return _everywhere(
-                    functools.partial(regroup, through_shared=through_shared, order=order), *finish
-                )
-
-            def factorings(gates: int) -> Iterator[Transform]:
-                yield from (variant(False, commonest_first), variant(True, commonest_first))
-                # Where factoring has paid this well, the order of the atoms matters too.
-                if self.size.gates < 0.9 * gates:
-                    yield _everywhere(regroup_by_search, *finish)
-
-            self.attempt_each("factor", factorings(self.size.gates))
-            self.attempt("share", variant(False, None))
-        self.clean()
+            self.attempt_each("factor", self.within_budget(self.factorings()))
+            sharing = functools.partial(regroup, through_shared=False, order=None)
+            self.attempt_each("share", self.within_budget([sharing]))
+        if len(self.steps) > steps:
+            self.clean()
         return any(200 * (old - new) > old for old, new in zip(before, self.cost(self.size)))
+
+    def factorings(self) -> Iterator[Transform]:
+        gates = self.size.gates
+        for through_shared in (True, False):
+            yield functools.partial(regroup, through_shared=through_shared, order=commonest_first)
+        # Where factoring has paid this well, the order of the atoms matters too.
+        if self.size.gates < 0.9 * gates:
+            yield regroup_by_search
+
+    def within_budget(self, regroupings: Iterable[Transform]) -> Iterator[Transform]:
+        """Regrouping is the costly pass, so each try is charged for the nodes that it reads."""
+        nodes = _nodes(self.circuit)
+        finish = [rebalance] if self.context.objective == "depth" else []
+        for transform in regroupings:
+            self.budget -= nodes
+            if self.budget < 0:
+                return
+            yield _everywhere(transform, *finish)
+
+
+def _nodes(circuit: Circuit) -> int:
+    return sum(len(each.nodes) for each in (circuit, *circuit.bodies_first()))

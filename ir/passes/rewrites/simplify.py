@@ -228,7 +228,7 @@ def simplify(circuit: Circuit, context: Context) -> Circuit:
 
     changed: dict[Node, Node] = {}
     for old in circuit.nodes:
-        new = settle(rebuild(old, tuple([changed.get(operand, operand) for operand in old.operands])))
+        new = settle(rebuild(old, tuple(map(changed.get, old.operands, old.operands))))
         if new is not old:
             changed[old] = new
     return circuit.with_outputs(changed.get(node, node) for node in circuit.outputs)

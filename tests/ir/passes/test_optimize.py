@@ -252,6 +252,7 @@ def test_past_the_budget_only_local_passes_run():
     result, report = cc.optimize(scalars(lambda x: x**15 * 1), report=True, budget=3)
     assert result.stats().gates == 6
     assert "past the budget of 3" in report.stopped
+    assert cc.optimize(scalars(lambda x: x**15), report=True, budget=8)[1].stopped == "the budget is spent"
 
 
 @pytest.mark.parametrize("options", [{"objective": "speed"}, {"allow": "fast"}, {"ring": cc.rings.Float64}])
