@@ -79,6 +79,14 @@ class Table:
             raise InputError(f"{self._cell(values.index(''), name)}: the value is missing")
         return values
 
+    def labels(self, name: str) -> list[str]:
+        """A column of class names. A mark for a missing value, such as NaN, is not one."""
+        values = self.text(name)
+        for row, value in enumerate(values):
+            if value in _MISSING - {"NA"}:  # North America, or Namibia
+                raise InputError(f"{self._cell(row, self.find(name))}: the value is missing")
+        return values
+
     def numbers(self, names: Iterable[str]) -> np.ndarray:
         """Columns as a float64 matrix with a row for each of the table's. Every entry is finite."""
         chosen = [self.find(name) for name in names]

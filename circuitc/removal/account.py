@@ -1,0 +1,82 @@
+"""What the ways of keeping the account have in common."""
+
+import abc
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from circuitc.removal.matrices import Hessians
+from circuitc.removal.noise import Randomness
+from circuitc.removal.objective import Objective
+from circuitc.removal.receipts import Bounds
+from circuitc.removal.settings import Settings
+
+FRESH_SHARE = 1 / 16  # of the whole tolerance, the most that a fresh fit leaves as residual
+
+
+class State(NamedTuple):
+    """With the remaining rows, all that a model needs in order to go on. Only `released` is public."""
+
+    released: np.ndarray
+    working: np.ndarray
+    perturbation: np.ndarray
+    spent: float
+    budget: float
+    noise_scale: float
+    retrained: bool = False
+    bounds: Bounds | None = None
+
+
+class Account(abc.ABC):
+    def __init__(self, objective: Objective, settings: Settings, randomness: Randomness) -> None:
+        self.objective = objective
+        self.rows = objective.rows
+        self.settings = settings
+        self.randomness = randomness
+        self.forget()
+
+    @property
+    def guarantee(self) -> tuple[float, float]:
+        return self.settings.epsilon, self.settings.delta
+
+    @property
+    def origin(self) -> np.ndarray:
+        return np.zeros((self.rows.heads, self.rows.width))
+
+    def forget(self) -> None:
+        """Drop every cache."""
+        self.hessians = Hessians(self.objective)
+
+    def noise(self, scale: float) -> np.ndarray:
+        return self.randomness.noise((self.rows.heads, self.rows.width), scale, pure=self.settings.delta == 0)
+
+    @abc.abstractmethod
+    def fit(self, perturbation: np.ndarray | None = None) -> State:
+        """Train from nothing but the remaining rows."""
+
+    @abc.abstractmethod
+    def retrain(self, state: State) -> State:
+        """A state to follow `state`, whose working part comes from nothing but the remaining rows."""
+
+    @abc.abstractmethod
+    def remove(self, state: State, indices: np.ndarray, erase: Callable[[], None]) -> State:
+        """The state without some rows. It calls `erase` once it has read them."""
+
+    def costs(self, state: State, groups: list[np.ndarray]) -> np.ndarray:
+        """An estimate of what removing each group of rows would spend: here, the length of its Δ."""
+        point = self.objective.at(state.working)
+        owner = np.repeat(np.arange(len(groups)), list(map(len, groups)))
+        squares = np.empty(len(groups))
+        # For one row, ‖λw + ℓ′x‖² needs only the score and the row's length.
+        slopes, lam = point.slopes, self.objective.lam
+        single = (slopes * (slopes * self.rows.lengths[:, None] ** 2 + 2 * lam * point.scores)).sum(axis=1)
+        squares[owner] = single[np.concatenate(groups)] + lam**2 * np.vdot(point.w, point.w)
+        for position, group in enumerate(groups):
+            if len(group) > 1:
+                squares[position] = np.sum(self.removed_gradient(point.w, slopes, group) ** 2)
+        return np.sqrt(np.maximum(squares, 0))
+
+    def removed_gradient(self, w: np.ndarray, slopes: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        """Δ = mλw + Σ∇ℓ, which is what some rows add to the gradient."""
+        return len(indices) * self.objective.lam * w + self.rows.combine(slopes[indices], indices)

@@ -1,0 +1,116 @@
+"""L(w) = Σ weight·ℓ(wᵀx, y) + (λn/2)‖w‖² + bᵀw: its gradient, and how far rounding can have moved that."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from circuitc.ir.errors import NumericalError
+from circuitc.ir.passes.certify import Certificate
+from circuitc.removal import kernels
+from circuitc.removal.rows import Rows
+
+# A sum of k products is off by at most k·ROUNDOFF times the sum of their magnitudes, in any order.
+ROUNDOFF = 1.01 * 2.0**-53
+# Covers the rounding of the bounds themselves, which are sums and products of positive terms.
+UPWARDS = 1 + 2.0**-22
+_EXTENDED_ROUNDOFF = 1.01 * float(np.finfo(np.longdouble).eps) / 2
+_POINTWISE_BLOCK = 1 << 12
+
+
+def norm(array: np.ndarray) -> float:
+    return float(np.sqrt(np.vdot(array, array)))
+
+
+class Point(NamedTuple):
+    """The objective at `w`. The arrays after the gradient have an entry for each row and head."""
+
+    w: np.ndarray
+    gradient: np.ndarray
+    rounding: float  # at least the distance from `gradient` to the true one
+    scores: np.ndarray
+    slopes: np.ndarray  # weighted, as are the rest
+    curvatures: np.ndarray
+    gradient_errors: np.ndarray  # each row's share of `rounding`
+    curvature_errors: np.ndarray
+
+    @property
+    def residual(self) -> float:
+        """At least the norm of the true gradient."""
+        return (norm(self.gradient) + self.rounding) * UPWARDS
+
+
+class Objective:
+    def __init__(self, certificate: Certificate, rows: Rows, lam: float) -> None:
+        self.certificate = certificate
+        self.rows = rows
+        self.lam = lam
+        self.perturbation = np.zeros((rows.heads, rows.width))
+        self.extended = False  # sum in extended precision, which is slow, to round less
+
+    @property
+    def ridge(self) -> float:
+        return self.lam * self.rows.count
+
+    def at(self, w: np.ndarray) -> Point:
+        rows = self.rows
+        unit, depth = ROUNDOFF, rows.capacity
+        if self.extended:
+            unit = _EXTENDED_ROUNDOFF
+            total, scores, *parts = self._extended_sweep(w)
+        elif rows.sparse:
+            scores = rows.project(w)
+            parts = self.derivatives(scores)
+            total = rows.combine(parts[0])
+        else:
+            size = rows.chunk if rows.native else rows.capacity
+            depth = size + rows.capacity // size
+            total, scores, *parts = self._sweep(w, size)
+        slopes, curvatures, slope_errors, curvature_errors = parts
+        gradient = total + self.ridge * w + self.perturbation
+        lengths = rows.lengths[:, None]
+        score_errors = (unit * rows.terms * np.linalg.norm(w, axis=1)) * lengths
+        score_errors += 5 * ROUNDOFF * (np.abs(scores) + np.abs(rows.labels) + self.certificate.shift)
+        curvature_errors = curvature_errors + self.certificate.M * rows.weights * score_errors
+        curvatures = np.maximum(curvatures, 0)
+        slope_errors = slope_errors + score_errors * (curvatures + curvature_errors)
+        errors = lengths * (slope_errors + (ROUNDOFF + unit * depth) * np.abs(slopes))
+        last_sums = norm(total) + self.ridge * norm(w) + norm(self.perturbation)
+        rounding = norm(errors.sum(axis=0)) + 4 * ROUNDOFF * last_sums
+        if not np.isfinite(rounding + norm(gradient)):
+            raise NumericalError("the gradient overflowed; divide the features or labels by a constant")
+        return Point(w, gradient, rounding, scores, slopes, curvatures, errors, curvature_errors)
+
+    def derivatives(self, scores: np.ndarray) -> list[np.ndarray]:
+        """The weighted ℓ′ and ℓ″ at `scores`, and bounds on their rounding."""
+        flat = [part.ravel() for part in (scores, self.rows.labels, self.rows.weights)]
+        size = min(scores.size, _POINTWISE_BLOCK)
+        kernel = kernels.pointwise(self.certificate, size, size == _POINTWISE_BLOCK)
+        parts = np.empty((4, scores.size))
+        for start in range(0, scores.size, size):
+            block = slice(min(start, scores.size - size), start + size)  # the last one overlaps
+            parts[:, block] = kernel(*(part[block] for part in flat))
+        return list(parts.reshape(4, *scores.shape))
+
+    def hessian_times(self, curvatures: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+        return self.rows.combine(curvatures * self.rows.project(vectors)) + self.ridge * vectors
+
+    def _sweep(self, w: np.ndarray, size: int) -> list[np.ndarray]:
+        rows = self.rows
+        kernel = kernels.sweep(self.certificate, size, rows.width, rows.heads, rows.native)
+        total, parts = np.zeros_like(w), np.empty((5, rows.capacity, rows.heads))
+        for start in range(0, rows.capacity, size):
+            chunk = slice(start, start + size)
+            gradient, *results = kernel(rows.features[chunk], rows.labels[chunk], rows.weights[chunk], w)
+            total += gradient
+            for part, result in zip(parts, results):
+                part[chunk] = result
+        return [total, *parts]
+
+    def _extended_sweep(self, w: np.ndarray) -> list[np.ndarray]:
+        features, wide = self.rows.features, np.longdouble
+        size = self.rows.capacity if self.rows.sparse else self.rows.chunk
+        chunks = [slice(start, start + size) for start in range(0, self.rows.capacity, size)]
+        scores = np.concatenate([features[chunk] @ w.T.astype(wide) for chunk in chunks]).astype(np.float64)
+        parts = self.derivatives(scores)
+        total = np.sum([features[chunk].T @ parts[0][chunk].astype(wide) for chunk in chunks], axis=0)
+        return [total.T.astype(np.float64, order="C"), scores, *parts]

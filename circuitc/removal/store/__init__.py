@@ -1,0 +1,1 @@
+"""A certified model on disk, in one SQLite file."""

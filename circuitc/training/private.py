@@ -1,0 +1,104 @@
+"""DP-SGD as generated circuits: the sum of clipped per-example gradients, and a noisy update."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+import circuitc as cc
+from circuitc import pytree
+from circuitc.ir.errors import NumericalError
+from circuitc.optim import Optimizer
+
+_BLOCK = 32  # examples at once; a Poisson sample of any size is a number of blocks
+
+
+def clipped_gradient(loss: cc.Circuit, parameters: int, clip: float) -> cc.Circuit:
+    """(parameters, a block of each example input, a mask) → Σ maskᵢ·gᵢ / max(1, ‖gᵢ‖/clip).
+
+    The first `parameters` inputs of `loss` are its parameters, and the rest describe one example.
+    """
+    gradient = cc.value_and_grad(loss, loss.input_names[:parameters])
+
+    def clipped_sum(weights: list[cc.Tensor], block: list[cc.Tensor], mask: cc.Tensor) -> list[cc.Tensor]:
+        each = cc.vmap(lambda *example: cc.call(gradient, *weights, *example)[1:])(*block)
+        flat = [part.reshape(_BLOCK, -1) for part in each]
+        squares = sum(cc.einsum("bp,bp->b", part, part) for part in flat)
+        factors = mask * clip * cc.rsqrt(cc.maximum(squares, clip * clip))
+        return [(factors @ part).reshape(weight.shape) for part, weight in zip(flat, weights)]
+
+    block = [
+        cc.Index((_BLOCK, *node.shape)) if node.control else (_BLOCK, *node.shape)
+        for node in loss.inputs[parameters:]
+    ]
+    return cc.trace(
+        clipped_sum, weights=[node.shape for node in loss.inputs[:parameters]], block=block, mask=_BLOCK
+    )
+
+
+def train_privately(
+    loss: cc.Circuit,
+    initial: Sequence[np.ndarray],
+    data: Sequence[np.ndarray],
+    optimizer: Optimizer,
+    *,
+    steps: int,
+    sampling_rate: float,
+    clip: float,
+    noise_multiplier: float,
+    uniform: Callable[[int], np.ndarray],
+    normal: Callable[[Sequence[int]], np.ndarray],
+) -> list[np.ndarray]:
+    """The parameters after `steps` of the Poisson-sampled Gaussian mechanism.
+
+    The optimiser sees the noisy sum, not a mean: the number of rows is as private as they are.
+    """
+    summed = cc.compile(clipped_gradient(loss, len(initial), clip))
+    schedule = optimizer.coefficients(steps)
+    weights, states = list(initial), [optimizer.init(weight) for weight in initial]
+    updates = [
+        cc.compile(_update(optimizer, w, state, schedule, clip * noise_multiplier))
+        for w, state in zip(weights, states)
+    ]
+    for step in range(steps):
+        sample = np.flatnonzero(uniform(len(data[0])) <= sampling_rate)
+        totals = [np.zeros_like(weight) for weight in weights]
+        for start in range(0, len(sample), _BLOCK):
+            chosen = sample[start : start + _BLOCK]
+            block = [column[np.resize(chosen, _BLOCK)] for column in data]
+            for total, part in zip(
+                totals, pytree.leaves(summed(*weights, *block, 1.0 * (np.arange(_BLOCK) < len(chosen))))
+            ):
+                total += part
+        now = [values[step] for values in schedule.values()]
+        for i, (update, total) in enumerate(zip(updates, totals)):
+            weights[i], *state = pytree.leaves(
+                update(weights[i], total, normal(total.shape), *states[i], *now)
+            )
+            states[i] = tuple(state)
+    if not all(np.isfinite(weight).all() for weight in weights):
+        raise NumericalError(
+            "private training overflowed; lower the rate, or divide the features by a constant"
+        )
+    return weights
+
+
+def _update(
+    optimizer: Optimizer,
+    weight: np.ndarray,
+    state: Sequence[np.ndarray],
+    schedule: Mapping[str, Any],
+    scale: float,
+) -> cc.Circuit:
+    def noisy_update(parameter: Any, total: Any, noise: Any, state: Any, coefficients: Any) -> Any:
+        return optimizer.update(parameter, total + scale * noise, tuple(state.values()), coefficients)
+
+    shape, shapes = weight.shape, {str(i): part.shape for i, part in enumerate(state)}
+    return cc.trace(
+        noisy_update,
+        parameter=shape,
+        total=shape,
+        noise=shape,
+        state=shapes,
+        coefficients=dict.fromkeys(schedule, ()),
+    )

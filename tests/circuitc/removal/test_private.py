@@ -1,0 +1,66 @@
+import math
+
+import numpy as np
+import pytest
+from removal_reference import blobs
+from sklearn.base import clone
+
+import circuitc as cc
+from circuitc.optim import SGD
+from circuitc.removal import CertifiedNetwork, PrivateExtractor
+from circuitc.removal.noise import Randomness
+from circuitc.training.private import train_privately
+
+dp = pytest.importorskip("dp_accounting")
+X, Y = blobs(rows=1500, classes=3)
+
+
+def one_step(data, rate, multiplier, randomness):
+    """With this loss a row's gradient is the row, so the step shows what was summed."""
+    loss = cc.trace(lambda w, x: w @ x, w=data.shape[1], x=data.shape[1])
+    options = {"steps": 1, "sampling_rate": rate, "clip": 2.0, "noise_multiplier": multiplier}
+    sources = {"uniform": randomness.uniform, "normal": randomness.normal}
+    return -train_privately(loss, [np.zeros(data.shape[1])], [data], SGD(1.0), **options, **sources)[0]
+
+
+def test_each_example_is_clipped_by_itself():
+    data = np.random.default_rng(0).normal(size=(45, 4)) * np.logspace(-2, 3, 45)[:, None]
+    clipped = data / np.maximum(1, np.linalg.norm(data, axis=1, keepdims=True) / 2)
+    np.testing.assert_allclose(one_step(data, 1.0, 0.0, Randomness(0)), clipped.sum(axis=0))
+
+
+def test_sampling_is_poisson_and_the_noise_has_its_scale():
+    randomness = Randomness(0)
+    picks = np.array([one_step(np.eye(400), 0.25, 0.0, randomness) for _ in range(12)])
+    assert (
+        set(picks.ravel()) == {0, 1} and abs(picks.mean() - 0.25) < 0.02 and 4 < picks.sum(axis=1).std() < 14
+    )
+    assert one_step(np.zeros((1, 400)), 1e-9, 3.0, randomness).std() == pytest.approx(6, rel=0.1)
+
+
+def test_the_network_reports_the_composed_guarantee():
+    extractor = PrivateExtractor(8, epsilon=0.5, steps=60, sampling_rate=0.1, random_state=0)
+    network = CertifiedNetwork(extractor).fit(X, Y, ids=np.arange(1500) // 2)
+    assert network.score(X, Y) > 0.85 and network.extractor_.score(X, Y) > 0.6
+    step = dp.PoissonSampledDpEvent(0.1, dp.GaussianDpEvent(network.extractor_.noise_multiplier_))
+    epsilon = network.extractor_.epsilon_
+    assert 0.45 < dp.pld.PLDAccountant().compose(step, 60).get_epsilon(1e-5) <= epsilon <= 0.5
+    network.remove(0)
+    receipt = network.remove(1)
+    assert receipt.epsilon == pytest.approx(1 + 4 * epsilon)
+    assert receipt.delta == pytest.approx(1e-4 + 4 * math.exp(3 * epsilon) * 1e-5)
+    assert receipt.seeded and network.remove(range(700)).delta == 1
+
+
+def test_the_extractors_noise_is_secret():
+    extractor = PrivateExtractor(8, epsilon=0.5, steps=60, sampling_rate=0.1)
+    first, second = (clone(extractor).fit(X, Y).transform(X) for _ in range(2))
+    assert np.abs(first - second).max() > 0.01 and np.linalg.norm(first, axis=1).max() <= 1
+
+
+@pytest.mark.parametrize(
+    "parameters", [{"epsilon": 0}, {"delta": 0}, {"sampling_rate": 2}, {"steps": 0}, {"hidden": ()}]
+)
+def test_bad_parameters(parameters):
+    with pytest.raises(cc.CircuitError, match=next(iter(parameters))):
+        PrivateExtractor(**parameters).fit(X, Y)
