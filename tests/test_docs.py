@@ -53,3 +53,11 @@ def test_flipped_labels_are_found(tmp_path):
 def test_sketch_experiments_draw(tmp_path):
     run(ROOT / "examples/sketch_experiments.py", "--quick", folder=tmp_path)
     assert (tmp_path / "sketch_experiments.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_sketch_commands_of_the_docs(tmp_path):
+    (tmp_path / "names.txt").write_text("Maxine\nMax\nAnna\nHanna\nFelix\nAlex\n")
+    commands = re.findall(r"^circuitc (sketch .*)$", (ROOT / "docs/deletion.md").read_text(), re.MULTILINE)
+    assert len(commands) >= 5
+    for command in commands:
+        assert run("-m", "circuitc", *command.split(), folder=tmp_path)

@@ -1,0 +1,81 @@
+"""How a sketch's time and memory grow, and what a prediction costs."""
+
+import harness  # isort: skip
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import workloads
+
+import circuitc as cc
+from circuitc.models import microgpt
+
+NAMES, QUERY = workloads.all_names(), microgpt.loss_on("max")
+PEAK = """
+import re, sys, workloads, circuitc as cc
+from circuitc.models import microgpt
+learner = microgpt.learner(workloads.all_names()[:{names}])
+sketch = cc.sketch(learner, directions={directions}, path={path!r}, workers=1, progress=False)
+if {predict}:
+    sketch.predict(microgpt.loss_on("max"), [1, 2])
+print(sketch.nbytes / 1e6, int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024 / 1e6)
+"""
+
+
+def sketch_seconds(names: int, directions: int, workers: int = 1) -> float:
+    learner = microgpt.learner(NAMES[:names])
+    cc.sketch(learner, directions=1, progress=False)
+    return harness.timed(lambda: cc.sketch(learner, directions=directions, workers=workers, progress=False))
+
+
+def megabytes(names: int, directions: int, path: str | None) -> tuple[float, float]:
+    """The sketch's size, and the process's peak."""
+    code = PEAK.format(names=names, directions=directions, path=path, predict=path is None)
+    size, peak = subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parent).split()
+    return float(size), float(peak)
+
+
+def main() -> None:
+    harness.heading("Scaling")
+    small = sketch_seconds(100, 48)
+    harness.row(
+        "a sketch of 100 steps and 48 directions", small, "ten times the steps", sketch_seconds(1000, 48)
+    )
+    harness.row(
+        "a sketch of 100 steps and 48 directions", small, "ten times the directions", sketch_seconds(100, 480)
+    )
+
+    learner = microgpt.learner(NAMES[:1000])
+    sketch, rows = cc.sketch(learner, directions=64, progress=False), list(range(0, 1000, 100))
+    one = harness.best_time(lambda: [sketch.predict(QUERY, rows) for _ in range(1000)]) / 1000
+    retraining = harness.best_time(lambda: learner.retrain(QUERY, rows), 10)
+    harness.row("one more deletion of 10 names", one * 1e3, "retraining", retraining * 1e3, "ms")
+
+    if sys.platform == "linux":
+        with tempfile.TemporaryDirectory() as folder:
+            few, many = (megabytes(20, count, f"{folder}/{count}")[1] for count in (400, 4000))
+        harness.row("peak memory, writing 4,000 directions to disk", many, "400 directions", few, "MB")
+        size, peak = megabytes(1000, 500, None)
+        harness.row(
+            "peak memory, 1,000 names and 500 directions in memory",
+            peak,
+            "the sketch's size + 1 GB",
+            size + 1000,
+            "MB",
+        )
+
+    if len(harness.ALL_CORES) > 1:
+        os.sched_setaffinity(0, harness.ALL_CORES)
+        harness.row(
+            "256 directions on two threads",
+            sketch_seconds(1000, 256, 2),
+            "one thread",
+            sketch_seconds(1000, 256, 1),
+        )
+
+
+if __name__ == "__main__":
+    main()
