@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 import numpy as np
-import workloads
+import trainings
 from sklearn.datasets import load_digits
 
 import circuitc as cc
@@ -67,10 +67,10 @@ def show_influence(learner: cc.Learner, query: Any) -> None:
 
 
 def names() -> None:
-    every = workloads.all_names()
+    every = trainings.all_names()
     unseen = sorted(set(every[1000:]) - set(every[:1000]))
     query = microgpt.loss_on(list(np.random.default_rng(2026).choice(unseen, 20, replace=False)))
-    learner = microgpt.learner(every[:1000], workloads.microgpt_weights())
+    learner = microgpt.learner(every[:1000], trainings.microgpt_weights())
     heading("Accuracy on microgpt, 1,000 names")
     sketch, seconds = timed_sketch(learner)
     show("`cc.sketch(learner)`", seconds, validated(sketch, learner, query))
@@ -88,7 +88,7 @@ def names() -> None:
     summary = ", ".join(f"{max(errors):.3f} at {count}" for count, errors in worst.items())
     print(f"\nThe worst error over five seeds and both sizes, by number of directions: {summary}.")
 
-    owners = microgpt.learner(every[:1000], workloads.microgpt_weights(), units=np.arange(1000) % 20)
+    owners = microgpt.learner(every[:1000], trainings.microgpt_weights(), units=np.arange(1000) % 20)
     sketch, _ = timed_sketch(owners)
     summary = ", ".join(f"{sketch.validate(owners, query, size).error:.2g} for {size}" for size in (1, 2, 4))
     print(f"With 20 owners as units, the error by number of owners deleted: {summary}.")

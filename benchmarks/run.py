@@ -11,7 +11,7 @@ from circuitc.backends.native.host import host
 SCRIPTS = [
     "sketch",
     "startup",
-    "scaling",
+    "sketch_scaling",
     "accuracy",
     "removal",
     "circuits",

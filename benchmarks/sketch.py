@@ -14,7 +14,7 @@ from typing import Any
 import jax
 import jax_models
 import numpy as np
-import workloads
+import trainings
 
 import circuitc as cc
 from circuitc.backends.native import jit
@@ -24,8 +24,8 @@ from circuitc.models import microgpt, mlp
 from circuitc.training.lanes import PART, Mode
 from circuitc.training.measuring import measure_parts
 
-NAMES, WEIGHTS = workloads.all_names()[:1000], workloads.microgpt_weights()
-DIRECTIONS = workloads.unit_directions(PART, len(NAMES))
+NAMES, WEIGHTS = trainings.all_names()[:1000], trainings.microgpt_weights()
+DIRECTIONS = trainings.unit_directions(PART, len(NAMES))
 QUERY = microgpt.loss_on("max")
 LETTERS = "abcdefghijklmnopqrstuvwxyz"
 
@@ -75,7 +75,7 @@ def initial_parameters(learner: cc.Learner) -> Any:
 
 def against_jax(case: str, learner: cc.Learner, training: jax_models.Training) -> float:
     """Real directions at degree 3. JAX gets the better of one direction and eight under vmap."""
-    directions = workloads.unit_directions(PART, len(learner.ids)).real
+    directions = trainings.unit_directions(PART, len(learner.ids)).real
     ours, third_order = (
         direction_seconds(learner, Mode(3), directions),
         learner._trainer.part(Mode(3), directions)[:, 2, 0],

@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 SETUP = """
-import time, numpy as np, workloads
-names = (workloads.all_names() * 20)[:{steps}]
+import time, numpy as np, trainings
+names = (trainings.all_names() * 20)[:{steps}]
 """
 OURS = """
 import circuitc as cc, circuitc.deletion.building, llvmlite.binding

@@ -8,16 +8,16 @@ import sys
 import tempfile
 from pathlib import Path
 
-import workloads
+import trainings
 
 import circuitc as cc
 from circuitc.models import microgpt
 
-NAMES, QUERY = workloads.all_names(), microgpt.loss_on("max")
+NAMES, QUERY = trainings.all_names(), microgpt.loss_on("max")
 PEAK = """
-import re, sys, workloads, circuitc as cc
+import re, sys, trainings, circuitc as cc
 from circuitc.models import microgpt
-learner = microgpt.learner(workloads.all_names()[:{names}])
+learner = microgpt.learner(trainings.all_names()[:{names}])
 sketch = cc.sketch(learner, directions={directions}, path={path!r}, workers=1, progress=False)
 if {predict}:
     sketch.predict(microgpt.loss_on("max"), [1, 2])
