@@ -73,4 +73,4 @@ class Engine(abc.ABC):
 def encodes_in_place(ring: Ring) -> bool:
     """Whether an array of elements already is the machine words that native code reads."""
     probe = np.ascontiguousarray(ring.constants(np.arange(2)))
-    return np.shares_memory(ring.encode(probe), probe)
+    return ring.radix == 1 and ring.block == 1 and np.shares_memory(ring.encode(probe), probe)

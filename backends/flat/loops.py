@@ -82,7 +82,7 @@ def order_gates(needs: np.ndarray, wanted: np.ndarray, outputs: np.ndarray) -> n
 def assign_slots(
     needs: np.ndarray, order: np.ndarray, outputs: np.ndarray, inputs: int
 ) -> tuple[np.ndarray, int, int]:
-    """Each gate's slot, the number of slots, and the depth. The slot freed last, still in cache, goes first."""
+    """Each gate's slot, the number of slots, and the depth. The slot freed last is reused first."""
     count = len(needs)
     last_reader = np.full(count, -1, np.int32)
     for gate in order:
@@ -114,3 +114,41 @@ def assign_slots(
             places[gate] = slots
             slots += 1
     return places, slots, deepest
+
+
+def assign_phases(needs: np.ndarray, order: np.ndarray, classes: np.ndarray, cycle: int) -> np.ndarray:
+    """Sorting `order` by these gives runs of one opcode, which spare the tape most mispredicted jumps.
+
+    The `cycle` classes of opcode take turns. A gate takes its class's first turn after its operands, but
+    none far behind the latest, so it stays near its neighbours and few more values are alive.
+    """
+    phases = np.zeros(len(needs), np.int64)
+    latest = 0
+    for step in range(len(order)):
+        gate = order[step]
+        if step % 128 == 127:
+            latest += cycle
+        earliest = max(latest - 2 * cycle, 0)
+        for position in range(3):
+            if needs[gate, position] >= 0:
+                earliest = max(earliest, phases[needs[gate, position]])
+        phases[gate] = earliest + (classes[step] - earliest) % cycle
+        latest = max(latest, phases[gate])
+    return phases[order]
+
+
+def plan_prefetches(code: np.ndarray, slots: int) -> None:
+    """Fill the last column with a slot that is needed soon, and has not been touched for long."""
+    touched = np.full(slots, -(2**30), np.int32)
+    code[:, 5] = code[:, 1]
+    vacant = 0
+    for step in range(len(code)):
+        for column in range(1, 5):
+            slot = code[step, column]
+            if column == 1 or not code[step, 0] >> (column - 2) & 1:
+                if step - touched[slot] > 1000:
+                    vacant = max(vacant, step - 12)
+                    if vacant < step:
+                        code[vacant, 5] = slot
+                        vacant += 1
+                touched[slot] = step

@@ -12,7 +12,7 @@ from circuitc.backends.flat.chunks import load_compiled
 from circuitc.backends.flat.driver import Layout
 from circuitc.backends.flat.listing import listing
 from circuitc.backends.flat.lowering import lower
-from circuitc.backends.flat.scheduling import schedule
+from circuitc.backends.flat.scheduling import FEW_SLOTS, Tape, schedule
 from circuitc.backends.flat.tape import load_interpreter
 from circuitc.backends.native.builder import WORD_BYTES, WORD_DTYPES
 from circuitc.backends.native.host import host, memory_bytes
@@ -42,15 +42,22 @@ class _Kernel:
     """Machine code for one layout, with the scratch memory of calls that have ended."""
 
     def __init__(self, program: "FlatProgram", layout: Layout, compiled: bool) -> None:
-        tape, ring = program.tape, program.ring
+        ring, words = program.ring, program.words
+        self.tape = tape = program.tape_for(compiled)
+        slots = np.concatenate([np.arange(sum(node.size for node in program.circuit.inputs)), tape.outputs])
+        self.rows = (slots[:, None] * words + np.arange(words)).astype(np.int32)
         self.layout = layout
-        self.compiled = compiled
         self.arena_bytes = tape.slots * layout.slot_words * WORD_BYTES[ring.word]
         if self.arena_bytes > memory_bytes():
             raise LimitError(
                 f"{program.circuit.name} needs {self.arena_bytes / 2**30:.1f} GiB to run in {ring}"
             )
-        self._library = load_compiled(layout, tape) if compiled else load_interpreter(layout, program.opcodes)
+        if compiled:
+            self._library = load_compiled(layout, tape)
+        else:
+            opcodes = frozenset(np.flatnonzero(np.bincount(tape.code[:, 0])).tolist())
+            prefetch = tape.slots > FEW_SLOTS and layout.lanes > 1 and words <= 2
+            self._library = load_interpreter(layout, opcodes, prefetch)
         self.address = self._library.address("run")
         self.run = _RUN(self.address)
         self.idle: list[_Frame] = []
@@ -60,12 +67,12 @@ class _Frame:
     """The memory of one native call. It can be used again, but by one thread at a time."""
 
     def __init__(self, program: "FlatProgram", kernel: _Kernel) -> None:
-        tape, sizes = program.tape, program.sizes
+        tape, sizes = kernel.tape, program.sizes
         self.status = new_status()
         self.arena = aligned_empty((kernel.arena_bytes,), np.uint8)
         header = [0, 1, len(program.circuit.inputs), len(sizes), len(tape.code)]
         self.job = np.array([*header, *(number for size in sizes for number in (size, size))], np.int64)
-        tables = [self.job, program.rows, tape.code, program.constants]
+        tables = [self.job, kernel.rows, tape.code, program.constants]
         self.pointers = np.array([table.ctypes.data for table in tables] + [0] * len(sizes), np.int64)
         self.addresses = [
             ctypes.c_void_p(own.ctypes.data) for own in (self.status, self.pointers, self.arena)
@@ -84,18 +91,22 @@ class FlatProgram(Engine):
         super().__init__(circuit, ring)
         self.tier = tier or "tape"
         self._adaptive = tier is None
-        self.tape = tape = schedule(lower(circuit))
-        self.opcodes = frozenset(np.flatnonzero(np.bincount(tape.code[:, 0])).tolist())
+        self._gates = lower(circuit)
+        self._tapes: dict[bool, Tape] = {}
+        self.tape = tape = self.tape_for(compiled=tier == "compiled")
         self.constants = ring.encode(ring.constants(np.array(tape.constants, object)))
         self._in_place = encodes_in_place(ring)
-        self._words = ring.parts * ring.block
+        self.words = ring.parts * ring.block
         self._nodes = circuit.inputs + circuit.outputs
-        self.sizes = [node.size * self._words for node in self._nodes]
-        slots = np.concatenate([np.arange(sum(node.size for node in circuit.inputs)), tape.outputs])
-        self.rows = (slots[:, None] * self._words + np.arange(self._words)).astype(np.int32)
+        self.sizes = [node.size * self.words for node in self._nodes]
         self._kernels: dict[tuple[Layout, bool, str], _Kernel] = {}
         self._single: _Kernel | None = None
         self._calls = self._points = 0
+
+    def tape_for(self, compiled: bool) -> Tape:
+        if compiled not in self._tapes:
+            self._tapes[compiled] = schedule(self._gates, in_runs=not compiled)
+        return self._tapes[compiled]
 
     @property
     def source(self) -> str:
@@ -136,7 +147,7 @@ class FlatProgram(Engine):
             results = list(spare or self.empty_results(count))
         else:
             dtype = WORD_DTYPES[self.ring.word]
-            results = [np.empty((count, *node.shape, self._words), dtype) for node in self.circuit.outputs]
+            results = [np.empty((count, *node.shape, self.words), dtype) for node in self.circuit.outputs]
         addresses = [array.ctypes.data for array in inputs + results]
         strides = [size * varies for size, varies in zip(self.sizes, batched)]
 
@@ -152,7 +163,7 @@ class FlatProgram(Engine):
             frame.raise_fault()
             kernel.idle.append(frame)
 
-        work = (len(self.tape.code) * self._words + sum(self.sizes) // self._words + 1) * self._words
+        work = (len(self.tape.code) * self.words + sum(self.sizes) // self.words + 1) * self.words
         threads = max(1, min(threads, work * count // _THREAD_WORK))
         lanes = kernel.layout.lanes
         piece = lanes * math.ceil(min(_PIECE_WORK / work, count / threads) / lanes)
@@ -165,21 +176,21 @@ class FlatProgram(Engine):
         # Native callers cannot be moved to compiled code later, and are there to make many calls.
         kernel = self._kernel_for_calls(often=True)
         self._entry_frame = _Frame(self, kernel)
-        offsets = tuple(range(self._words))
-        ports = [Port(driver.TABLES + n, offsets, self._words) for n in range(len(self._nodes))]
+        offsets = tuple(range(self.words))
+        ports = [Port(driver.TABLES + n, offsets, self.words) for n in range(len(self._nodes))]
         return Entry(kernel.address, kernel.arena_bytes, self._entry_frame.pointers, ports)
 
     def _staged_frame(self, kernel: _Kernel) -> _Frame:
         frame, ring = _Frame(self, kernel), self.ring
         tail, dtype = (
-            (ring.element_shape, ring.dtype) if self._in_place else ((self._words,), WORD_DTYPES[ring.word])
+            (ring.element_shape, ring.dtype) if self._in_place else ((self.words,), WORD_DTYPES[ring.word])
         )
         frame.staged = [np.empty(node.shape + tail, dtype) for node in self._nodes]
         frame.pointers[driver.TABLES :] = [buffer.ctypes.data for buffer in frame.staged]
         return frame
 
     def _kernel_for_calls(self, often: bool) -> _Kernel:
-        pays = often and self._words <= 2 and len(self.tape.code) <= _LONGEST_COMPILED_FOR_CALLS
+        pays = often and self.words <= 2 and len(self.tape.code) <= _LONGEST_COMPILED_FOR_CALLS
         return self._kernel(
             Layout(self.ring, 1, 1), pays if self._adaptive else self.tier == "compiled", "calls"
         )
@@ -196,11 +207,11 @@ class FlatProgram(Engine):
         width = 1 if ring.block > 1 else vector_bytes // WORD_BYTES[ring.word]
         if compiled:
             # A long chain leaves the processor waiting, unless several vectors go through it together.
-            narrow = self._words == 1 and len(tape.code) < 3 * tape.depth
+            narrow = self.words == 1 and len(tape.code) < 3 * tape.depth
             return self._kernel(Layout(ring, width * (4 if narrow else 1), 1), True, "batches")
-        vectors = 1 if ring.block > 1 else 8 if self._words <= 2 else 2
+        vectors = 1 if ring.block > 1 else 8 if self.words <= 2 else 2
         while vectors > 1 and (
-            tape.slots * self._words * vectors * vector_bytes > _ARENA_BYTES or count * 4 <= vectors * width
+            tape.slots * self.words * vectors * vector_bytes > _ARENA_BYTES or count * 4 <= vectors * width
         ):
             vectors //= 2
         return self._kernel(Layout(ring, width, vectors), False, "batches")

@@ -24,20 +24,24 @@ from circuitc.backends.flat.lowering import NONE, Gates
 from circuitc.ir.build import Number
 
 # Up to this many gates, running the loops in Python takes less time than importing Numba.
-_PYTHON_GATES = 10_000
+_PYTHON_GATES = 20_000
+
+COLUMNS = 6
+FEW_SLOTS = 4000  # these stay in the processor's caches without prefetching
 
 
 class Tape(NamedTuple):
     """The entries of the inputs lie in the first slots, and are never overwritten."""
 
-    code: np.ndarray  # a row for each instruction: opcode, result's slot, three slots or constants
+    code: np.ndarray  # a row for each instruction: opcode, result, three operands, a slot to prefetch
     outputs: np.ndarray  # the slot of every entry of every output
-    constants: list[Number]
     slots: int
     depth: int  # the longest chain of instructions
+    constants: list[Number]
 
 
-def schedule(gates: Gates) -> Tape:
+def schedule(gates: Gates, in_runs: bool) -> Tape:
+    """`in_runs` is for the interpreter: it gathers instructions of one opcode, and plans prefetches."""
     kinds, operands = gates.kinds.copy(), gates.operands.copy()
     prepared: Callable[[Any], Any] = _jitted if len(kinds) > _PYTHON_GATES else lambda function: function
     _absorb_negations(kinds, operands)
@@ -54,18 +58,24 @@ def schedule(gates: Gates) -> Tape:
     needs[(needs[:, 2] == needs[:, 0]) | (needs[:, 2] == needs[:, 1]), 2] = NONE
     wanted = (uses > 0) & (kinds >= 0)
     order = prepared(loops.order_gates)(needs, wanted, gates.outputs)
+    opcodes = kinds << CONSTANT_BITS
+    for position in range(3):
+        opcodes |= is_constant[operands[:, position]].astype(np.int32) << position
+    if in_runs and len(order):
+        present = np.bincount(opcodes[order]) > 0
+        classes = (np.cumsum(present) - 1)[opcodes[order]]
+        phases = prepared(loops.assign_phases)(needs, order, classes, int(present.sum()))
+        order = order[np.argsort(phases, kind="stable")]
     inputs = int((kinds == INPUT).sum())
     places, slots, depth = prepared(loops.assign_slots)(needs, order, gates.outputs, inputs)
     places[is_constant[:-1]] = np.arange(len(gates.constants))
 
-    read = operands[order]
-    code = np.empty((len(order), 5), np.int32)
-    code[:, 0] = kinds[order] << CONSTANT_BITS
-    for position in range(3):
-        code[:, 0] |= is_constant[read[:, position]].astype(np.int32) << position
-    code[:, 1] = places[order]
-    code[:, 2:] = np.append(places, np.int32(0))[read]
-    return Tape(code, places[gates.outputs], gates.constants, int(slots), int(depth))
+    code = np.zeros((len(order), COLUMNS), np.int32)
+    code[:, 0], code[:, 1] = opcodes[order], places[order]
+    code[:, 2:5] = np.append(places, np.int32(0))[operands[order]]
+    if in_runs and slots > FEW_SLOTS:
+        prepared(loops.plan_prefetches)(code, int(slots))
+    return Tape(code, places[gates.outputs], int(slots), int(depth), gates.constants)
 
 
 def _absorb_negations(kinds: np.ndarray, operands: np.ndarray) -> None:

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from circuitc.backends.flat.driver import Layout, Slots, body_parameters, module_text
 from circuitc.backends.flat.instructions import GATES, decode, opcode
+from circuitc.backends.flat.scheduling import COLUMNS
 from circuitc.backends.native import jit
-from circuitc.backends.native.builder import Builder, Module, Value
+from circuitc.backends.native.builder import WORD_BYTES, Builder, Module, Value
 from circuitc.backends.native.host import Host, host
 
-_ROW_WORDS = 5
+_CACHE_LINE = 64
 
 # A tape that uses one opcode of a family gets them all, so that most circuits share one interpreter.
 _ADDITIVE = frozenset(
@@ -24,15 +25,15 @@ _SUBTRACTIVE = frozenset(
 )
 
 
-def load_interpreter(layout: Layout, opcodes: frozenset[int]) -> jit.Library:
+def load_interpreter(layout: Layout, opcodes: frozenset[int], prefetch: bool) -> jit.Library:
     if _is_short(layout):
         opcodes |= _ADDITIVE | (_SUBTRACTIVE if opcodes & _SUBTRACTIVE else frozenset())
-    return _load(layout, opcodes, host())
+    return _load(layout, opcodes, prefetch, host())
 
 
 @functools.lru_cache(maxsize=64)
-def _load(layout: Layout, opcodes: frozenset[int], processor: Host) -> jit.Library:
-    text = module_text(layout, lambda module: [_define(module, layout, sorted(opcodes))])
+def _load(layout: Layout, opcodes: frozenset[int], prefetch: bool, processor: Host) -> jit.Library:
+    text = module_text(layout, lambda module: [_define(module, layout, sorted(opcodes), prefetch)])
     return jit.load(None, lambda: (text, {}))
 
 
@@ -58,7 +59,7 @@ class _SwitchBuilder(Builder):
         self.label(after)
 
 
-def _define(module: Module, layout: Layout, opcodes: Sequence[int]) -> str:
+def _define(module: Module, layout: Layout, opcodes: Sequence[int], prefetch: bool) -> str:
     builder, ring = _SwitchBuilder(module), layout.ring
     arena, code, length, constants = body_parameters(builder)
     slots = Slots(layout, builder)
@@ -70,6 +71,12 @@ def _define(module: Module, layout: Layout, opcodes: Sequence[int]) -> str:
 
     with builder.loop(0, length, carried=[code]) as loop:
         (row,) = loop.values
+        if prefetch:
+            ahead = address(row, 5)
+            hints = [builder.const("i32", hint) for hint in (0, 3, 1)]  # to read, into every cache, data
+            for start in range(0, layout.slot_words * WORD_BYTES[ring.word], _CACHE_LINE):
+                line = builder.offset(ahead, "i8", start)
+                builder.line(builder.declare("void", "llvm.prefetch.p0", [line, *hints]))
         for case in builder.switch(builder.load(row, "i32"), opcodes):
             instruction, fixed = decode(case)
             result = address(row, 1)
@@ -83,7 +90,7 @@ def _define(module: Module, layout: Layout, opcodes: Sequence[int]) -> str:
                 slots.store(
                     instruction.emit(slots.arithmetic, *operands), builder.offset(result, ring.word, lane)
                 )
-        loop.values = [builder.offset(row, "i32", _ROW_WORDS)]
+        loop.values = [builder.offset(row, "i32", COLUMNS)]
     return module.define("tape", builder)
 
 

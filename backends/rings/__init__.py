@@ -5,6 +5,7 @@ from circuitc.backends.rings.complexes import Complex128
 from circuitc.backends.rings.fields import PrimeField
 from circuitc.backends.rings.floats import Float32, Float64
 from circuitc.backends.rings.integers import Integers, Rationals, UInt64
+from circuitc.backends.rings.intervals import Interval
 from circuitc.backends.rings.series import Series
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "Float32",
     "Float64",
     "Integers",
+    "Interval",
     "PrimeField",
     "Rationals",
     "Ring",

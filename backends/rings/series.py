@@ -6,13 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from circuitc.backends.native.builder import Builder, Value
+from circuitc.backends.native.builder import WORD_BYTES, Builder, Value
 from circuitc.backends.rings.base import ANALYTIC_GATES, Arithmetic, Element, Ring
 from circuitc.backends.rings.floats import Float64
+from circuitc.backends.rings.long_series import LongSeriesArithmetic
 from circuitc.backends.rings.taylor import taylor_coefficients
 from circuitc.ir.build import Number
 from circuitc.ir.errors import InputError
 from circuitc.ir.ops import Shape
+
+HIGHEST_UNROLLED = 8  # above this degree, native code loops over the coefficients
 
 
 @dataclass(frozen=True)
@@ -102,18 +105,40 @@ class Series(Ring):
 
     @property
     def parts(self) -> int:
-        return (self.degree + 1) * self.base.parts
+        return self.base.parts * (1 if self.degree > HIGHEST_UNROLLED else self.degree + 1)
+
+    @property
+    def block(self) -> int:
+        """The coefficients of a long series, padded to whole vectors of any processor."""
+        step = 64 // WORD_BYTES[self.word]
+        return (self.degree // step + 1) * step if self.degree > HIGHEST_UNROLLED else 1
+
+    @property
+    def radix(self) -> int:
+        return self.base.radix
 
     def encode(self, elements: np.ndarray) -> np.ndarray:
         words = self.base.encode(elements)
-        return words.reshape(*words.shape[:-2], self.parts)
+        if self.block > 1:
+            padded = np.empty((*words.shape[:-2], self.parts, self.block), words.dtype)
+            padded[..., : self.degree + 1] = words.swapaxes(-1, -2)
+            padded[..., self.degree + 1 :] = self.base.encode(self.base.constant(0))[:, None]
+            words = padded
+        return words.reshape(*words.shape[:-2], self.parts * self.block)
 
     def decode(self, words: np.ndarray) -> np.ndarray:
+        if self.block > 1:
+            by_part = words.reshape(*words.shape[:-1], self.parts, self.block)
+            return self.base.decode(by_part[..., : self.degree + 1].swapaxes(-1, -2))
         return self.base.decode(words.reshape(*words.shape[:-1], self.degree + 1, self.base.parts))
 
     def arithmetic(self, builder: Builder) -> Arithmetic | None:
         base = self.base.arithmetic(builder)
-        return None if base is None else SeriesArithmetic(self, base)
+        if base is None or self.base.block > 1:
+            return None
+        return (
+            LongSeriesArithmetic(self, base, self.degree) if self.block > 1 else SeriesArithmetic(self, base)
+        )
 
 
 class SeriesArithmetic(Arithmetic):

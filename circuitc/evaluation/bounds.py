@@ -73,5 +73,7 @@ def check_bounds(bounds: Sequence[Bound], circuit: Circuit, arguments: Sequence[
         used = arguments[argument].reshape(-1, node.size)[:, entries]
         outside = used[(used < 0) | (used >= length)]
         if outside.size:
-            message = f"argument {node.attrs[0]!r} holds index {outside[0]}, which is outside an axis of length {length}"
+            message = (
+                f"argument {node.attrs[0]!r} holds index {outside[0]}, outside an axis of length {length}"
+            )
             raise IndexRangeError(located(source, message))

@@ -14,7 +14,7 @@ from circuitc.backends.native.facts import ZERO
 from circuitc.backends.native.program import Program, cached_program, evaluate_batch
 from circuitc.backends.rings.base import Ring
 from circuitc.ir.circuit import Circuit
-from circuitc.ir.errors import InputError, LimitError, UnsupportedError
+from circuitc.ir.errors import CircuitError, InputError, LimitError, UnsupportedError, located
 
 TIERS = ("tape", "compiled", "tensor", "interpreter")
 
@@ -28,6 +28,7 @@ def make_engine(circuit: Circuit, ring: Ring, tier: str | None) -> Engine:
     if tier is not None and tier not in TIERS:
         raise InputError(f"there is no tier {tier!r}; choose one of {', '.join(TIERS)}, or None")
     ring.check(circuit)
+    _check_constants(circuit, ring)
     native = ring.arithmetic(Builder(Module())) is not None
     if tier == "interpreter" or (tier is None and not native):
         return Interpreted(circuit, ring)
@@ -51,6 +52,19 @@ def make_engine(circuit: Circuit, ring: Ring, tier: str | None) -> Engine:
     return FlatProgram(circuit, ring, tier)
 
 
+def _check_constants(circuit: Circuit, ring: Ring) -> None:
+    """A constant that is not in the ring is refused now, at the line that uses it, and not at a call."""
+    for node in [node for node in circuit.walk() if not node.operands and not node.control]:
+        try:
+            if node.op == "const":
+                ring.constant(node.attrs[0])
+            elif node.op == "table":
+                ring.constants(node.attrs[0].array)
+        except CircuitError as error:
+            users = (user.source for user in circuit.walk() if node in user.operands)
+            raise type(error)(located(next(users, None), str(error))) from None
+
+
 def _is_irregular(circuit: Circuit, size: int) -> bool:
     """Whether unrolling costs less than it saves: the circuit is small, or its nodes hold few gates each."""
     if size <= max(_SMALL_GATES, 4 * len(circuit.nodes)):
@@ -62,12 +76,6 @@ def _is_irregular(circuit: Circuit, size: int) -> bool:
 
 class Interpreted(Engine):
     tier = "interpreter"
-
-    def __init__(self, circuit: Circuit, ring: Ring) -> None:
-        super().__init__(circuit, ring)
-        for node in circuit.walk():
-            if node.op == "const" and not node.control:
-                ring.constant(node.attrs[0])  # as in the other tiers, a foreign constant is refused at once
 
     @property
     def source(self) -> str:
@@ -117,7 +125,7 @@ class Looped(Engine):
         return evaluate_batch(self.circuit, self.ring, arguments, batched, threads)
 
     def entry(self) -> Entry:
-        """Each tensor has two pointers, for what the lanes share and what they do not. One lane needs the first."""
+        """Each tensor has two pointers. The second is for what varies between lanes, and is unused here."""
         program, ports = self.program, list[Port]()
         for node, facts in zip(
             self.circuit.inputs + self.circuit.outputs, program.input_facts + program.output_facts

@@ -1,0 +1,97 @@
+"""Value and gradient of irregular circuits, against CasADi, heyoka, JAX, SymEngine and SymPy.
+
+heyoka is on conda-forge. If it lives in another environment, set HEYOKA_PYTHON to that Python's path.
+"""
+
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import harness
+import numpy as np
+
+RUNNER = Path(__file__).with_name("circuit_runners.py")
+NAMES = {
+    "casadi": "CasADi VM",
+    "heyoka": "heyoka",
+    "jax": "JAX",
+    "symengine": "SymEngine",
+    "lambdify": "SymPy lambdify",
+}
+# Each workload, with the peers to run on it and their time-outs in seconds.
+CASES = {
+    ("irregular", 1000): {"casadi": 20, "heyoka": 20, "jax": 45, "symengine": 8, "lambdify": 8},
+    ("irregular", 10_000): {"casadi": 20, "heyoka": 60},
+    ("irregular", 100_000): {"casadi": 30},
+    ("irregular", 1_000_000): {"casadi": 90},
+    ("permanent", 8): {"casadi": 20, "heyoka": 30},
+    ("permanent", 12): {"casadi": 30},
+}
+Record = dict[str, Any] | None
+
+
+def python_for(library: str) -> str | None:
+    if library == "heyoka" and "HEYOKA_PYTHON" in os.environ:
+        return os.environ["HEYOKA_PYTHON"]
+    is_missing = library in NAMES and library != "lambdify" and importlib.util.find_spec(library) is None
+    return None if is_missing else sys.executable
+
+
+def measure(library: str, case: tuple[str, int], seconds: float, like: Record = None) -> Record:
+    command = [str(python_for(library)), str(RUNNER), library, *map(str, case)]
+    try:
+        finished = subprocess.run(command, capture_output=True, text=True, timeout=seconds)
+    except subprocess.TimeoutExpired:
+        return None
+    if finished.returncode:
+        print(f"{library} failed on {case}: {finished.stderr.strip().splitlines()[-1:]}", file=sys.stderr)
+        return None
+    record = json.loads(finished.stdout)
+    if like is not None:
+        expected = np.array(like["sample"])
+        np.testing.assert_allclose(record["sample"], expected, rtol=1e-7, atol=1e-9 * abs(expected).max())
+    return record
+
+
+def compare(case: str, ours: Record, peer: str, theirs: Record, figure: str) -> None:
+    assert ours is not None, f"circuitc did not finish {case}"
+    scale, unit = (1, "s") if figure == "prepare" else (1e6, "µs")
+    harness.row(case, ours[figure] * scale, NAMES[peer], theirs and theirs[figure] * scale, unit)
+
+
+def main() -> None:
+    for peer in NAMES:
+        if python_for(peer) is None:
+            print(f"{NAMES[peer]} is not installed, and is skipped.")
+    results: dict[str, dict[str, Record]] = {}
+    with harness.empty_cache():
+        measure("tape", ("irregular", 30_000), 120)  # builds what an installation builds once
+        harness.heading("Value and gradient in a batch, on the tape: time a point")
+        for case, peers in CASES.items():
+            name = f"{case[0]} {case[1]:,}"
+            own = results[name] = {"tape": measure("tape", case, 120)}
+            for peer in filter(python_for, peers):
+                own[peer] = measure(peer, case, peers[peer], own["tape"])
+                compare(name, own["tape"], peer, own[peer], "batch")
+            if "heyoka" in peers:
+                own["compiled"] = measure("compiled", case, 120, own["tape"])
+    for title, tier, peers, figure in (
+        ("The same, compiled: time a point", "compiled", ("heyoka", "casadi"), "batch"),
+        ("From a Python function to compiled code", "compiled", ("heyoka",), "prepare"),
+        ("From a Python function to the first gradient, on the tape", "tape", ("casadi",), "prepare"),
+        ("One point a call, on the tape", "tape", ("casadi",), "point"),
+        ("One point a call, compiled", "compiled", ("casadi",), "point"),
+    ):
+        harness.heading(title)
+        for name, own in results.items():
+            for peer in peers:
+                if peer in own and figure in (own.get(tier) or {}):
+                    compare(name, own[tier], peer, own[peer], figure)
+
+
+if __name__ == "__main__":
+    main()
