@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from circuitc import pytree
+from circuitc.approximation.guards import guards_of
 from circuitc.backends.native.threads import run_on_threads
 from circuitc.checks import thread_count, whole_number
 from circuitc.dsl.convert import to_ring
@@ -33,6 +34,8 @@ from circuitc.training.trainer import Trainer
 from circuitc.training.units import UnitId, group_rows
 
 if TYPE_CHECKING:
+    from circuitc.approximation.learners import PolynomialTraining
+    from circuitc.approximation.report import Report
     from circuitc.deletion.prediction import Prediction
     from circuitc.deletion.response import Response
     from circuitc.deletion.stability import Stability
@@ -47,6 +50,7 @@ class Learner:
     `loss(params, example)` is written in the DSL; integer arrays reach it as indices. `units` gives each
     row an owner, and deletions then name owners. `labels` describes each unit in reports. `context` is
     JSON data that is kept with a sketch, and passed to any measurement with a parameter of that name.
+    `polynomial`, True or a dict of settings, turns the training and the measurements into + and × alone.
     """
 
     def __init__(
@@ -60,6 +64,7 @@ class Learner:
         units: Iterable[UnitId] | None = None,
         labels: Sequence[str] | None = None,
         context: Mapping[str, Any] | None = None,
+        polynomial: bool | Mapping[str, Any] = False,
     ) -> None:
         batches = batches or Batches()
         if not isinstance(optimizer, Optimizer) or not isinstance(batches, Batches):
@@ -81,6 +86,12 @@ class Learner:
         loop = training_loop(example_loss, optimizer, state, columns, schedule, unit_of_row)
         self.steps = len(schedule[0])
         initial = [*parameters, *(array for own in state for array in own)]
+        self._polynomial: PolynomialTraining | None = None
+        if polynomial is not False:
+            from circuitc.approximation import learners
+
+            self._polynomial = learners.PolynomialTraining(loop, initial, len(parameters), polynomial)
+            loop = self._polynomial.loop
         self._trainer = Trainer(loop, initial, len(parameters), self.steps)
         self._first_use = np.full(self._units.count, self.steps)
         np.minimum.at(self._first_use, unit_of_row[schedule[0]], np.arange(self.steps)[:, None])
@@ -92,6 +103,7 @@ class Learner:
             "optimiser": [_update_circuit(optimizer), *optimizer.coefficients(self.steps).values()],
             "batch schedule": list(schedule),
             "units": [unit_of_row, self._units.given_ids],
+            "polynomial option": self._polynomial.ingredients if self._polynomial else [],
         }
 
     def _trace_loss(self, loss: Callable[[Any, Any], Any], data: Any, columns: list[np.ndarray]) -> Circuit:
@@ -117,6 +129,11 @@ class Learner:
     def labels(self) -> Sequence[str]:
         return self._units.labels
 
+    @property
+    def polynomial_report(self) -> Report | None:
+        """With the `polynomial` option, what became of each gate of the training."""
+        return self._polynomial.report if self._polynomial else None
+
     @functools.cached_property
     def circuit(self) -> Circuit:
         """The whole training: from the downweights to the final parameter arrays."""
@@ -127,7 +144,12 @@ class Learner:
 
     def measurement(self, query: Measurement) -> Circuit:
         """`query` as a circuit of the parameter arrays."""
-        return self._layout.measurement(query)
+        circuit = self._layout.measurement(query)
+        if self._polynomial:
+            circuit = self._polynomial.measurement(circuit)
+        if guards := guards_of(circuit):
+            guards.check(self._trained)
+        return circuit
 
     def train(self, delete: Any = ()) -> Any:
         """The final parameters, as a pytree of arrays."""
@@ -136,8 +158,9 @@ class Learner:
     def retrain(self, query: Measurement, delete: Any = ()) -> Any:
         """The measurement after training without `delete`: a float, or an array for a vector."""
         circuit = self.measurement(query)
-        values = measure(circuit, self._trainer.train(self._downweights(delete)))
-        return shaped(values, circuit.outputs[0].shape)
+        parameters = self._trainer.train(self._downweights(delete))
+        guards_of(circuit).check(parameters)
+        return shaped(measure(circuit, parameters), circuit.outputs[0].shape)
 
     def retrain_many(
         self,
@@ -165,6 +188,8 @@ class Learner:
         for start, part in run_on_threads(job, range(0, len(parsed), PART), thread_count(workers)):
             rows = values[start : start + PART]
             for column, circuit in enumerate(circuits):
+                if guards := guards_of(circuit):
+                    guards.check([np.stack(own) for own in zip(*map(self._layout.split, part[:, 0].T))])
                 rows[:, column] = measure_parts(circuit, self._layout, Mode(0), [part])[: len(rows), 0]
         return values.reshape(len(parsed), *[len(circuits)] * isinstance(queries, Sequence), *shape)
 
@@ -181,7 +206,7 @@ class Learner:
         ):
             raise InputError(
                 f"a direction has one finite number for each of the {self._units.count} units, not shape "
-                f"{line.shape} of {line.dtype}; for a list of ids, use predict(query, delete, method='taylor')"
+                f"{line.shape} of {line.dtype}; for ids, use predict(query, delete, method='taylor')"
             )
         return finite(self._trainer.series(self.measurement(query), line, max(degree, 1)))[: degree + 1]
 

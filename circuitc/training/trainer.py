@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from circuitc.approximation.guards import guards_of
 from circuitc.backends.native import packing
 from circuitc.backends.native.facts import UNIFORM, ZERO
 from circuitc.backends.native.packing import Packed
@@ -59,6 +60,7 @@ class Trainer:
 
     def train(self, downweights: np.ndarray) -> list[np.ndarray]:
         """The final parameters."""
+        guards_of(self.loop).check([*self.state, downweights])
         state = self.program(None).evaluate([*self.state, downweights])
         if not _all_finite(state):
             self._report_divergence(downweights)
@@ -91,6 +93,8 @@ class Trainer:
         `downweights` is [lane, unit]: directions, or at degree 0 the downweights themselves. They
         must not matter before step `start`, up to which the plain training stands in.
         """
+        if not mode.degree:
+            guards_of(self.loop).check([*self.state, downweights])
         parts = (downweights.real, downweights.imag) if mode.is_complex else (downweights,)
         inputs = [constant_only(array, mode.facts(UNIFORM)) for array in self._state_at(start)]
         inputs.append(to_groups(mode.downweight_facts, np.transpose(parts, (2, 0, 1))))

@@ -1,0 +1,1 @@
+"""Polynomials that stand in for analytic gates, with proofs of their error."""
