@@ -113,10 +113,10 @@ class FlatProgram(Engine):
         return listing(self.circuit, self.tape)
 
     def point(self, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
-        self._calls += 1
+        self._calls = calls = self._calls + 1
         kernel = self._single
-        if kernel is None or self._calls == CALLS_BEFORE_COMPILING:
-            kernel = self._single = self._kernel_for_calls(self._calls >= CALLS_BEFORE_COMPILING)
+        if kernel is None or calls == CALLS_BEFORE_COMPILING:
+            kernel = self._single = self._kernel_for_calls(calls >= CALLS_BEFORE_COMPILING)
         try:
             frame = kernel.idle.pop()
         except IndexError:

@@ -1,6 +1,6 @@
 """The rings that a circuit can run over."""
 
-from circuitc.backends.rings.base import Ring
+from circuitc.backends.rings.base import Arithmetic, Ring, WordArithmetic
 from circuitc.backends.rings.complexes import Complex128
 from circuitc.backends.rings.fields import PrimeField
 from circuitc.backends.rings.floats import Float32, Float64
@@ -9,6 +9,7 @@ from circuitc.backends.rings.intervals import Interval
 from circuitc.backends.rings.series import Series
 
 __all__ = [
+    "Arithmetic",
     "Complex128",
     "Float32",
     "Float64",
@@ -19,4 +20,5 @@ __all__ = [
     "Ring",
     "Series",
     "UInt64",
+    "WordArithmetic",
 ]

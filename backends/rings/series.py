@@ -141,6 +141,13 @@ class Series(Ring):
         )
 
 
+def scalars_of(ring: Ring) -> Ring:
+    """The ring of the innermost coefficients."""
+    while isinstance(ring, Series):
+        ring = ring.base
+    return ring
+
+
 class SeriesArithmetic(Arithmetic):
     """Unrolled over the coefficients, so that each can be a known zero, a scalar or a vector."""
 

@@ -1,4 +1,4 @@
-"""The values of a circuit's inputs, from the command line and from files. Nothing is evaluated or unpickled."""
+"""Input values from the command line and from files. Nothing is evaluated or unpickled."""
 
 import json
 import re
@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from circuitc.backends.rings import Interval, Rationals, Ring, Series
+from circuitc.backends.rings import Interval, Rationals, Ring
+from circuitc.backends.rings.series import scalars_of
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import FormatError, InputError
 
@@ -42,17 +43,13 @@ def read_values(path: str, circuit: Circuit, ring: Ring, decimal: str | None) ->
     return _read_json(path, ring) if suffix == ".json" else _read_points(path, circuit, ring, decimal)
 
 
-def _scalars(ring: Ring) -> Ring:
-    return ring.base if isinstance(ring, Series) else ring
-
-
 def _numbers(words: Any, name: str, ring: Ring) -> Any:
     if isinstance(words, list):
         return [_numbers(word, name, ring) for word in words]
     if isinstance(words, dict):
         return {key: _numbers(child, f"{name}.{key}", ring) for key, child in words.items()}
     # Where 0.1 can be held or enclosed exactly, it must not be rounded to a float first.
-    exact = isinstance(_scalars(ring), Rationals | Interval) and _DECIMAL.fullmatch(str(words))
+    exact = isinstance(scalars_of(ring), Rationals | Interval) and _DECIMAL.fullmatch(str(words))
     for kind in (int, Fraction if exact or "/" in str(words) else float, complex):
         try:
             return kind(words)
@@ -105,7 +102,7 @@ def _read_points(path: str, circuit: Circuit, ring: Ring, decimal: str | None) -
     for name, node, shape, own in zip(circuit.input_names, circuit.inputs, shapes, columns):
         if not any(column in table for column in own):
             continue
-        if ring.dtype.kind == "f" and not (node.control or isinstance(_scalars(ring), Interval)):
+        if ring.dtype.kind == "f" and not (node.control or isinstance(scalars_of(ring), Interval)):
             entries = table.numbers(own)
         else:
             cells = _numbers([table.text(column) for column in own], name, ring)

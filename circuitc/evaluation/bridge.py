@@ -12,7 +12,8 @@ from numba.extending import overload
 from circuitc.backends.engine import Engine, Entry, encodes_in_place
 from circuitc.backends.native import status
 from circuitc.backends.native.builder import WORD_DTYPES
-from circuitc.backends.rings import Interval, PrimeField, Ring, Series
+from circuitc.backends.rings import Interval, PrimeField, Ring
+from circuitc.backends.rings.series import scalars_of
 from circuitc.ir.errors import IndexRangeError, NumericalError, ShapeError, TraceError
 
 _RUN = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
@@ -22,9 +23,9 @@ _ALIGNMENT = 64
 _kept_alive: list[object] = []
 
 
-def numba_type(evaluator: Callable[..., Any], engine: Engine) -> types.Dispatcher:
+def numba_type(evaluator: Callable[..., Any], engine: Engine, guarded: bool) -> types.Dispatcher:
     """The type of a function of one point, with an argument for each input. Scalar results are numbers."""
-    entry = engine.entry() if _is_direct(engine.ring) else None
+    entry = engine.entry() if _is_direct(engine.ring) and not guarded else None
     source, names = _through_python(evaluator, engine) if entry is None else _direct(engine, entry)
     # The text holds only numbers and names made here. What users wrote reaches it as values.
     exec(source, names)
@@ -33,13 +34,9 @@ def numba_type(evaluator: Callable[..., Any], engine: Engine) -> types.Dispatche
     return types.Dispatcher(function)
 
 
-def _scalars(ring: Ring) -> Ring:
-    return _scalars(ring.base) if isinstance(ring, Series) else ring
-
-
 def _is_direct(ring: Ring) -> bool:
     """Whether native code can check and encode the arguments by itself."""
-    scalars = _scalars(ring)
+    scalars = scalars_of(ring)
     if ring.block > 1 or ring.dtype == object or isinstance(scalars, Interval):
         return False
     return isinstance(scalars, PrimeField) or encodes_in_place(ring)
@@ -50,7 +47,7 @@ def _header(engine: Engine) -> str:
 
 
 def _through_python(evaluator: Callable[..., Any], engine: Engine) -> tuple[str, dict[str, Any]]:
-    """For the other rings, Numba steps back into Python for the call."""
+    """Numba steps back into Python for the call, where the evaluator has checks of its own to run."""
     if engine.ring.dtype == object:
         raise TraceError(f"Numba has no type for the elements of {engine.ring}")
     rings = [engine.ring_of(node) for node in engine.circuit.outputs]
@@ -129,7 +126,7 @@ def _direct(engine: Engine, entry: Entry) -> tuple[str, dict[str, Any]]:
 
 def _codec(ring: Ring) -> Sequence[Callable[[np.ndarray], np.ndarray]]:
     """Functions from a flat array of elements to the ring's words, and back."""
-    word, dtype, field = WORD_DTYPES[ring.word], ring.dtype.type, _scalars(ring)
+    word, dtype, field = WORD_DTYPES[ring.word], ring.dtype.type, scalars_of(ring)
     if not isinstance(field, PrimeField):
         return (
             numba.njit(lambda values: values.astype(dtype).view(word)),

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from circuitc.approximation.guards import find_guards
 from circuitc.backends.native.host import available_cores
 from circuitc.backends.rings.base import Ring
 from circuitc.evaluation.arguments import Signature
@@ -24,7 +25,9 @@ class Evaluator:
     gives an array and several a tuple; `out=` takes the same, and receives the results.
     """
 
-    def __init__(self, circuit: Circuit, ring: Ring, tier: str | None, threads: int | None) -> None:
+    def __init__(
+        self, circuit: Circuit, ring: Ring, tier: str | None, threads: int | None, guards: bool
+    ) -> None:
         self.circuit = circuit
         self.ring = ring
         self._tier = tier
@@ -32,6 +35,7 @@ class Evaluator:
         self._engine = make_engine(circuit, ring, tier)
         self._signature = Signature(circuit, ring)
         self._bounds = find_bounds(circuit)
+        self._guards = find_guards(circuit, ring) if guards else None
 
     @property
     def tier(self) -> str:
@@ -52,6 +56,8 @@ class Evaluator:
         targets = None if out is None else self._targets(out, () if is_point else (count,))
         if self._bounds:
             check_bounds(self._bounds, self.circuit, arguments)
+        if self._guards is not None:
+            self._guards.check(arguments, self.ring, self._threads or available_cores())
         if is_point:
             results = engine.point(arguments)
         elif count == 0:
@@ -92,10 +98,11 @@ class Evaluator:
         """Numba asks for this when it meets an evaluator in a function that it compiles."""
         from circuitc.evaluation.bridge import numba_type
 
-        return numba_type(self, self._engine)
+        return numba_type(self, self._engine, guarded=self._guards is not None)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (_PICKLE_VERSION, self.circuit, self.ring, self._tier, self._threads)
+        options = self._tier, self._threads, self._guards is not None
+        return _restore, (_PICKLE_VERSION, self.circuit, self.ring, *options)
 
     def __repr__(self) -> str:
         parameters = ", ".join(self._signature.parameters)

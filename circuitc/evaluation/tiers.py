@@ -13,6 +13,7 @@ from circuitc.backends.native.builder import Builder, Module
 from circuitc.backends.native.facts import ZERO
 from circuitc.backends.native.program import Program, cached_program, evaluate_batch
 from circuitc.backends.rings.base import Ring
+from circuitc.backends.rings.series import scalars_of
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import CircuitError, InputError, LimitError, UnsupportedError, located
 
@@ -28,7 +29,7 @@ def make_engine(circuit: Circuit, ring: Ring, tier: str | None) -> Engine:
     if tier is not None and tier not in TIERS:
         raise InputError(f"there is no tier {tier!r}; choose one of {', '.join(TIERS)}, or None")
     ring.check(circuit)
-    _check_constants(circuit, ring)
+    _check_constants(circuit, scalars_of(ring))
     native = ring.arithmetic(Builder(Module())) is not None
     if tier == "interpreter" or (tier is None and not native):
         return Interpreted(circuit, ring)

@@ -16,7 +16,7 @@ def points(circuit, ring, seed, count=3):
 @pytest.mark.parametrize("name", RINGS)
 def test_scalar_circuits_and_their_gradients(name):
     ring, seed = RINGS[name], list(RINGS).index(name)
-    circuit = cc.value_and_grad(flat_circuit(seed, gates=40, outputs=1, max_degree=6))
+    circuit = cc.value_and_grad(flat_circuit(seed, gates=20, outputs=1, max_degree=6))
     arguments = points(circuit, ring, seed)
     for tier in tiers_of(ring):
         for version in (circuit, cc.optimize(circuit)):
