@@ -6,7 +6,8 @@ import io
 import json
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,8 @@ _PARAMETERS = ("lam", "epsilon", "delta", "fit_intercept", "accounting", "sigma"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a receipt must print, whatever its ids and the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
 
     def action(handler: Callable[[Arguments], int | None], summary: str) -> argparse.ArgumentParser:
@@ -88,11 +91,18 @@ def fit(arguments: Arguments) -> None:
     names = table.names_except(arguments.label, arguments.id, *arguments.ignore)
     if not names:
         raise InputError(f"{arguments.data} has no column left for a feature")
+    try:
+        features = table.numbers(names)
+    except InputError as error:
+        raise InputError(f"{error}. To leave a column out, name it after --ignore") from None
     numeric = arguments.loss == "squared"
+    labels = table.numbers([arguments.label])[:, 0] if numeric else table.labels(arguments.label)
+    if not numeric and not arguments.classes:
+        _require_distinct(labels)
     with ModelStore.create(
         arguments.output,
-        table.numbers(names),
-        table.numbers([arguments.label])[:, 0] if numeric else table.labels(arguments.label),
+        features,
+        labels,
         table.text(arguments.id) if arguments.id else None,
         loss=arguments.loss,
         feature_names=names,
@@ -176,6 +186,18 @@ def _read_ids(source: str, id_name: str | None) -> list[str]:
         return read_table(source, [name]).text(name)
     lines = lines[1:] if headers[:1] == [[folded(name)]] else lines
     return [line[1:-1].replace('""', '"') if re.fullmatch('".*"', line) else line for line in lines]
+
+
+def _require_distinct(labels: Iterable[str]) -> None:
+    """Two spellings of one class would silently become two classes."""
+    spellings: dict[object, str] = {}
+    for label in dict.fromkeys(labels):
+        key = Decimal(label) if re.fullmatch(r"[+-]?\d+(\.\d*)?", label) else folded(label).rstrip(".")
+        if spellings.setdefault(key, label) != label:
+            raise InputError(
+                f"the labels {spellings[key]!r} and {label!r} may be one class; "
+                "spell them alike, or list every class after --classes"
+            )
 
 
 def _require_other(output: Path | None, *inputs: Path) -> None:

@@ -17,7 +17,8 @@ from circuitc.ir.passes.certify import Certificate
 Kernel = Callable[..., Any]
 
 # A block is read twice, for its scores and for its gradient. The second time it is in the cache.
-BLOCK_ROWS = 32
+BLOCK_ROWS = 64
+_WIDE_BLOCK_ROWS = 8  # for one head and long rows, where memory is the limit
 
 
 def _runner(circuit: cc.Circuit, native: bool) -> Kernel:
@@ -61,7 +62,8 @@ def sweep(certificate: Certificate, rows: int, width: int, heads: int, native: b
 
         if not native:
             return add_block(0, (x, labels, weights))
-        blocks = [part.reshape(rows // BLOCK_ROWS, BLOCK_ROWS, -1) for part in (x, labels, weights)]
+        size = _WIDE_BLOCK_ROWS if heads == 1 and width >= 256 else BLOCK_ROWS
+        blocks = [part.reshape(rows // size, size, -1) for part in (x, labels, weights)]
         total, parts = cc.scan(add_block, cc.zeros(w.shape), blocks)
         return total, [part.reshape(rows, heads) for part in parts]
 

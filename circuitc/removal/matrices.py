@@ -12,6 +12,8 @@ from circuitc.removal.rows import CHUNK_ENTRIES, Rows
 
 MAX_MATRIX_ENTRIES = 1 << 25  # over all heads; a larger problem is solved without matrices
 _ROWS_AT_ONCE = 1024
+_SAMPLE_ROWS_PER_COLUMN = 2
+_REVISIONS_PER_INVERSE = 3
 # Costs count entries read from memory. BLAS does about this many multiply-adds in the time of one.
 _FLOPS_PER_ENTRY = 12
 
@@ -23,28 +25,39 @@ class Moment:
         self.rows = rows
         self.factors = factors * rows.alive
         self.matrix = np.zeros((rows.width, rows.width))
-        self.trace = self._remaining_trace()
-        size = max(rows.chunk, _ROWS_AT_ONCE)
-        size = size if rows.native else min(size, rows.capacity)
+        self.trace = 0.0  # of every term ever added, whatever its sign
+        self._terms = 0
+        self._add(np.flatnonzero(self.factors), self.factors, np.add)
+
+    def _add(self, used: np.ndarray, factors: np.ndarray, operation: np.ufunc) -> None:
+        rows, size = self.rows, _block(self.rows)
         kernel = kernels.moment(size, rows.width, rows.native)
-        used = np.flatnonzero(self.factors)
         for start in range(0, len(used), size):
             chosen = used[start : start + size]
             padded = np.resize(chosen, size)
-            self.matrix += kernel(rows.dense(padded), self.factors[padded] * (np.arange(size) < len(chosen)))
+            part = kernel(rows.dense(padded), factors[padded] * (np.arange(size) < len(chosen)))
+            operation(self.matrix, part, out=self.matrix)
+        self.trace += float(factors[used] @ rows.lengths[used] ** 2)
+        self._terms += len(used)
+
+    def revise(self, factors: np.ndarray, count: int) -> None:
+        """Take on the `count` factors that have risen most, and as many that have fallen most."""
+        gaps = (factors - self.factors) * self.rows.alive
+        order = np.argsort(gaps * self.rows.lengths / np.sqrt(self.factors + curvature_floor(self.factors)))
+        for sign, operation, ranked in ((1, np.add, order[-count:]), (-1, np.subtract, order[:count])):
+            used = np.sort(ranked[sign * gaps[ranked] > 0])
+            self._add(used, sign * gaps, operation)
+            self.factors[used] = factors[used]
 
     @property
     def error(self) -> float:
         """In the 2-norm, at least the matrix's rounding, with its downdates and one product."""
-        return (2 * self.rows.capacity + 2 * self.rows.width + 8) * ROUNDOFF * self.trace
+        return (self._terms + self.rows.capacity + 2 * self.rows.width + 8) * ROUNDOFF * self.trace
 
     @property
     def outdated(self) -> bool:
         """Whether most of what was added up has been taken out again, leaving its rounding."""
-        return self._remaining_trace() < self.trace / 2
-
-    def _remaining_trace(self) -> float:
-        return float(self.factors @ self.rows.lengths**2)
+        return self.factors @ self.rows.lengths**2 < self.trace / 2
 
     def drop(self, indices: np.ndarray) -> None:
         """Take out rows that are about to be erased."""
@@ -77,7 +90,7 @@ class Hessians:
     """Each head's Hessian at some earlier point, with an inverse.
 
     They are rebuilt once the work done with the old ones, or with none, has cost as much as rebuilding.
-    That needs no tuning, and costs at most twice the best choice in hindsight.
+    So a single request never pays for them, and a long run of requests does not go without.
     """
 
     def __init__(self, objective: Objective) -> None:
@@ -85,6 +98,7 @@ class Hessians:
         self.moments: list[Moment] = []
         self.inverses: list[np.ndarray] = []
         self.work = 0.0
+        self.revisions = 0
 
     @property
     def affordable(self) -> bool:
@@ -100,12 +114,37 @@ class Hessians:
         self.work += 2 * rows.heads * rows.width**2
 
     def refresh_if_due(self, curvatures: np.ndarray) -> bool:
+        """Whether there are new inverses. The first may come from a sample of the rows, without Hessians."""
         rows = self.objective.rows
-        flops = (np.count_nonzero(rows.weights) / 2 + rows.heads * rows.width) * rows.width**2
-        due = self.affordable and self.work >= flops / _FLOPS_PER_ENTRY
-        if due:
+        full = np.count_nonzero(rows.weights) / rows.heads
+        sample = _SAMPLE_ROWS_PER_COLUMN * rows.width
+        if self._is_due(full):
             self.refresh(curvatures)
-        return due
+        elif not self.inverses and 2 * sample < full and self._is_due(sample):
+            sampled = (Moment(rows, _sampled(column, rows.lengths, sample)) for column in curvatures.T)
+            self.inverses = [moment.inverse(self.objective.ridge) for moment in sampled]
+        else:
+            return False
+        return True
+
+    def revise_if_due(self, curvatures: np.ndarray) -> None:
+        """Most of the Hessians' staleness lies in a few rows, so mending those gains most of a rebuild."""
+        rows = self.objective.rows
+        count = _block(rows) * max(1, round(rows.count / (12 * _block(rows))))
+        if self.refresh_if_due(curvatures) or not self.moments or not self._is_due(6 * count):
+            return
+        if any(moment.outdated for moment in self.moments):
+            return self.refresh(curvatures)
+        for moment, column in zip(self.moments, curvatures.T):
+            moment.revise(column, count)
+        self.work, self.revisions = 0.0, self.revisions + 1
+        if self.revisions % _REVISIONS_PER_INVERSE == 0:
+            self.inverses = [moment.inverse(self.objective.ridge) for moment in self.moments]
+
+    def _is_due(self, rows_per_head: float) -> bool:
+        rows = self.objective.rows
+        flops = rows.heads * (rows_per_head + rows.width) * rows.width**2 / 2
+        return self.affordable and self.work >= flops / _FLOPS_PER_ENTRY
 
     def refresh(self, curvatures: np.ndarray) -> None:
         self.clear()
@@ -125,6 +164,24 @@ class Hessians:
         heads = zip(self.inverses, self.moments, gradient)
         results = [kernel(inverse, moment.matrix, self.objective.ridge, g) for inverse, moment, g in heads]
         return np.array([step for step, _ in results]), np.array([after for _, after in results])
+
+
+def curvature_floor(curvatures: np.ndarray) -> np.ndarray:
+    """For each head, a positive number that is negligible beside its typical curvature."""
+    return 1e-4 * curvatures.mean(axis=0) + 1e-100
+
+
+def _block(rows: Rows) -> int:
+    size = max(CHUNK_ENTRIES // rows.width, _ROWS_AT_ONCE)
+    return size if rows.native else min(size, rows.capacity)
+
+
+def _sampled(curvatures: np.ndarray, lengths: np.ndarray, size: int) -> np.ndarray:
+    """Factors for about `size` rows that stand in for all, taken evenly by their share of the trace."""
+    shares = curvatures * lengths**2
+    chances = np.minimum(1, shares * size / (shares.sum() or 1))
+    taken = np.diff(np.floor(np.cumsum(chances)), prepend=0) > 0
+    return np.where(taken, curvatures, 0) / np.where(taken, chances, 1)
 
 
 def largest_eigenvalue(matrix: np.ndarray, error: float) -> float:

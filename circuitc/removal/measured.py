@@ -9,7 +9,6 @@ from collections.abc import Callable
 import numpy as np
 
 from circuitc.removal.account import FRESH_SHARE, Account, State
-from circuitc.removal.matrices import Moment
 from circuitc.removal.noise import hidden_shift
 from circuitc.removal.objective import Point, norm
 from circuitc.removal.solver import minimise
@@ -23,7 +22,6 @@ class Measured(Account):
     def forget(self) -> None:
         super().forget()
         self.tracker: Tracker | None = None
-        self.spread: Moment | None = None
 
     def fit(self, perturbation: np.ndarray | None = None) -> State:
         self.forget()
@@ -43,9 +41,8 @@ class Measured(Account):
         scale = self._noise_scale()
         budget = (1 - FRESH_SHARE) * self._tolerance(scale)
         if tracker is not None and tracker.residual > budget and self.hessians.moments:
-            if self.spread is None or self.spread.outdated:
-                self.spread = Moment(self.rows, self.rows.lengths)
-            self._step(tracker, lambda now: now.residual <= budget or now.drift > budget)
+            # If the drift calls for a pass anyway, step on until one pass will do.
+            self._step(tracker, lambda now: now.residual <= budget or norm(now.gradient) <= budget / 4)
         if tracker is None or not tracker.residual <= budget:
             start = state.working if tracker is None else self._restart(tracker, state)
             tracker = self._anchor(minimise(self.hessians, start, budget, budget), refresh=True)
@@ -56,15 +53,13 @@ class Measured(Account):
             self.tracker.drop(indices)
         for moment in self.hessians.moments:
             moment.drop(indices)
-        if self.spread is not None:
-            self.spread.factors[indices] = 0  # its matrix stays an upper bound
         erase()
         return self.tracker
 
     def _step(self, tracker: Tracker, enough: Callable[[Tracker], bool]) -> None:
         for _ in range(_MAX_STEPS):
             before = norm(tracker.gradient)
-            tracker.step(self.spread)
+            tracker.step()
             if enough(tracker) or not norm(tracker.gradient) < before / 2:
                 return
             self.hessians.count_step()
@@ -75,7 +70,7 @@ class Measured(Account):
 
     def _anchor(self, point: Point, refresh: bool = False) -> Tracker:
         if refresh and self.tracker is not None:
-            self.hessians.refresh_if_due(point.curvatures)
+            self.hessians.revise_if_due(point.curvatures)
         self.tracker = Tracker(self.hessians, point)
         return self.tracker
 

@@ -14,7 +14,7 @@ from circuitc.removal.objective import ROUNDOFF, UPWARDS, Point, norm
 from circuitc.removal.receipts import Bounds
 from circuitc.removal.solver import minimise
 
-_MAX_SPARSE_WIDTH = 1024  # past this, conjugate gradients beat a dense Hessian
+_NARROW = 1024  # past this width, conjugate gradients beat a Hessian unless the rows are dense and many
 _GROUPS_AT_ONCE = 128
 
 
@@ -25,7 +25,8 @@ class Paper(Account):
 
     @property
     def _direct(self) -> bool:
-        return self.hessians.affordable and not (self.rows.sparse and self.rows.width > _MAX_SPARSE_WIDTH)
+        rows = self.rows
+        return self.hessians.affordable and rows.width <= max(_NARROW, 0 if rows.sparse else rows.capacity)
 
     def fit(self, perturbation: np.ndarray | None = None) -> State:
         # σ may not depend on the rows: b must have one distribution with the removed row and without it.

@@ -9,7 +9,14 @@ from scipy import sparse
 from circuitc.ir.errors import InputError
 from circuitc.removal.kernels import BLOCK_ROWS
 
-CHUNK_ENTRIES = 1 << 19  # what a kernel takes at once; smaller tables are not worth compiling for
+CHUNK_ENTRIES = 1 << 19  # a smaller table is not worth compiling for; a kernel takes twice this at once
+
+
+def _aligned_zeros(rows: int, width: int) -> np.ndarray:
+    """Starting on a cache line, so that a vector load does not straddle two."""
+    room = np.zeros(rows * width + 8)
+    start = -room.ctypes.data % 64 // 8
+    return room[start : start + rows * width].reshape(rows, width)
 
 
 class Rows:
@@ -21,7 +28,7 @@ class Rows:
         self.heads = labels.shape[1]
         self.sparse = sparse.issparse(features)
         self.native = not self.sparse and self.count * self.width >= CHUNK_ENTRIES
-        self.chunk = max(1, CHUNK_ENTRIES // (self.width * BLOCK_ROWS)) * BLOCK_ROWS
+        self.chunk = max(1, 2 * CHUNK_ENTRIES // (self.width * BLOCK_ROWS)) * BLOCK_ROWS
         self.capacity = -(-self.count // self.chunk) * self.chunk if self.native else self.count
         self.features: Any
         if self.sparse:
@@ -33,7 +40,7 @@ class Rows:
             with np.errstate(over="ignore"):
                 squares = self.features.power(2).sum(axis=1)
         else:
-            self.features = np.zeros((self.capacity, self.width))
+            self.features = _aligned_zeros(self.capacity, self.width)
             self.features[: self.count, :given] = features
             self.features[: self.count, given:] = 1
             self.entries, self.terms = self.features.size, self.width

@@ -1,16 +1,14 @@
 """Following the gradient through removals and Newton steps, without a pass over the rows.
 
-Let a be the anchor, where the last pass was made, u = w − a, and cᵢ the curvatures in the cached Hessian H.
-By Taylor's theorem on each row, ∇L(w) differs from ∇L(a) + (H + λn)u by at most
-
-    Σ ‖xᵢ‖·(|ℓ″ᵢ(a) − cᵢ|·|xᵢᵀu| + (M/2)(xᵢᵀu)²)  ≤  √(Σ ‖xᵢ‖(ℓ″ᵢ(a) − cᵢ)²)·√q + (M/2)·q,
-
-where q = uᵀ(Σ ‖xᵢ‖xᵢxᵢᵀ)u. That takes O(d²), and removing rows only lowers both sums.
+Let a be the anchor, where the last pass was made, u = w − a, and H = Σ cᵢxᵢxᵢᵀ the cached Hessian. This
+holds ∇L(a) + (H + λn)u, and the drift, which bounds its distance from ∇L(w). See docs/removal-proofs.md.
 """
+
+import functools
 
 import numpy as np
 
-from circuitc.removal.matrices import Hessians, Moment
+from circuitc.removal.matrices import Hessians, curvature_floor
 from circuitc.removal.objective import ROUNDOFF, UPWARDS, Point, norm
 
 
@@ -24,7 +22,7 @@ class Tracker:
         self.gradient = anchor.gradient
         self.rounding = anchor.rounding
         self.drift = 0.0
-        self._staleness: np.ndarray | None = None
+        self._pushed = np.zeros_like(anchor.w)  # Hu
 
     @property
     def residual(self) -> float:
@@ -39,7 +37,9 @@ class Tracker:
         if self.w is not anchor.w:
             moved = self.w - anchor.w
             curvatures = np.stack([moment.factors[indices] for moment in self.hessians.moments], axis=1)
-            slopes = slopes + curvatures * (self.rows.features[indices] @ moved.T)
+            gained = curvatures * (self.rows.features[indices] @ moved.T)
+            self._pushed -= self.rows.combine(gained, indices)
+            slopes = slopes + gained
             sizes = sizes + curvatures * lengths[:, None] * norm(moved)
         ridge = len(indices) * self.objective.lam
         self.gradient = self.gradient - self.rows.combine(slopes, indices) - ridge * self.w
@@ -49,25 +49,34 @@ class Tracker:
         for part in anchor[3:]:
             part[indices] = 0
 
-    def step(self, spread: Moment | None) -> None:
-        """A Newton step with the cached Hessians. `spread` is Σ‖x‖xxᵀ, if it has been built."""
-        moments, ridge = self.hessians.moments, self.objective.ridge
-        before = norm(self.gradient)
-        step, self.gradient = self.hessians.newton(self.gradient)
+    def step(self) -> None:
+        """A Newton step with the cached Hessians."""
+        moments, ridge, before = self.hessians.moments, self.objective.ridge, self.gradient
+        step, self.gradient = self.hessians.newton(before)
         self.w = self.w + step
+        self._pushed += self.gradient - before - ridge * step
         largest = max(moment.trace for moment in moments) + ridge
         error = max(moment.error for moment in moments) + 4 * ROUNDOFF * largest
         # Adding the step to w rounds too, which moves w by a little more or less than the step.
-        self.rounding += error * norm(step) + ROUNDOFF * (4 * before + largest * norm(self.w))
-        moved = self.w - self.anchor.w
-        squares = np.einsum("kd,kd->k", moved, moved)
-        if spread is None:
-            q = squares * np.sum(self.rows.lengths**3)
-        else:
-            q = np.abs(np.einsum("kd,kd->k", moved @ spread.matrix, moved)) + spread.error * squares
-        if self._staleness is None:
-            cached = np.stack([moment.factors for moment in moments], axis=1)
-            gaps = np.abs(self.anchor.curvatures - cached) + self.anchor.curvature_errors
-            self._staleness = np.sqrt(self.rows.lengths @ gaps**2)
-            self._third = self.objective.certificate.M * self.rows.weights.max()
-        self.drift = norm(self._staleness * np.sqrt(q) + self._third / 2 * q)
+        self.rounding += error * norm(step) + ROUNDOFF * (4 * norm(before) + largest * norm(self.w))
+        self.drift = self._drift()
+
+    def _drift(self) -> float:
+        certificate, moved = self.objective.certificate, self.w - self.anchor.w
+        staleness, floor, longest, cubes = self._sums
+        length = np.linalg.norm(moved, axis=1)
+        energy = np.abs(np.einsum("kd,kd->k", moved, self._pushed)) + 4 * self.rounding * length  # ≥ uᵀHu
+        linear = staleness * np.sqrt(energy + floor * length**2)
+        reach = longest * length
+        with np.errstate(over="ignore", invalid="ignore"):
+            local = certificate.K * np.exp(certificate.K * reach) * (longest * energy + reach * linear)
+        return norm(linear + np.fmin(local, certificate.M * cubes * length**2) / 2)
+
+    @functools.cached_property
+    def _sums(self) -> tuple[np.ndarray, np.ndarray, float, np.ndarray]:
+        """What the drift needs of the rows. Removing some only lowers these, so they are summed once."""
+        cached = np.stack([moment.factors for moment in self.hessians.moments], axis=1)
+        gaps = np.abs(self.anchor.curvatures - cached) + self.anchor.curvature_errors
+        kappa, lengths = curvature_floor(cached), self.rows.lengths
+        staleness = np.sqrt(lengths**2 @ (gaps**2 / (cached + kappa)))
+        return staleness, kappa * (lengths @ lengths), float(lengths.max()), lengths**3 @ self.rows.weights

@@ -56,8 +56,12 @@ def audit(database: Database) -> Audit:
     else:
         paper = settings["accounting"] == "paper"
         noise, shift = (perturbation, budget) if paper else (released - working, budget / ridge)
+        # A rebuild moves the working weights and leaves the release.
+        slack = 2 * shift / scale if receipt["event"] == "rebuild" else 0.0
         checks["the noise cannot hide the budget"] = _hides(shift / scale, receipt, noise.size)
-        checks["the noise is not of the stated size"] = _plausible(noise / scale, receipt["delta"] == 0)
+        checks["the noise is not of the stated size"] = _plausible(
+            noise / scale, receipt["delta"] == 0, slack
+        )
         checks["the released weights are not the working ones"] = not paper or bool(
             (released == working).all()
         )
@@ -85,8 +89,9 @@ def _hides(r: float, receipt: dict[str, Any], dimension: int) -> bool:
     return first - (math.exp(epsilon + math.log(second)) if second else 0) <= delta
 
 
-def _plausible(noise: np.ndarray, pure: bool) -> bool:
+def _plausible(noise: np.ndarray, pure: bool, slack: float) -> bool:
     """By Chernoff's bound on a Gamma variable, honest noise fails with a probability under 1e-12."""
-    size, square = noise.size, float(np.sum(noise * noise))
+    size, length = noise.size, float(np.linalg.norm(noise))
+    square = float(np.clip(math.sqrt(size), length - slack, length + slack)) ** 2
     shape, value = (size, math.sqrt(square * (size + 1))) if pure else (size / 2, square / 2)
     return 0 < value < math.inf and value - shape - shape * math.log(value / shape) < 29

@@ -27,6 +27,8 @@ _BITS = 256
 class Certificate:
     """What is proved of a loss ℓ(score, label): it is smooth and convex, |ℓ′| ≤ C and |ℓ‴| ≤ M.
 
+    Also |ℓ‴| ≤ K·ℓ″, which is tighter where the loss is flat. C and K may be infinite.
+
     `derivatives` has the outputs (ℓ′, ℓ″, ℓ‴), as the gradient pass gives them. `evaluator` has the outputs
     (ℓ′, ℓ″, a bound on the rounding of ℓ′, the same for ℓ″), in a form that does not overflow. It may be
     off as if the score were, by up to 4 roundings of |score| + |label| + `shift`.
@@ -36,6 +38,7 @@ class Certificate:
     labels: tuple[float, ...] | None
     C: float
     M: float
+    K: float
     derivatives: Circuit = field(repr=False)
     evaluator: Circuit = field(repr=False)
     shift: float = field(repr=False)
@@ -55,6 +58,7 @@ class _Case(NamedTuple):
     curvature: Terms
     C: float
     M: float
+    K: float
 
 
 def certify(loss: Circuit, labels: Iterable[float] | None = (-1, 1)) -> Certificate:
@@ -97,6 +101,7 @@ def _certify(loss: Circuit, labels: tuple[float, ...] | None) -> Certificate:
         labels,
         C=max(case.C for case in cases),
         M=max(case.M for case in cases),
+        K=max(case.K for case in cases),
         derivatives=Circuit(flat.inputs, chain[1:4], f"{loss.name}_derivatives"),
         evaluator=Circuit(flat.inputs, outputs, f"{loss.name}_evaluator"),
         shift=max(float(abs(case.chart.offset / (case.chart.rate or 1))) for case in cases),
@@ -132,9 +137,21 @@ def _prove(chain: Circuit, label: Fraction | None) -> _Case:
     if math.isinf(M):
         raise CertificationError(f"cannot certify {chain.name}: ℓ‴ is unbounded, so there is no constant M")
     first = forms.alone(slope)
+    C = math.inf if first is None else _supremum(first, second, chart)
     return _Case(
-        label, chart, slope, curvature, math.inf if first is None else _supremum(first, second, chart), M
+        label, chart, slope, curvature, C, M, _concordance(second, third, fourth, chart) if M else 0.0
     )
+
+
+def _concordance(second: Algebraic, third: Algebraic, fourth: Algebraic, chart: Chart) -> float:
+    """The supremum of |ℓ‴|/ℓ″. Nothing needs it to be finite, so any doubt gives infinity."""
+    try:
+        ratio = third * second.inverse()
+        if real_roots(ratio.d, chart.exponential):
+            return math.inf
+        return _supremum(ratio, fourth * second + -(third * third), chart)
+    except UnprovedError:
+        return math.inf
 
 
 def _require_convex(circuit: Circuit, second: Algebraic, chart: Chart, label: float) -> None:

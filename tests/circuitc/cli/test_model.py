@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -103,3 +104,19 @@ def test_regression(run):
 def test_errors(run, tmp_path, line, message):
     assert message in run(line, status=1)
     assert not (tmp_path / "new").exists() and run("verify store --json")["ok"]
+
+
+@pytest.mark.parametrize("labels", [("Cat", "cat"), ("1", "1.0")])
+def test_two_spellings_of_a_class(run, labels):
+    FRAME.assign(kind=labels * 45).to_csv("typed.csv", index=False)
+    assert "may be one class" in run("fit typed.csv --label kind --id user -o new", status=1)
+    run(f"fit typed.csv --label kind --id user -o new --classes {' '.join(labels)}")
+
+
+def test_the_commands_in_the_docs(tmp_path, monkeypatch):
+    page = (Path(__file__).resolve().parents[3] / "docs" / "removal-store.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    FRAME.rename(columns={"User": "customer", "kind": "plan"}).to_csv("customers.csv", index=False)
+    Path("requests.txt").write_text("001\n")
+    commands = [line.split()[1:] for line in page.splitlines() if line.startswith("circuitc model")]
+    assert [main(command) for command in commands] == [0] * 8

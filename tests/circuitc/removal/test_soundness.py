@@ -91,7 +91,7 @@ def test_the_drift_covers_stale_hessians_and_long_steps(staleness, width):
     account, w = model._model.account, model.private_coef_
     account.hessians.refresh(account.objective.at(w * (1.2 + staleness)).curvatures)
     tracker = Tracker(account.hessians, account.objective.at(w * 1.2))
-    tracker.step(matrices.Moment(account.rows, account.rows.lengths))
+    tracker.step()
     error = np.linalg.norm(account.objective.at(tracker.w).gradient - tracker.gradient)
     assert 1e-4 < error <= tracker.drift
 

@@ -69,6 +69,15 @@ def test_the_evaluator_is_the_gradient_passs_derivative(name):
     )
     np.testing.assert_allclose(evaluated[:2], derived[:2], atol=1e-10)
     assert np.abs(derived[2]).max() <= certificate.M + 1e-9
+    assert (np.abs(derived[2]) <= certificate.K * derived[1] + 1e-9).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "K"), [("logistic", 1), ("log-cosh", 2), ("pseudo-Huber", 1.5), ("squared", 0)]
+)
+def test_the_third_derivative_against_the_second(name, K):
+    certificate = certified(*CONVEX[name][:2])
+    assert pytest.approx(K, rel=1e-14) == certificate.K
 
 
 @pytest.mark.parametrize(
