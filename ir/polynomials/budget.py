@@ -60,9 +60,13 @@ def _certify(circuit: Circuit, inputs: Sequence[Span], request: Request, steps: 
             if gate not in choices or low < choices[gate].guard.low or high > choices[gate].guard.high
         }
         choices |= choose_all(stale, request, targets)
-        analysis = Analysis(
-            circuit, inputs, {gate: own.replacement.errors[0] for gate, own in choices.items()}
-        )
+        errors = {gate: own.replacement.errors[0] for gate, own in choices.items()}
+        try:
+            analysis = Analysis(circuit, inputs, errors)
+        except DomainError as error:
+            raise DomainError(
+                f"{error}; earlier gates' errors take it there, so a higher degree helps"
+            ) from None
         guards = ((choices[gate].guard, *seen) for gate, seen in analysis.ranges.items())
         if all(guard.low <= low and high <= guard.high for guard, low, high in guards):
             break

@@ -62,7 +62,7 @@ class _Search:
         with working_precision():
             self.expansion[[ball(0) in coefficient for coefficient in model.coefficients]] = 0
         if not np.isfinite(self.expansion).all() or model.remainder == math.inf:
-            raise UnreachableError("its values overflow float64, or it varies too fast for any polynomial")
+            raise UnreachableError("it overflows float64, or varies too fast for so wide a range")
         self.heaviest = 1.0 if weight is None else float(weight(np.array([-1.0, 1.0])).max())
         self.is_weighted = weight is not None
         self.minimax = functools.cache(lambda degree: remez.minimax(self.expansion, degree, parity, weight))

@@ -49,13 +49,17 @@ def _erf_modulus(height: Ball) -> Ball:
     return 1 + 2 / ball(0).pi().sqrt() * height * (height * height).exp()
 
 
-def _tanh_modulus(height: Ball) -> Ball:
-    """|tanh(x + iy)|² = (sinh²x + sin²y) / (sinh²x + cos²y), short of the poles at ±iπ/2."""
-    return 1 / height.cos() if 2 * height < ball(0).pi() else ball(math.nan)
+def _tanh_modulus(region: Ellipse, divisor: int = 1) -> Ball:
+    """For tanh(z / divisor), from |tanh(x + iy)|² = (sinh²x + sin²y) / (sinh²x + cos²y).
+
+    The poles lie on the imaginary axis, from ±iπ/2 outwards.
+    """
+    height = region.height / divisor
+    return 1 / height.cos() if 2 * height < ball(0).pi() else (region.nearest / divisor).coth()
 
 
 def _sigmoid_modulus(region: Ellipse) -> Ball:
-    return (1 + _tanh_modulus(region.height / 2)) / 2
+    return (1 + _tanh_modulus(region, 2)) / 2
 
 
 def _gelu(x: Ball) -> Ball:
@@ -85,7 +89,7 @@ FUNCTIONS: dict[str, Function] = {
     "sin": Function(lambda x: x.sin(), lambda e: e.height.cosh(), _at_most("1"), parity=1),
     "cos": Function(lambda x: x.cos(), lambda e: e.height.cosh(), _at_most("1"), parity=0),
     "erf": Function(lambda x: x.erf(), lambda e: _erf_modulus(e.height), _at_most("1.129"), parity=1),
-    "tanh": Function(lambda x: x.tanh(), lambda e: _tanh_modulus(e.height), _at_most("1"), parity=1),
+    "tanh": Function(lambda x: x.tanh(), _tanh_modulus, _at_most("1"), parity=1),
     "sigmoid": Function(_sigmoid, _sigmoid_modulus, _at_most("0.25"), parity=1),
     "softplus": Function(
         _softplus,

@@ -32,7 +32,7 @@ from circuitc.ir.polynomials.fits import fit, relative_exp
 from circuitc.ir.polynomials.iterations import LEAST_ERROR, Iteration
 from circuitc.ir.polynomials.replacement import Replacement, Request, UnreachableError, cost_of, times
 
-WIDEST = 2.0**20
+WIDEST = 2**20
 
 # How far from 1 a rough normalisation may leave the sum. Derivatives and logarithms take the first.
 _ROUGHNESS = (0.05, 0.2, 0.4, 0.6, 0.8, 0.9, 0.97, 1.0)
@@ -109,7 +109,28 @@ def _called(name: str, polynomial: Replacement | Iteration, x: Node) -> Node:
 def approximate_softmax(gate: str, row: Row, request: Request) -> Replacement:
     """Derivatives are taken along any direction whose entries lie in [−1, 1]."""
     if row.high - row.low > WIDEST:
-        raise UnreachableError(f"its logits may differ by at most {WIDEST:g}; leave entries out with mask=")
+        raise UnreachableError(f"its logits may differ by at most {WIDEST:,}; pad with mask=")
+    try:
+        return _cheapest(gate, row, request)
+    except UnreachableError as refusal:
+        if request.tolerance is not None:
+            refusal.reachable = _reachable(gate, row, request, refusal.reachable)
+        raise
+
+
+def _reachable(gate: str, row: Row, request: Request, tolerance: float) -> float:
+    """A refusal knows only the first part that failed, so the tolerance is raised until all of them pass."""
+    while tolerance < 1:
+        try:
+            _cheapest(gate, row, replace(request, tolerance=tolerance, derivatives=0))
+        except UnreachableError as refusal:
+            tolerance = max(refusal.reachable, 1.5 * tolerance)
+        else:
+            return tolerance
+    return math.inf
+
+
+def _cheapest(gate: str, row: Row, request: Request) -> Replacement:
     fewest = max(math.ceil(math.log2(row.reach(0) / 4) - 1e-9), 0)
     takes_first = gate == "log_softmax" or request.tolerance is None
     found: list[Replacement] = []
