@@ -102,7 +102,11 @@ def main(library: str, family: str, size: str) -> None:
     workload = getattr(workloads, family)(int(size))
     count = 4096 if workload.gates < 50_000 else 256 if workload.gates < 500_000 else 64
     points = np.random.default_rng(0).uniform(*workload.range, (count, workload.inputs))
-    __import__({"tape": "circuitc", "compiled": "circuitc", "lambdify": "sympy"}.get(library, library))
+    __import__(
+        {"tape": "circuitc.compiler", "compiled": "circuitc.compiler", "lambdify": "sympy"}.get(
+            library, library
+        )
+    )
     start = time.perf_counter()
     batch, table, point = LIBRARIES[library](workload, points)
     record = {"prepare": time.perf_counter() - start, "sample": table(batch())[:4].tolist()}

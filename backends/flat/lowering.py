@@ -91,7 +91,8 @@ class _Recorder(Ring):
     def record(self, kind: int, *operands: np.ndarray) -> np.ndarray:
         shape, first = np.broadcast_shapes(*(operand.shape for operand in operands)), len(self.rows) // 4
         rows = np.full((*shape, 4), NONE, np.int32)
-        for column, entries in enumerate((kind, *operands)):
+        rows[..., 0] = kind
+        for column, entries in enumerate(operands, 1):
             rows[..., column] = entries
         self.rows.frombytes(rows.tobytes())
         return np.arange(first, len(self.rows) // 4).reshape(shape)

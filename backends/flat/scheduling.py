@@ -1,8 +1,8 @@
 """From gates to a tape: fused instructions, in an order that keeps few values alive, each given a slot."""
 
-import functools
+import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,11 +20,12 @@ from circuitc.backends.flat.instructions import (
     SUB,
     SUB_MUL,
 )
+from circuitc.backends.flat.jitted import run_jitted
 from circuitc.backends.flat.lowering import NONE, Gates
 from circuitc.ir.build import Number
 
-# Up to this many gates, running the loops in Python takes less time than importing Numba.
-_PYTHON_GATES = 20_000
+# Up to this many gates, running the loops in Python spares a first use the wait for Numba.
+_PYTHON_GATES = 10_000
 
 COLUMNS = 6
 FEW_SLOTS = 4000  # these stay in the processor's caches without prefetching
@@ -43,10 +44,18 @@ class Tape(NamedTuple):
 def schedule(gates: Gates, in_runs: bool) -> Tape:
     """`in_runs` is for the interpreter: it gathers instructions of one opcode, and plans prefetches."""
     kinds, operands = gates.kinds.copy(), gates.operands.copy()
-    prepared: Callable[[Any], Any] = _jitted if len(kinds) > _PYTHON_GATES else lambda function: function
+    run: Callable[..., int] = run_jitted if len(kinds) > _PYTHON_GATES else operator.call
+
+    def zeros(*rows: int) -> np.ndarray:
+        return np.zeros((*rows, len(kinds)), np.int32)
+
+    def count_uses() -> np.ndarray:
+        uses = zeros()
+        run(loops.count_uses, operands, gates.outputs, uses)
+        return uses
+
     _absorb_negations(kinds, operands)
-    _fuse(kinds, operands, prepared(loops.count_uses)(operands, gates.outputs))
-    uses = prepared(loops.count_uses)(operands, gates.outputs)
+    _fuse(kinds, operands, count_uses())
 
     is_constant = np.append(kinds == CONSTANT, False)  # NONE reads the last entry
     swapped = np.isin(kinds, (ADD, MUL, MUL_ADD, MUL_SUB, SUB_MUL)) & is_constant[operands[:, 0]]
@@ -56,26 +65,30 @@ def schedule(gates: Gates, in_runs: bool) -> Tape:
     needs = np.where(np.append(kinds >= 0, False)[operands], operands, np.int32(NONE))
     needs[needs[:, 1] == needs[:, 0], 1] = NONE
     needs[(needs[:, 2] == needs[:, 0]) | (needs[:, 2] == needs[:, 1]), 2] = NONE
-    wanted = (uses > 0) & (kinds >= 0)
-    order = prepared(loops.order_gates)(needs, wanted, gates.outputs)
+    wanted, order = ((count_uses() > 0) & (kinds >= 0)).astype(np.int32), zeros()
+    order = order[: run(loops.order_gates, needs, wanted, gates.outputs, order, zeros(6))]
     opcodes = kinds << CONSTANT_BITS
     for position in range(3):
         opcodes |= is_constant[operands[:, position]].astype(np.int32) << position
     if in_runs and len(order):
-        present = np.bincount(opcodes[order]) > 0
-        classes = (np.cumsum(present) - 1)[opcodes[order]]
-        phases = prepared(loops.assign_phases)(needs, order, classes, int(present.sum()))
-        order = order[np.argsort(phases, kind="stable")]
-    inputs = int((kinds == INPUT).sum())
-    places, slots, depth = prepared(loops.assign_slots)(needs, order, gates.outputs, inputs)
+        classes = (np.cumsum(np.bincount(opcodes[order]) > 0) - 1)[opcodes[order]]
+        phases = np.zeros(len(kinds), np.int64)
+        run(loops.assign_phases, needs, order, classes, phases)
+        order = order[np.argsort(phases[order], kind="stable")]
+
+    inputs, places = int((kinds == INPUT).sum()), zeros()
+    depth = run(loops.assign_slots, needs, order, gates.outputs, places, zeros(3))
+    slots = inputs + int(places.max()) + 1
+    places += inputs
+    places[:inputs] = np.arange(inputs)
     places[is_constant[:-1]] = np.arange(len(gates.constants))
 
     code = np.zeros((len(order), COLUMNS), np.int32)
     code[:, 0], code[:, 1] = opcodes[order], places[order]
     code[:, 2:5] = np.append(places, np.int32(0))[operands[order]]
     if in_runs and slots > FEW_SLOTS:
-        prepared(loops.plan_prefetches)(code, int(slots))
-    return Tape(code, places[gates.outputs], int(slots), int(depth), gates.constants)
+        run(loops.plan_prefetches, code, np.zeros(slots, np.int32))
+    return Tape(code, places[gates.outputs], slots, int(depth), gates.constants)
 
 
 def _absorb_negations(kinds: np.ndarray, operands: np.ndarray) -> None:
@@ -102,13 +115,3 @@ def _fuse(kinds: np.ndarray, operands: np.ndarray, uses: np.ndarray) -> None:
         kinds[rows] = np.where(kinds[rows] == ADD, MUL_ADD, subtracting)
     squares = (kinds == MUL) & (operands[:, 0] == operands[:, 1])
     kinds[squares], operands[squares, 1] = SQUARE, NONE
-
-
-@functools.cache
-def _jitted(function: Callable[..., Any]) -> Callable[..., Any]:
-    import numba
-
-    try:
-        return numba.njit(cache=True, nogil=True)(function)
-    except RuntimeError:  # there is no folder that Numba may write its cache to
-        return numba.njit(nogil=True)(function)

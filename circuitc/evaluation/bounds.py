@@ -42,7 +42,8 @@ def find_bounds(circuit: Circuit) -> list[Bound]:
         for position, node in enumerate(circuit.inputs)
         if node.control and 0 < node.size <= _LARGEST
     }
-    pending, bounds = [(circuit, origins)], {}
+    pending = [(circuit, origins)]
+    bounds: dict[tuple[int, int, bytes], Bound] = {}
     for body, known in pending:
         for node in body.nodes if known else ():
             if node.op in _VIEWS and node.operands[0] in known:

@@ -1,4 +1,6 @@
 import random
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -53,6 +55,16 @@ def test_a_large_gradient_goes_through_numba_and_prefetching():
     check_against_interpreter(
         circuit, ring, "tape", [random_elements(ring, (2, 32), np.random.default_rng(0))]
     )
+
+
+def test_a_later_process_schedules_without_importing_numba():
+    code = (
+        "import circuitc as cc, sys; "
+        "run = cc.compile(cc.trace(lambda x: sum([x] * 20_000), x=())); "
+        "print(run(2), 'numba' in sys.modules)"
+    )
+    assert cc.compile(cc.trace(lambda x: sum([x] * 20_000), x=()))(2) == 40_000
+    assert subprocess.check_output([sys.executable, "-c", code]).split() == [b"40000.0", b"False"]
 
 
 @pytest.mark.parametrize("seed", range(4))
