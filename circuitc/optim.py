@@ -137,7 +137,9 @@ class Adam(Optimizer):
 
     def coefficients(self, steps: int) -> dict[str, np.ndarray]:
         rates, counts = _rates(self.rate, steps), np.arange(1, steps + 1)
-        result = {"stride": rates / (1 - self.beta1**counts), "unbias": 1 / (1 - self.beta2**counts)}
+        # The moments are kept as plain decaying sums. Their factors 1 − β cost nothing here.
+        first, second = ((1 - beta) / (1 - beta**counts) for beta in (self.beta1, self.beta2))
+        result = {"stride": rates * first, "unbias": second}
         if self.weight_decay:
             result["shrink"] = 1 - rates * self.weight_decay
         return result
@@ -149,8 +151,8 @@ class Adam(Optimizer):
         state: tuple[Tensor, ...],
         coefficients: Mapping[str, Tensor],
     ) -> tuple[Tensor, tuple[Tensor, ...]]:
-        mean = self.beta1 * state[0] + (1 - self.beta1) * gradient
-        square = self.beta2 * state[1] + (1 - self.beta2) * (gradient * gradient)
+        mean = self.beta1 * state[0] + gradient
+        square = self.beta2 * state[1] + gradient * gradient
         if self.weight_decay:
             parameter = coefficients["shrink"] * parameter
         move = mean * rsqrt(coefficients["unbias"] * square + self.eps)

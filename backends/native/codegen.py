@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 from circuitc.backends.native import status
 from circuitc.backends.native.arena import region_bytes
-from circuitc.backends.native.blas import blas_operands, emit_blas
 from circuitc.backends.native.builder import STATUS, Builder, Index, Module, Value
 from circuitc.backends.native.facts import UNIFORM, VARYING
-from circuitc.backends.native.frame import Frame, Target
+from circuitc.backends.native.frame import Target
 from circuitc.backends.native.maps import emit_map
 from circuitc.backends.native.reductions import emit_reduce
 from circuitc.backends.native.steps import Constant, Extent, Map, Plan, Reduce, Repeat, Step, View
@@ -85,13 +84,10 @@ class _Driver:
                 builder.store(done, builder.offset(STATUS, "i64", status.PROGRESS))
 
     def _call(self, kernel: Map | Reduce) -> None:
-        frame = Frame(kernel, self.target, self.module)
         if isinstance(kernel, Map):
-            emit_map(kernel, frame)
-        elif matrices := blas_operands(kernel, self.target):
-            emit_blas(kernel, frame, *matrices)
+            frame = emit_map(kernel, self.target, self.module)
         else:
-            emit_reduce(kernel, frame)
+            frame = emit_reduce(kernel, self.target, self.module)
         name = self.module.define("map" if isinstance(kernel, Map) else kernel.op, frame.builder)
         arguments = [
             self._count(item) if isinstance(item, Extent) else self._address(*item)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from circuitc.backends.native.builder import WORD_BYTES, Builder, Index, Module, Value
+from circuitc.backends.native.builder import WORD_BYTES, Builder, Index, Value
 from circuitc.backends.native.elementwise import Emitter
 from circuitc.backends.native.facts import UNIFORM, VARYING, ZERO
 from circuitc.backends.native.host import Host
@@ -49,8 +49,8 @@ class Point:
 
 
 class Frame(Emitter):
-    def __init__(self, kernel: Map | Reduce, target: Target, module: Module) -> None:
-        super().__init__(target.ring, Builder(module))
+    def __init__(self, kernel: Map | Reduce, target: Target, builder: Builder) -> None:
+        super().__init__(target.ring, builder)
         self.target = target
         self.extents = kernel.extents
         self.origin = Point((0,) * len(kernel.extents), (0,) * len(kernel.extents))
@@ -150,7 +150,7 @@ class Frame(Emitter):
         stride = 0 if point.axis is None else operand.strides[point.axis]
 
         def load(fact: int, address: Value) -> Value:
-            if stride == 0:
+            if stride == 0 or fact == VARYING:
                 return self.builder.load(address, word, self.target.lanes if fact == VARYING else block)
             if stride == 1:
                 return self.builder.load(address, word, point.width, point.mask)

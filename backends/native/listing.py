@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from circuitc.backends.native.blas import blas_operands
-from circuitc.backends.native.builder import Module
+from circuitc.backends.native.builder import Builder, Module
 from circuitc.backends.native.facts import UNIFORM, VARYING
 from circuitc.backends.native.frame import Frame, Target
 from circuitc.backends.native.lower import is_polynomial, sources
 from circuitc.backends.native.steps import Buffer, Constant, Extent, Map, Operand, Plan, Reduce, Repeat, Step
 from circuitc.backends.native.tiling import choose_tiling
 from circuitc.ir.circuit import Circuit
+from circuitc.ir.node import Node
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "less": "<", "equal": "==", "floordiv": "//", "mod": "%"}
 
@@ -51,7 +52,7 @@ class _Writer:
                 yield from self.lines(step.steps, indent + "    ")
                 continue
             kept = step.kept if isinstance(step, Reduce) else len(step.extents)
-            statements = [self._reduce(step)] if isinstance(step, Reduce) else list(self._map(step))
+            statements = self._reduce(step) if isinstance(step, Reduce) else self._map(step, {})
             if kept:
                 yield f"{indent}{self._loop(step.extents, range(kept))}:"
             yield from (f"{indent}{'    ' * bool(kept)}{statement}" for statement in statements)
@@ -76,8 +77,8 @@ class _Writer:
             terms.append(str(operand.offset))
         return f"{self.name(operand.buffer)}[{' + '.join(terms)}]"
 
-    def _map(self, kernel: Map) -> Iterator[str]:
-        text = {node: self._read(operand) for node, operand in kernel.reads.items()}
+    def _map(self, kernel: Map, text: dict[Node, str]) -> Iterator[str]:
+        text |= {node: self._read(operand) for node, operand in kernel.reads.items()}
         for position, node in enumerate(kernel.nodes):
             operands = [text[source] for source in sources(node)]
             text[node] = f"t{position}"
@@ -89,7 +90,7 @@ class _Writer:
         for node, view in kernel.writes:
             yield f"{self._read(view)} {'+=' if kernel.accumulate else '='} {text[node]}"
 
-    def _reduce(self, kernel: Reduce) -> str:
+    def _reduce(self, kernel: Reduce) -> Iterator[str]:
         term = " * ".join(map(self._read, kernel.operands))
         axes = range(kernel.kept, len(kernel.extents))
         value = (
@@ -97,11 +98,14 @@ class _Writer:
             if axes
             else term
         )
-        tiling = choose_tiling(kernel, Frame(kernel, self.target, Module()))
+        tiling = choose_tiling(kernel, Frame(kernel, self.target, Builder(Module())))
         notes = [f"tile of {size} on i{axis}" for axis, size in tiling.tiles.items() if size > 1]
         notes += [f"vectors of {tiling.width} on i{tiling.vector_axis}"] * (tiling.width > 1)
         notes = ["BLAS"] if blas_operands(kernel, self.target) else notes
-        return f"{self._read(kernel.result)} = {value}{'  # ' * bool(notes)}{', '.join(notes)}"
+        result = "total" if kernel.epilogue else self._read(kernel.result)
+        yield f"{result} = {value}{'  # ' * bool(notes)}{', '.join(notes)}"
+        if kernel.epilogue:
+            yield from self._map(kernel.epilogue[1], {kernel.epilogue[0]: result})
 
 
 def _scaled(text: str, factor: int) -> str:

@@ -1,7 +1,6 @@
 """Rewrites that leave only the ops for which there are kernels."""
 
 import functools
-from collections import Counter
 
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
@@ -11,7 +10,7 @@ from circuitc.ir.ops import ELEMENTWISE
 from circuitc.ir.passes.composite import EXPANSIONS
 from circuitc.ir.passes.inline import inline
 from circuitc.ir.passes.prune import prune
-from circuitc.ir.traverse import rebuild, rewrite
+from circuitc.ir.traverse import rebuild, rewrite, use_counts
 
 # With fewer products than this, a polynomial costs less gate by gate than composed as a series.
 _LONG_POLYNOMIAL = 4
@@ -61,7 +60,7 @@ def _expand(circuit: Circuit) -> Circuit:
 
 def _fuse_products(circuit: Circuit) -> Circuit:
     """A sum of products that nothing else reads is a contraction, which stores no products."""
-    uses = Counter([*circuit.outputs, *(operand for node in circuit.nodes for operand in node.operands)])
+    uses = use_counts(circuit.nodes, circuit.outputs)
 
     def rule(node: Node, operands: tuple[Node, ...]) -> Node:
         if node.op == "scan":

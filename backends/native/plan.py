@@ -23,6 +23,7 @@ from circuitc.backends.native.steps import (
     dense_strides,
     merged,
     restrided,
+    restrided_map,
 )
 from circuitc.backends.native.views import current_row, shifted, viewed
 from circuitc.ir.circuit import Circuit
@@ -67,7 +68,9 @@ class _Block:
     def plan(self, inputs: Sequence[Operand], carries: Sequence[View], outputs: Sequence[View]) -> list[Step]:
         """The circuit's first results replace `carries`, its first inputs. The rest go to `outputs`."""
         circuit, destinations = self.circuit, [*carries, *outputs]
-        order = schedule(circuit, self.lengths, len(carries))
+        # Single numbers gain little from an epilogue, and with one a product could not go to BLAS.
+        wide = self.inference.lanes * self.inference.ring.parts > 1
+        order = schedule(circuit, self.lengths, len(carries), epilogues=wide)
         self.where.update(zip(circuit.inputs, inputs))
         for position, (node, view) in enumerate(zip(circuit.outputs, destinations)):
             if (position >= len(carries) or position in order.overwrites) and view.buffer.facts == self.facts[
@@ -94,14 +97,21 @@ class _Block:
         return self.steps
 
     def _compute(self, task: Task, read_elsewhere: set[Node]) -> None:
-        node = task.nodes[0]
-        if not is_elementwise(node):
-            RULES[node.op](self, node)
+        first = task.nodes[0]
+        members = [node for node in task.nodes if is_elementwise(node)]
+        if not members:
+            RULES[first.op](self, first)
             return
-        writes = [(member, self._result(member)) for member in task.nodes if member in read_elsewhere]
+        writes = [(member, self._result(member)) for member in members if member in read_elsewhere]
         inside = set(task.nodes)
-        reads = {n: self.where[n] for member in task.nodes for n in sources(member) if n not in inside}
-        self._add(Map(self._extents(node.shape, self.lengths.computed(node)), reads, task.nodes, writes))
+        reads = {
+            node: self.where[node] for member in members for node in sources(member) if node not in inside
+        }
+        kernel = Map(self._extents(first.shape, self.lengths.computed(first)), reads, members, writes)
+        if first.op == "contract":
+            self._reduce(first, kernel)
+        else:
+            self._add(kernel)
 
     def _add(self, kernel: Map | Reduce) -> None:
         self.steps.append(merged(kernel))
@@ -148,7 +158,7 @@ class _Block:
         assert result is not None
         self.where[node] = result
 
-    def _reduce(self, node: Node) -> None:
+    def _reduce(self, node: Node, finish: Map | None = None) -> None:
         if node.op == "contract":
             *labelled, kept = node.attrs
         else:
@@ -166,9 +176,10 @@ class _Block:
             )
             for operand, own in zip(node.operands, labelled)
         ]
-        result = self._result(node)
-        result = replace(result, strides=result.strides + (0,) * len(summed))
-        self._add(Reduce(node.op, extents, len(kept), operands, result))
+        axes = [*range(len(kept)), *[None] * len(summed)]
+        result = restrided(self._result(node) if finish is None else _new_view(node, self.facts[node]), axes)
+        epilogue = None if finish is None else (node, restrided_map(finish, extents, axes))
+        self._add(Reduce(node.op, extents, len(kept), operands, result, epilogue))
 
     def _concat(self, node: Node) -> None:
         (axis,), result, start = node.attrs, self._result(node), 0

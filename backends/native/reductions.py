@@ -4,16 +4,23 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
-from circuitc.backends.native.builder import Index, Value
+from circuitc.backends.native.blas import blas_operands, emit_blas
+from circuitc.backends.native.builder import Builder, Index, Module, Value
 from circuitc.backends.native.facts import VARYING, ZERO
-from circuitc.backends.native.frame import Frame, Point
+from circuitc.backends.native.frame import Frame, Point, Target
+from circuitc.backends.native.maps import emit_entry
 from circuitc.backends.native.steps import Reduce, View
 from circuitc.backends.native.tiling import choose_tiling
 from circuitc.backends.rings.base import Element
 
 
-def emit_reduce(kernel: Reduce, frame: Frame) -> None:
-    _Reduction(kernel, frame).emit()
+def emit_reduce(kernel: Reduce, target: Target, module: Module) -> Frame:
+    frame = Frame(kernel, target, Builder(module))
+    if matrices := blas_operands(kernel, target):
+        emit_blas(kernel, frame, *matrices)
+    else:
+        _Reduction(kernel, frame).emit()
+    return frame
 
 
 class _Reduction:
@@ -77,7 +84,11 @@ class _Reduction:
         for place, total in zip(places, totals):
             if self.tiling.vector_axis in terms:
                 total = self._across_lanes(total)
-            frame.write(kernel.result, _moved(point, place), total)
+            if kernel.epilogue is None:
+                frame.write(kernel.result, _moved(point, place), total)
+            else:
+                node, finish = kernel.epilogue
+                emit_entry(finish, frame, _moved(point, place), {node: total})
 
     def _held(self, element: Element) -> Element:
         """An accumulator: every part that the result has, at the width that it has inside the loop."""

@@ -9,14 +9,16 @@ from circuitc.backends.native.lower import is_elementwise, sources
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.node import Node
 from circuitc.ir.ops import VIEWS
+from circuitc.ir.traverse import use_counts
 
 # LLVM's time grows faster than a function's length.
 MAX_FUSED_NODES = 256
+MAX_EPILOGUE_NODES = 6  # an epilogue is repeated for each entry of a register tile
 
 
 @dataclass(eq=False)
 class Task:
-    """One node, a fused group of element-wise nodes, or the copying out of one of the circuit's outputs."""
+    """One node, a fused group that may begin with a contraction, or the copying out of an output."""
 
     nodes: list[Node]
     reads: list[Node]
@@ -37,10 +39,14 @@ def root(node: Node) -> Node:
     return node
 
 
-def schedule(circuit: Circuit, lengths: Lengths, carries: int = 0) -> Schedule:
+def schedule(circuit: Circuit, lengths: Lengths, carries: int, epilogues: bool) -> Schedule:
     """Each task comes just before the first that needs it, so that its result is still in the cache."""
     nodes = [node for node in circuit.nodes if node.op != "call"]
-    tasks = [_task(group, lengths) for group in _groups(nodes, lengths)]
+    groups = list(_groups(nodes, lengths))
+    tasks = [
+        _task(group, lengths)
+        for group in (_with_epilogues(groups, circuit, lengths) if epilogues else groups)
+    ]
     producer = {node: task for task in tasks for node in task.nodes}
     copies = [Task([], [node], position) for position, node in enumerate(circuit.outputs)]
     readers: dict[Node, list[Task]] = defaultdict(list)
@@ -62,6 +68,8 @@ def schedule(circuit: Circuit, lengths: Lengths, carries: int = 0) -> Schedule:
 
 def _may_overwrite(old: Node, new: Node, writer: Task, lengths: Lengths) -> bool:
     if not is_elementwise(new) or lengths.computed(new):
+        return False
+    if writer.nodes[0].op == "contract" and old in writer.nodes[0].operands:
         return False
     return all(node is old for node in writer.reads if root(node) is old)
 
@@ -111,6 +119,25 @@ def _groups(nodes: Sequence[Node], lengths: Lengths) -> Iterator[list[Node]]:
         groups[find(node)].append(node)
     for group in groups.values():
         yield from (group[start : start + MAX_FUSED_NODES] for start in range(0, len(group), MAX_FUSED_NODES))
+
+
+def _with_epilogues(groups: list[list[Node]], circuit: Circuit, lengths: Lengths) -> list[list[Node]]:
+    """Put a contraction in front of the short group that alone reads it, such as a gradient step."""
+    uses = use_counts(circuit.nodes, circuit.outputs)
+    for group in groups:
+        if len(group) <= MAX_EPILOGUE_NODES and all(
+            node.op in ("add", "sub", "mul", "neg") for node in group
+        ):
+            operands = [operand for node in group for operand in node.operands]
+            group[:0] = [
+                operand
+                for operand in operands
+                if operand.op == "contract"
+                and uses[operand] == operands.count(operand)
+                and lengths.computed(operand) == lengths.computed(group[0])
+            ][-1:]
+    absorbed = {group[0] for group in groups if len(group) > 1}
+    return [group for group in groups if len(group) > 1 or group[0] not in absorbed]
 
 
 def _ordered(goals: Sequence[Task]) -> dict[Task, None]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import overload
 
 from circuitc.backends.native.facts import Facts
 from circuitc.ir.build import Number
@@ -78,13 +79,17 @@ class Map:
 
 @dataclass(eq=False)
 class Reduce:
-    """`sum`, `max` or `contract`. The first `kept` extents index the result, and the rest its terms."""
+    """`sum`, `max` or `contract`. The first `kept` extents index the result, and the rest its terms.
+
+    With an `epilogue`, the result is that node of that map, and is never stored.
+    """
 
     op: str
     extents: list[Extent]
     kept: int
     operands: list[Operand]
     result: View
+    epilogue: tuple[Node, Map] | None = None
 
 
 @dataclass(eq=False)
@@ -109,6 +114,10 @@ def dense_strides(shape: Shape) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+@overload
+def restrided(operand: View, axes: Sequence[int | None]) -> View: ...
+@overload
+def restrided(operand: Operand, axes: Sequence[int | None]) -> Operand: ...
 def restrided(operand: Operand, axes: Sequence[int | None]) -> Operand:
     """`operand` with the strides of `axes`, in that order. None is an axis that it does not move along."""
     if isinstance(operand, Constant):
@@ -129,7 +138,7 @@ def views_in(operands: Sequence[Operand | None]) -> Iterator[View]:
 
 def operands_of(kernel: Map | Reduce) -> list[Operand]:
     if isinstance(kernel, Reduce):
-        return [*kernel.operands, kernel.result]
+        return [*kernel.operands, *(operands_of(kernel.epilogue[1]) if kernel.epilogue else [kernel.result])]
     return [*kernel.reads.values(), *(view for _, view in kernel.writes)]
 
 
@@ -152,16 +161,17 @@ def merged(kernel: Map | Reduce) -> Map | Reduce:
         axes.append(axis)
         extents.append(extent)
 
-    def target(view: View) -> View:
-        result = restrided(view, axes)
-        assert isinstance(result, View)
-        return result
+    if isinstance(kernel, Map):
+        return restrided_map(kernel, extents, axes)
+    operands = [restrided(operand, axes) for operand in kernel.operands]
+    epilogue = kernel.epilogue and (kernel.epilogue[0], restrided_map(kernel.epilogue[1], extents, axes))
+    result = restrided(kernel.result, axes)
+    return Reduce(kernel.op, extents, sum(axis < kept for axis in axes), operands, result, epilogue)
 
-    if isinstance(kernel, Reduce):
-        operands = [restrided(operand, axes) for operand in kernel.operands]
-        return Reduce(kernel.op, extents, sum(axis < kept for axis in axes), operands, target(kernel.result))
+
+def restrided_map(kernel: Map, extents: list[Extent], axes: Sequence[int | None]) -> Map:
     reads = {node: restrided(operand, axes) for node, operand in kernel.reads.items()}
-    writes = [(node, target(view)) for node, view in kernel.writes]
+    writes = [(node, restrided(view, axes)) for node, view in kernel.writes]
     return Map(extents, reads, kernel.nodes, writes, kernel.accumulate)
 
 

@@ -6,11 +6,14 @@ import numpy as np
 import pytest
 
 import circuitc as cc
+from circuitc.backends.indices import INDICES
 from circuitc.backends.interpreter import interpret
 from circuitc.backends.native import cache
+from circuitc.backends.native.packing import pack_uniform
 from circuitc.backends.native.program import Program, evaluate_batch
 from circuitc.ir.errors import IndexRangeError, LimitError, NumericalError
 from circuitc.ir.ops import UNARY_ANALYTIC
+from circuitc.training.lanes import PART, Mode, lane_count, to_groups
 
 nn, rings = cc.nn, cc.rings
 RINGS = [rings.Float64(), rings.Complex128(), rings.Series(2), rings.Series(2, rings.Complex128())]
@@ -175,13 +178,47 @@ def test_cache_blocked_product():
     assert_same([found[0][1]], interpret(circuit, ring, [array[1] for array in arguments]))
 
 
-def test_a_long_polynomial_is_composed_like_a_gate():
+def polynomial_of_square(x):
     polynomial = cc.function(lambda x: (((x * 2 + 1) * x - 3) * x + x) * x * x)
-    circuit, ring = cc.trace(lambda x: polynomial(x * x) + 1, x=(5,)), rings.Series(3)
-    program = Program(circuit, ring, lanes=2, facts=[(1, 2, 2, 2)])
-    assert "polynomial(" in program.source
-    (x,) = random_arguments(circuit, ring)
-    assert_same(Program(circuit, ring).evaluate([x]), interpret(circuit, ring, [x]))
+    return polynomial(x * x) + 1
+
+
+def updated_weights(w, xs):
+    def step(w, x):
+        return w - 0.1 * (x.T @ cc.tanh(x @ w)), None
+
+    squared, _ = cc.scan(lambda w, _: (w @ w - w, None), w, length=2)
+    return cc.scan(step, w, xs)[0], squared
+
+
+@pytest.mark.parametrize("is_complex", [False, True])
+@pytest.mark.parametrize(
+    "make",
+    [
+        *(CASES[name] for name in ("gates", "products", "padded sequence", "masked outputs")),
+        lambda: cc.trace(polynomial_of_square, x=(131,)),
+        lambda: cc.trace(updated_weights, w=(5, 5), xs=(3, 2, 5)),
+    ],
+)
+def test_directions_that_share_a_real_constant_term(make, is_complex):
+    circuit, mode = make(), Mode(3, is_complex)
+    arguments = random_arguments(circuit, mode.ring, batch=(PART,))
+    inputs = []
+    for node, array in zip(circuit.inputs, arguments):
+        if node.control:
+            inputs.append(pack_uniform(INDICES, array))
+            continue
+        array[..., 0] = array[0, ..., 0].real
+        components = np.ascontiguousarray(array[..., 1:]).view(float).reshape(PART, node.size, -1)
+        inputs.append(to_groups(mode.parameter_facts, components.transpose(1, 2, 0), array[0, ..., 0].real))
+    program = Program(circuit, mode.ring, lane_count(), [packed.facts for packed in inputs])
+    found = program.unpack(program.run(inputs, (PART // lane_count(),)))
+    last = [array if node.control else array[-1] for node, array in zip(circuit.inputs, arguments)]
+    assert_same([array[-1, -1, ...] for array in found], interpret(circuit, mode.ring, last))
+
+
+def test_a_long_polynomial_is_one_gate():
+    assert "polynomial(" in Program(cc.trace(polynomial_of_square, x=(5,)), rings.Series(3)).source
 
 
 def test_faults_become_errors():

@@ -202,7 +202,7 @@ def test_a_non_smooth_gate_trains_but_is_not_sketched():
 
 def test_ctrl_c_stops_native_code():
     endless = cc.trace(lambda x: cc.scan(lambda c, _: (cc.sin(c), None), x, length=10**13)[0], x=(8,))
-    run = cc.compile(endless)
+    run = cc.compile(endless, tier="tensor")
     threading.Timer(2, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
         run(np.ones(8))
