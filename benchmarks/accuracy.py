@@ -17,10 +17,8 @@ SIZES, SETS = (10, 50), 40
 
 
 def heading(title: str) -> None:
-    print(
-        f"\n### {title}\n\n| method | seconds | error, 10 | LDS, 10 | error, 50 | LDS, 50 | coverage | half-width ÷ error |"
-    )
-    print("|---" * 8 + "|")
+    columns = "method | seconds | error, 10 | LDS, 10 | error, 50 | LDS, 50 | coverage | half-width ÷ error"
+    print(f"\n### {title}\n\n| {columns} |\n{'|---' * 8}|")
 
 
 def show(method: str, seconds: float, scores: list[Validation], intervals: bool = True) -> None:

@@ -158,9 +158,7 @@ def main() -> None:
     lengths = microgpt.encode(NAMES, LETTERS, 16)[1]
     fmas = 24 * (3 * 3504 * lengths + 6 * 16 * lengths * (lengths + 1) // 2 + 3 * 4192).sum()
     rate, peak = fmas / (complex_seconds * host().vector_bytes / 8), peak_fmas()
-    print(
-        f"\nAt degree 3, {fmas:.3g} vector FMAs run at {rate / peak:.0%} of the measured peak of {peak:.3g} a second."
-    )
+    print(f"\nAt degree 3, {fmas:.3g} vector FMAs run at {rate / peak:.0%} of the peak, {peak:.3g}/s.")
 
 
 if __name__ == "__main__":

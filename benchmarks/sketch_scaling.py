@@ -21,7 +21,8 @@ learner = microgpt.learner(trainings.all_names()[:{names}])
 sketch = cc.sketch(learner, directions={directions}, path={path!r}, workers=1, progress=False)
 if {predict}:
     sketch.predict(microgpt.loss_on("max"), [1, 2])
-print(sketch.nbytes / 1e6, int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024 / 1e6)
+peak = re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]
+print(sketch.nbytes / 1e6, int(peak) * 1024 / 1e6)
 """
 
 

@@ -1,7 +1,7 @@
 """circuitc: write a computation in Python, transform it as a circuit, and compile it over any ring."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from circuitc import nn
 from circuitc.backends import rings
@@ -41,7 +41,82 @@ from circuitc.ir.errors import CircuitError
 from circuitc.ir.passes.gradient import value_and_grad
 from circuitc.ir.verify import verify
 
+if TYPE_CHECKING:
+    from circuitc import optim
+    from circuitc.approximation import polynomialize
+    from circuitc.compiler import compile
+    from circuitc.deletion.building import sketch
+    from circuitc.deletion.sketches import load_sketch
+    from circuitc.equivalence import equivalent
+    from circuitc.ir.networkx_bridge import from_networkx
+    from circuitc.ir.passes.derivatives import hessian, hvp, jacobian
+    from circuitc.ir.passes.flatten import flatten
+    from circuitc.ir.passes.optimize import optimize
+    from circuitc.ir.sympy_bridge import from_sympy
+    from circuitc.ir.text import parse
+    from circuitc.training.batches import Batches
+    from circuitc.training.learner import Learner
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "Batches",
+    "Circuit",
+    "CircuitError",
+    "Index",
+    "Learner",
+    "Tensor",
+    "abs",
+    "arange",
+    "asarray",
+    "asindex",
+    "broadcast_to",
+    "call",
+    "compile",
+    "concatenate",
+    "cos",
+    "einsum",
+    "equivalent",
+    "erf",
+    "exp",
+    "flatten",
+    "from_networkx",
+    "from_sympy",
+    "function",
+    "gather",
+    "hessian",
+    "hvp",
+    "jacobian",
+    "load_sketch",
+    "log",
+    "max",
+    "maximum",
+    "mean",
+    "minimum",
+    "nn",
+    "optim",
+    "optimize",
+    "parse",
+    "polynomialize",
+    "reciprocal",
+    "reshape",
+    "rings",
+    "rsqrt",
+    "scan",
+    "sin",
+    "sketch",
+    "sqrt",
+    "stack",
+    "sum",
+    "tanh",
+    "trace",
+    "transpose",
+    "value_and_grad",
+    "verify",
+    "vmap",
+    "where",
+    "zeros",
+]
 
 # Imported on first use, to keep `import circuitc` quick.
 _LAZY = {
@@ -70,3 +145,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'circuitc' has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(_LAZY[name]), name)
     return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

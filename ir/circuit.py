@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from circuitc.ir.errors import LimitError
+from circuitc.ir.errors import FormatError, LimitError
 from circuitc.ir.node import Node, bulk_allocation, make
 from circuitc.ir.ops import NESTED
 from circuitc.ir.traverse import rewrite, topological
@@ -140,6 +140,8 @@ class Circuit:
 
 def _restore(version: int, records: list[Any], inputs: list[int], outputs: list[int], name: str) -> Circuit:
     """Pickles name this function, so it keeps its place and reads every version."""
+    if version != 1:
+        raise FormatError(f"this circuit was pickled in format {version}, by a newer circuitc")
     nodes: list[Node] = []
     with bulk_allocation():
         for op, operands, attrs, source in records:

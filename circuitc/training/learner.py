@@ -158,9 +158,8 @@ class Learner:
     def retrain(self, query: Measurement, delete: Any = ()) -> Any:
         """The measurement after training without `delete`: a float, or an array for a vector."""
         circuit = self.measurement(query)
-        parameters = self._trainer.train(self._downweights(delete))
-        guards_of(circuit).check(parameters)
-        return shaped(measure(circuit, parameters), circuit.outputs[0].shape)
+        values = measure(circuit, self._trainer.train(self._downweights(delete)))
+        return shaped(values, circuit.outputs[0].shape)
 
     def retrain_many(
         self,
@@ -188,8 +187,6 @@ class Learner:
         for start, part in run_on_threads(job, range(0, len(parsed), PART), thread_count(workers)):
             rows = values[start : start + PART]
             for column, circuit in enumerate(circuits):
-                if guards := guards_of(circuit):
-                    guards.check([np.stack(own) for own in zip(*map(self._layout.split, part[:, 0].T))])
                 rows[:, column] = measure_parts(circuit, self._layout, Mode(0), [part])[: len(rows), 0]
         return values.reshape(len(parsed), *[len(circuits)] * isinstance(queries, Sequence), *shape)
 

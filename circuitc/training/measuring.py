@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from circuitc.approximation.guards import guards_of
 from circuitc.backends.native.program import cached_program, evaluate_batch
 from circuitc.backends.rings import Float64
 from circuitc.ir import build
@@ -24,6 +25,7 @@ def finite(values: np.ndarray) -> np.ndarray:
 
 
 def measure(measurement: Circuit, parameters: Sequence[np.ndarray]) -> np.ndarray:
+    guards_of(measurement).check(parameters)
     return finite(cached_program(measurement, Float64()).evaluate(parameters)[0].reshape(-1))
 
 
@@ -44,6 +46,8 @@ def measure_parts(
     program = cached_program(measurement, mode.ring, lane_count(), (facts,) * len(layout.slices))
     results = []
     for part in parts:
+        if not mode.degree and (guards := guards_of(measurement)):
+            guards.check([np.stack(lanes) for lanes in zip(*map(layout.split, part[:, 0].T))])
         inputs = [
             to_groups(facts, part[own], None if constant is None else constant[own]) for own in layout.slices
         ]
