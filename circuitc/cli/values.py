@@ -104,6 +104,8 @@ def _read_points(path: str, circuit: Circuit, ring: Ring, decimal: str | None) -
             continue
         if ring.dtype.kind == "f" and not (node.control or isinstance(scalars_of(ring), Interval)):
             entries = table.numbers(own)
+        elif decimal == "," and not node.control:
+            raise InputError(f"tables for {ring} are read digit for digit, and need a decimal point")
         else:
             cells = _numbers([table.text(column) for column in own], name, ring)
             entries = np.array(cells, None if node.control or ring.dtype.kind == "c" else object).T
