@@ -68,7 +68,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--negative-rate", type=float, default=1.0, help="the share of negatives that each head keeps")
     add("--seed", type=int, help="make the noise repeatable, and so no longer secret")
     command = action(remove, "remove every row of some ids, in one transaction")
-    command.add_argument("ids", nargs="*", metavar="ID")
+    # With nargs="*", argparse would not look for ids after an option.
+    command.add_argument("ids", nargs="+", default=[], metavar="ID").required = False
     command.add_argument(
         "-f", "--file", "--ids-file", help="ids, one a line or in a table; - is standard input"
     )

@@ -6,12 +6,14 @@ a fixed number of rows, so that one compiled kernel serves tables of any length.
 
 import functools
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 import circuitc as cc
 from circuitc.backends.interpreter import interpret
+from circuitc.backends.rings import Float64
 from circuitc.ir.passes.certify import Certificate
 
 Kernel = Callable[..., Any]
@@ -21,14 +23,26 @@ BLOCK_ROWS = 64
 _WIDE_BLOCK_ROWS = 8  # for one head and long rows, where memory is the limit
 
 
-def _runner(circuit: cc.Circuit, native: bool) -> Kernel:
+class _Extended(Float64):
+    """The platform's long double, for the interpreter."""
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.longdouble)
+
+    def constant(self, value: Any) -> np.ndarray:
+        rest = Fraction(value) - Fraction(float(value))
+        return np.asarray(np.longdouble(float(value)) + float(rest))
+
+
+def _runner(circuit: cc.Circuit, native: bool, extended: bool = False) -> Kernel:
     """Small problems are interpreted: they would be over before the compiler was."""
     if native:
         return cc.compile(circuit, tier="tensor")
-    ring = cc.rings.Float64()
+    ring = _Extended() if extended else Float64()
 
     def run(*arguments: Any) -> Any:
-        outputs = interpret(circuit, ring, [np.asarray(value, np.float64) for value in arguments])
+        outputs = interpret(circuit, ring, [np.asarray(value, ring.dtype) for value in arguments])
         return outputs[0] if len(outputs) == 1 else outputs
 
     return run
@@ -41,13 +55,13 @@ def _derivatives(certificate: Certificate, scores: Any, labels: Any, weights: An
 
 
 @functools.lru_cache(maxsize=128)
-def pointwise(certificate: Certificate, size: int, native: bool) -> Kernel:
+def pointwise(certificate: Certificate, size: int, native: bool, extended: bool = False) -> Kernel:
     """(scores, labels, row weights) → the weighted ℓ′ and ℓ″, and bounds on their rounding."""
 
     def derivatives(scores: Any, labels: Any, weights: Any) -> Any:
         return _derivatives(certificate, scores, labels, weights)
 
-    return _runner(cc.trace(derivatives, scores=size, labels=size, weights=size), native)
+    return _runner(cc.trace(derivatives, scores=size, labels=size, weights=size), native, extended)
 
 
 @functools.lru_cache(maxsize=128)

@@ -15,6 +15,7 @@ ROUNDOFF = 1.01 * 2.0**-53
 UPWARDS = 1 + 2.0**-22
 _EXTENDED_ROUNDOFF = 1.01 * float(np.finfo(np.longdouble).eps) / 2
 _POINTWISE_BLOCK = 1 << 12
+_EXTENDED_ROWS = 512
 
 
 def norm(array: np.ndarray) -> float:
@@ -45,7 +46,7 @@ class Objective:
         self.rows = rows
         self.lam = lam
         self.perturbation = np.zeros((rows.heads, rows.width))
-        self.extended = False  # sum in extended precision, which is slow, to round less
+        self.extended = False  # work in extended precision, which is slow, to round less
 
     @property
     def ridge(self) -> float:
@@ -53,27 +54,28 @@ class Objective:
 
     def at(self, w: np.ndarray) -> Point:
         rows = self.rows
-        unit, depth = ROUNDOFF, rows.capacity
+        lengths = rows.lengths[:, None]
+        products = np.linalg.norm(w, axis=1) * lengths  # at least Σ|xⱼwⱼ|
+        unit, size = ROUNDOFF, rows.chunk if rows.native else rows.capacity
         if self.extended:
-            unit = _EXTENDED_ROUNDOFF
-            total, scores, *parts = self._extended_sweep(w)
+            unit, size = _EXTENDED_ROUNDOFF, _EXTENDED_ROWS
+            total, scores, products, *parts = self._extended_sweep(w)
         elif rows.sparse:
             scores = rows.project(w)
             parts = self.derivatives(scores)
             total = rows.combine(parts[0])
         else:
-            size = rows.chunk if rows.native else rows.capacity
-            depth = size + rows.capacity // size
             total, scores, *parts = self._sweep(w, size)
         slopes, curvatures, slope_errors, curvature_errors = parts
+        depth = size + rows.capacity // size + 2
         gradient = total + self.ridge * w + self.perturbation
-        lengths = rows.lengths[:, None]
-        score_errors = (unit * rows.terms * np.linalg.norm(w, axis=1)) * lengths
-        score_errors += 5 * ROUNDOFF * (np.abs(scores) + np.abs(rows.labels) + self.certificate.shift)
-        curvature_errors = curvature_errors + self.certificate.M * rows.weights * score_errors
+        shifts = np.abs(scores) + np.abs(rows.labels) + self.certificate.shift
+        score_errors = unit * (rows.terms * products + 5 * shifts)
+        curvature_errors = curvature_errors + 2 * ROUNDOFF * np.abs(curvatures)
+        curvature_errors += self.certificate.M * rows.weights * score_errors
         curvatures = np.maximum(curvatures, 0)
         slope_errors = slope_errors + score_errors * (curvatures + curvature_errors)
-        errors = lengths * (slope_errors + (ROUNDOFF + unit * depth) * np.abs(slopes))
+        errors = lengths * (slope_errors + unit * depth * np.abs(slopes))
         last_sums = norm(total) + self.ridge * norm(w) + norm(self.perturbation)
         rounding = norm(errors.sum(axis=0)) + 4 * ROUNDOFF * last_sums
         if not np.isfinite(rounding + norm(gradient)):
@@ -107,10 +109,15 @@ class Objective:
         return [total, *parts]
 
     def _extended_sweep(self, w: np.ndarray) -> list[np.ndarray]:
-        features, wide = self.rows.features, np.longdouble
-        size = self.rows.capacity if self.rows.sparse else self.rows.chunk
-        chunks = [slice(start, start + size) for start in range(0, self.rows.capacity, size)]
-        scores = np.concatenate([features[chunk] @ w.T.astype(wide) for chunk in chunks]).astype(np.float64)
-        parts = self.derivatives(scores)
-        total = np.sum([features[chunk].T @ parts[0][chunk].astype(wide) for chunk in chunks], axis=0)
-        return [total.T.astype(np.float64, order="C"), scores, *parts]
+        rows, wide = self.rows, w.T.astype(np.longdouble)
+        total, parts = np.zeros_like(wide), np.empty((6, rows.capacity, rows.heads))
+        for start in range(0, rows.capacity, _EXTENDED_ROWS):
+            chunk = slice(start, start + _EXTENDED_ROWS)
+            x = rows.features[chunk]
+            scores = x @ wide
+            kernel = kernels.pointwise(self.certificate, scores.size, native=False, extended=True)
+            results = kernel(*(part.ravel() for part in (scores, rows.labels[chunk], rows.weights[chunk])))
+            total += x.T @ results[0].reshape(scores.shape)
+            parts[:, chunk] = [scores, abs(x) @ np.abs(w.T), *np.reshape(results, (4, *scores.shape))]
+        parts[4:] *= _EXTENDED_ROUNDOFF / ROUNDOFF  # the evaluator counts in roundings of float64
+        return [total.T.astype(np.float64, order="C"), *parts]

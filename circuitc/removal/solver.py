@@ -11,6 +11,7 @@ from circuitc.removal.objective import Objective, Point, norm
 _MEMORY = 20
 _MAX_ITERATIONS = 20_000
 _PATIENCE = 500  # iterations without a new least residual
+_NEWTON_PATIENCE = 100
 
 History = collections.deque[tuple[np.ndarray, np.ndarray, np.ndarray]]
 
@@ -28,7 +29,9 @@ def minimise(hessians: Hessians, start: np.ndarray, goal: float, required: float
     for _ in range(_MAX_ITERATIONS):
         size = norm(point.gradient)
         least, waited = (size, 0) if size < least else (least, waited + 1)
-        if point.residual <= goal or waited > _PATIENCE:
+        if point.residual <= goal or waited > (_NEWTON_PATIENCE if hessians.moments else _PATIENCE):
+            break
+        if objective.extended and required is not None and point.residual <= required:
             break
         if previous / 2 <= size <= point.rounding or size == 0:
             if required is None or point.residual <= required:
@@ -36,6 +39,7 @@ def minimise(hessians: Hessians, start: np.ndarray, goal: float, required: float
             if not objective.extended:
                 objective.extended = True
                 point, least = objective.at(point.w), np.inf
+                history.clear()
             elif point.rounding > required:
                 break
         if hessians.refresh_if_due(point.curvatures):
@@ -46,7 +50,7 @@ def minimise(hessians: Hessians, start: np.ndarray, goal: float, required: float
         point, previous = following, size
     limit = 4 * point.rounding if required is None else required
     if point.residual > limit:
-        cause = "float64 cannot resolve" if point.rounding > limit / 4 else "the optimiser did not reach"
+        cause = "float64 cannot resolve" if objective.extended else "the optimiser did not reach"
         raise NumericalError(
             f"{cause} the residual of {limit:.3g} that the certificate needs (it stands at "
             f"{point.residual:.3g}); raise lam or sigma, or divide large columns by constants"

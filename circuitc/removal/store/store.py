@@ -188,7 +188,11 @@ class ModelStore:
     def _load(self) -> Model:
         described, receipt = self._description, self._database.last_receipt()
         records, ids, remains = self._database.records(len(described["features"]) + 1)
-        records = records[remains]
+        rows = np.flatnonzero(remains)
+        for start in range(0, len(rows), 1024):  # close the gaps in place, to spare a copy of the table
+            part = rows[start : start + 1024]
+            records[start : start + len(part)] = records[part]
+        records = records[: len(rows)]
         randomness = Randomness(described["seed"], receipt["draws"])
         kept = [id_ for id_, remain in zip(ids, remains) if remain]
         model = Model(_task(described), records[:, :-1], records[:, -1], kept, randomness)
@@ -209,9 +213,7 @@ def _training_arrays(
 ) -> tuple[np.ndarray, np.ndarray, list[str] | None]:
     try:
         features = np.asarray(X, np.float64)
-        targets = (
-            np.asarray(y, np.float64) if loss == "squared" else np.array(list(map(str, as_ids(np.ravel(y)))))
-        )
+        targets = np.asarray(y, np.float64) if loss == "squared" else _as_text(y)
     except (TypeError, ValueError) as error:
         raise InputError(f"a store needs dense numeric features, and a label for each row: {error}") from None
     if features.ndim != 2 or not features.size or targets.shape != features.shape[:1]:
@@ -224,6 +226,13 @@ def _training_arrays(
         return features, targets, None
     named, positions = number_classes(targets, None if classes is None else map(str, classes))
     return features, positions, named.tolist()
+
+
+def _as_text(labels: Any) -> np.ndarray:
+    values = np.ravel(labels).tolist()
+    if any(value is None or (value == value) is not True for value in values):
+        raise ValueError("a label is missing")
+    return np.array(list(map(str, values)))
 
 
 def _task(described: dict[str, Any]) -> Task:

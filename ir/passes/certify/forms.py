@@ -217,7 +217,7 @@ def _not_smooth(reader: _Reader, node: Node, *operands: Form) -> Form:
 
 
 def _not_scalar(reader: _Reader, node: Node, *operands: Form) -> Form:
-    raise UnprovedError(located(node.source, f"it uses {node.op}; write it with scalars alone"))
+    raise UnprovedError(located(node.source, f"it uses {node.op}; write it without integer indices"))
 
 
 RULES: dict[str, Callable[..., Form]] = {

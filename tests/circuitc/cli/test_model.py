@@ -32,7 +32,7 @@ def run(tmp_path, monkeypatch, capsys):
 
 
 def test_a_days_work(run, tmp_path):
-    receipt = run("remove store 007 010 --json")
+    receipt = run("remove store --json 007 010")
     assert (receipt["ids"], receipt["rows"], receipt["epsilon"], receipt["delta"]) == (
         ["007", "010"],
         4,

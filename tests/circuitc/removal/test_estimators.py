@@ -201,7 +201,7 @@ def test_bad_parameters(parameters):
         ({"X": np.where(X > 0.5, np.nan, X)}, "NaN"),
         ({"X": np.where(X > 0.5, np.inf, X)}, "infinity"),
         ({"X": X * 1e200}, "longer than"),
-        ({"X": X * 1e12}, "raise lam or sigma"),
+        ({"X": X * 1e12, "y": np.arange(120) // 60}, "raise lam or sigma"),
         ({"ids": [1, 2]}, "120 rows but 2 ids"),
         ({"ids": [None] * 120}, "an id is"),
         ({"perturbation": [1.0]}, "perturbation"),

@@ -121,6 +121,17 @@ def test_columns_need_no_rescaling(scale):
     assert model.score(X * scale, y) > 0.94
 
 
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant < 60, reason="this platform has no extended precision")
+@pytest.mark.parametrize("layout", [np.array, sparse.csr_array])
+def test_a_column_of_incomes_needs_extended_precision(layout):
+    random = np.random.default_rng(0)
+    Z = random.normal(size=(700, 3))
+    X, y = Z * [1, 10, 2e4] + [0, 40, 6e4], np.where(Z.sum(axis=1) + random.normal(size=700) > 0, 1, -1)
+    model = CertifiedLogisticRegression(random_state=0).fit(layout(X), y)
+    assert model._model.account.objective.extended
+    run_removals(model, "logistic", X, y, np.arange(10)[:, None])
+
+
 def true_delta(first, second, epsilon):
     """The largest P(S) − e^ε·Q(S), both ways, by quadrature."""
     middle, width = first.mean(), first.std()
@@ -157,3 +168,9 @@ def test_delta_by_quadrature_in_one_dimension(delta):
     # The check can fail: without the removal, δ is near 1.
     stale = brentq(lambda w: SLOPES["logistic"](X[:, 0] * w, y) @ X[:, 0] + len(X) * w, -9, 9)
     assert true_delta(release(stale), release(retrained), 1.0) > 0.5
+
+
+def test_separable_rows_of_enormous_length():
+    X, y = blobs()
+    model = CertifiedLogisticRegression(random_state=0).fit(X * 1e9, y)
+    run_removals(model, "logistic", X * 1e9, 2 * y - 1, np.arange(10)[:, None])

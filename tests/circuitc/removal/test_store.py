@@ -63,6 +63,13 @@ def test_removals_survive_reopening(tmp_path, options):
         ]
 
 
+def test_labels_become_text(tmp_path):
+    with ModelStore.create(tmp_path / "s", X, Y == 1) as store:
+        assert store.release().classes == ["False", "True"]
+    with pytest.raises(CircuitError, match="missing"):
+        ModelStore.create(tmp_path / "t", X, np.where(Y == 1, np.nan, Y))
+
+
 def test_verify_computes_the_true_residual(path):
     with ModelStore(path) as store:
         store.remove(range(9))

@@ -25,6 +25,7 @@ CONVEX = {
     "smooth hinge": (lambda s, y: softplus(3 * (1 - y * s)) / 3, SIGNS, 1, 9 * LOGISTIC),
     "logistic and a square": (lambda s, y: softplus(-y * s) + s * s, SIGNS, math.inf, LOGISTIC),
     "in a call": (cc.function(lambda s, y: 2 * softplus(-y * s)), SIGNS, 2, 2 * LOGISTIC),
+    "with tensors": (lambda s, y: cc.log(cc.exp(cc.stack([0, -y * s])).sum()), SIGNS, 1, LOGISTIC),
     "squared": (lambda s, y: (s - y) ** 2, None, math.inf, 0),
     "squared, expanded": (lambda s, y: s * s / 2 - s * y, None, math.inf, 0),
     "pseudo-Huber": (lambda s, y: cc.sqrt(1 + (s - y) ** 2) - 1, None, 1, HUBER),
