@@ -7,10 +7,12 @@ import numpy as np
 
 import circuitc as cc
 from circuitc import pytree
+from circuitc.ir import build
 from circuitc.ir.errors import NumericalError
+from circuitc.ir.node import Node
 from circuitc.optim import Optimizer
 
-_BLOCK = 32  # examples at once; a Poisson sample of any size is a number of blocks
+_BLOCK = 128  # examples at once; a Poisson sample of any size is a number of blocks
 
 
 def clipped_gradient(loss: cc.Circuit, parameters: int, clip: float) -> cc.Circuit:
@@ -19,13 +21,15 @@ def clipped_gradient(loss: cc.Circuit, parameters: int, clip: float) -> cc.Circu
     The first `parameters` inputs of `loss` are its parameters, and the rest describe one example.
     """
     gradient = cc.value_and_grad(loss, loss.input_names[:parameters])
+    factored = gradient.with_outputs(part for node in gradient.outputs[1:] for part in _factors(node))
 
     def clipped_sum(weights: list[cc.Tensor], block: list[cc.Tensor], mask: cc.Tensor) -> list[cc.Tensor]:
-        each = cc.vmap(lambda *example: cc.call(gradient, *weights, *example)[1:])(*block)
+        each = cc.vmap(lambda *example: cc.call(factored, *weights, *example))(*block)
         flat = [part.reshape(_BLOCK, -1) for part in each]
-        squares = sum(cc.einsum("bp,bp->b", part, part) for part in flat)
-        factors = mask * clip * cc.rsqrt(cc.maximum(squares, clip * clip))
-        return [(factors @ part).reshape(weight.shape) for part, weight in zip(flat, weights)]
+        pairs = list(zip(flat[::2], flat[1::2]))
+        squares = sum((left * left).sum(1) * (right * right).sum(1) for left, right in pairs)
+        scales = (mask * clip * cc.rsqrt(cc.maximum(squares, clip * clip)))[:, None]
+        return [((scales * left).T @ right).reshape(w.shape) for (left, right), w in zip(pairs, weights)]
 
     block = [
         cc.Index((_BLOCK, *node.shape)) if node.control else (_BLOCK, *node.shape)
@@ -34,6 +38,23 @@ def clipped_gradient(loss: cc.Circuit, parameters: int, clip: float) -> cc.Circu
     return cc.trace(
         clipped_sum, weights=[node.shape for node in loss.inputs[:parameters]], block=block, mask=_BLOCK
     )
+
+
+def _factors(node: Node) -> tuple[Node, Node]:
+    """Two values whose outer product is `node`.
+
+    A layer's gradient for one example is such a product, and need never be formed: its norm is the product
+    of two norms, and the sum over examples is a matrix product.
+    """
+    inner = node.operands[0] if node.op == "transpose" else node
+    if inner.op == "contract":
+        (left, right), (first, second, result) = inner.operands, inner.attrs
+        result = result if inner is node else tuple(result[axis] for axis in node.attrs)
+        if result == first + second:
+            return left, right
+        if result == second + first:
+            return right, left
+    return build.const(1), node
 
 
 def train_privately(

@@ -29,6 +29,22 @@ def test_each_example_is_clipped_by_itself():
     np.testing.assert_allclose(one_step(data, 1.0, 0.0, Randomness(0)), clipped.sum(axis=0))
 
 
+def test_a_networks_clipped_sum_matches_its_examples_gradients():
+    def loss(first, second, x):
+        return cc.sum(cc.tanh(cc.tanh(x @ first.T) @ second) ** 2)
+
+    circuit = cc.trace(loss, first=(3, 5), second=(3, 2), x=5)
+    random = np.random.default_rng(0)
+    weights, data = [random.normal(size=(3, 5)), random.normal(size=(3, 2))], X[:150]
+    _, *each = cc.compile(cc.value_and_grad(circuit, ["first", "second"]))(*weights, data)
+    scales = 1 / np.maximum(1, np.sqrt(sum((part**2).sum((1, 2)) for part in each)))
+    assert scales.min() < 1 == scales.max()
+    options = {"steps": 1, "sampling_rate": 1.0, "clip": 1.0, "noise_multiplier": 0.0}
+    after = train_privately(circuit, weights, [data], SGD(1.0), **options, uniform=np.zeros, normal=np.zeros)
+    for old, new, part in zip(weights, after, each):
+        np.testing.assert_allclose(old - new, np.tensordot(scales, part, 1))
+
+
 def test_sampling_is_poisson_and_the_noise_has_its_scale():
     randomness = Randomness(0)
     picks = np.array([one_step(np.eye(400), 0.25, 0.0, randomness) for _ in range(12)])
