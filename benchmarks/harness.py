@@ -44,9 +44,7 @@ def empty_cache() -> Iterator[None]:
 
 
 def heading(title: str) -> None:
-    print(
-        f"\n### {title}\n\n| case | circuitc | peer | peer's figure | peer ÷ circuitc |\n|---|---|---|---|---|"
-    )
+    print(f"\n### {title}\n\n| case | circuitc | peer | peer's figure | peer ÷ circuitc |\n{'|---' * 5}|")
 
 
 def row(case: str, ours: float, peer: str, theirs: float | None, unit: str = "s") -> None:

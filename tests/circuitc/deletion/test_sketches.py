@@ -139,6 +139,14 @@ def test_stability_estimates_the_norm_of_the_gradient(learner):
     assert stability.warning is None
 
 
+def test_a_sketch_runs_the_guards_of_a_polynomial_measurement(learner):
+    narrow = cc.polynomialize(
+        learner.measurement(query), ranges={"params.w": (-0.01, 0.01), "params.b": (-0.01, 0.01)}
+    )
+    with pytest.raises(cc.CircuitError, match="input of tanh"):
+        cc.sketch(learner).predict(narrow.circuit, DELETED)
+
+
 def test_limits_are_refused_at_once(learner):
     with pytest.raises(cc.CircuitError, match=r"takes [\d,.]+ GB.*path="):
         cc.sketch(learner, directions=10**10)

@@ -64,7 +64,9 @@ def test_a_saved_sketch_is_private_safetensors_and_predicts_alone(learner, tmp_p
 
 def test_a_sketch_of_format_version_1_still_predicts():
     sketch = cc.load_sketch(Path(__file__).with_name("version1.sketch"))
-    expected = small_learner(8, units=list("abcdabcd")).retrain(query, ["c"])
+    learner = small_learner(8, units=list("abcdabcd"))
+    assert sketch.validate(learner, query, size=1).coverage == 1
+    expected = learner.retrain(query, ["c"])
     assert sketch.predict(query, ["c"]).after == pytest.approx(expected, abs=1e-12)
 
 
