@@ -100,7 +100,7 @@ LIBRARIES = {
 def main(library: str, family: str, size: str) -> None:
     resource.setrlimit(resource.RLIMIT_AS, (12 * 2**30, resource.RLIM_INFINITY))  # some peers swell
     workload = getattr(workloads, family)(int(size))
-    count = 4096 if workload.gates < 50_000 else 256 if workload.gates < 500_000 else 64
+    count = 4096 if workload.gates < 50_000 else 256 if workload.gates < 500_000 else 128
     points = np.random.default_rng(0).uniform(*workload.range, (count, workload.inputs))
     __import__(
         {"tape": "circuitc.compiler", "compiled": "circuitc.compiler", "lambdify": "sympy"}.get(

@@ -6,10 +6,23 @@ from circuitc.backends.flat.driver import Layout, Slots, body_parameters, module
 from circuitc.backends.flat.instructions import decode
 from circuitc.backends.flat.scheduling import Tape
 from circuitc.backends.native import jit
-from circuitc.backends.native.builder import Builder, Module, Value
+from circuitc.backends.native.builder import WORD_BYTES, Builder, Module, Value
 from circuitc.backends.rings.base import Element
 
-CHUNK = 1000  # instructions in a function, for a ring of one word
+CHUNK = 250  # instructions in a function, for one-word rings; more compile slower and run no faster
+
+
+class _InOrderBuilder(Builder):
+    """The tape's order is already good. Volatile accesses spare LLVM its quadratic search for another."""
+
+    def load(self, pointer: Value, word: str, width: int = 1, mask: Value | None = None) -> Value:
+        assert mask is None
+        kind = Value("", word, width).type
+        return self.effect(f"load volatile {kind}, {pointer}, align {WORD_BYTES[word]}", word, width)
+
+    def store(self, value: Value, pointer: Value, mask: Value | None = None) -> None:
+        assert mask is None
+        self.line(f"store volatile {value}, {pointer}, align {WORD_BYTES[value.word]}")
 
 
 def load_compiled(layout: Layout, tape: Tape) -> jit.Library:
@@ -43,7 +56,7 @@ def _escaping(chunk: Sequence[list[int]], needed: set[int]) -> list[bool]:
 def _define_chunk(
     module: Module, layout: Layout, tape: Tape, chunk: Sequence[list[int]], escapes: Sequence[bool]
 ) -> str:
-    builder = Builder(module)
+    builder = _InOrderBuilder(module)
     arena = body_parameters(builder)[0]
     slots = Slots(layout, builder)
     held: dict[int, Element] = {}

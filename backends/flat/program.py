@@ -35,7 +35,8 @@ _LONGEST_COMPILED_FOR_BATCHES = 50_000
 
 _PIECE_WORK = 2**26  # instructions × points in one native call, between which Ctrl-C is seen
 _THREAD_WORK = 2**23  # less than this is not worth a thread
-_ARENA_BYTES = 2**24  # blocks shrink to keep a thread's slots within this
+_CACHED_BYTES = 2**24  # blocks shrink to two vectors to keep a thread's slots within this
+_ARENA_BYTES = 2**28  # and to one vector for this
 
 
 class _Kernel:
@@ -211,7 +212,9 @@ class FlatProgram(Engine):
             return self._kernel(Layout(ring, width * (4 if narrow else 1), 1), True, "batches")
         vectors = 1 if ring.block > 1 else 8 if self.words <= 2 else 2
         while vectors > 1 and (
-            tape.slots * self.words * vectors * vector_bytes > _ARENA_BYTES or count * 4 <= vectors * width
+            tape.slots * self.words * vectors * vector_bytes
+            > (_CACHED_BYTES if vectors > 2 else _ARENA_BYTES)
+            or count * 4 <= vectors * width
         ):
             vectors //= 2
         return self._kernel(Layout(ring, width, vectors), False, "batches")

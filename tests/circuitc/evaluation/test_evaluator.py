@@ -174,6 +174,18 @@ def test_a_call_from_an_njit_function(ring, tier):
         call(-2, v[:2])
 
 
+def test_guards_survive_pickling_and_hold_in_njit_functions():
+    circuit = cc.polynomialize(
+        cc.trace(lambda x: cc.tanh(x), x=()), ranges={"x": (-1, 1)}, tolerance=1e-3
+    ).circuit
+    run = pickle.loads(pickle.dumps(cc.compile(circuit)))
+    for call in (run, numba.njit(lambda x: run(x))):
+        assert abs(call(0.5) - np.tanh(0.5)) < 1e-3
+        with pytest.raises(cc.CircuitError, match="outside the range"):
+            call(30.0)
+    assert abs(cc.compile(circuit, guards=False)(30.0)) > 1
+
+
 def test_njit_callers_see_faults_and_wrong_types():
     run = cc.compile(cc.trace(lambda x: 1 / x, x=()), cc.rings.PrimeField(7))
     call = numba.njit(lambda function, x: function(x))

@@ -131,7 +131,9 @@ def test_field_words_never_overflow_or_turn_into_floats(function, modulus, x, y,
 
 @every_ring
 def test_an_exponent_wider_than_a_word(ring):
-    if ring == cc.rings.Interval():
-        pytest.skip("64 squarings widen any interval around 1 past use")
     for run in evaluators(cc.trace(lambda x: x ** (2**64 + 1), x=()), ring):
-        assert_gives(run, [-1], [-1])
+        if ring == cc.rings.Interval():  # 64 squarings widen it, but it must still enclose
+            lower, upper = run([-1, -1])
+            assert lower <= -1 <= upper <= 0
+        else:
+            assert_gives(run, [-1], [-1])
