@@ -72,6 +72,12 @@ class Inference:
             return CONTROL
         return self._read(self._emitter.ring.constant(1 + 1j if holds_complex(table) else 1))
 
+    def of_total(self, left: Facts, right: Facts) -> Facts:
+        """The facts of a running sum of products, in the form that the ring keeps it."""
+        arithmetic, factors = self._emitter.ring, (self._dummy(left, False), self._dummy(right, False))
+        once = arithmetic.accumulate(*factors, arithmetic.empty_total)
+        return self._read(arithmetic.accumulate(*factors[::-1], arithmetic.accumulate(*factors, once)))
+
     def _of_results(self, scan: Node, operands: Sequence[Facts]) -> list[Facts]:
         loop = Loop(*scan.attrs)
         inputs = self.of_body_inputs(loop, operands)

@@ -1,10 +1,12 @@
 """From a lowered circuit to kernels over planned buffers."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from circuitc.backends.native.arena import place_buffers
-from circuitc.backends.native.facts import Facts, Inference
+from circuitc.backends.native.builder import WORD_BYTES
+from circuitc.backends.native.facts import VARYING, Facts, Inference
 from circuitc.backends.native.lengths import Lengths, Limits, shared_axes
 from circuitc.backends.native.lower import is_elementwise, sources
 from circuitc.backends.native.schedule import Task, root, schedule
@@ -30,6 +32,8 @@ from circuitc.ir.circuit import Circuit
 from circuitc.ir.nested import split_operands
 from circuitc.ir.node import Node
 from circuitc.ir.ops import VIEWS, Loop, Shape
+
+_ALIASING_BYTES = 4096
 
 
 def make_plan(
@@ -90,7 +94,7 @@ class _Block:
             elif source != view:
                 # The old carries are still being read, and may be the source of other new ones.
                 if root(node) in circuit.inputs[: len(carries)]:
-                    source = self._copy(node, source, _new_view(node, self.facts[node]))
+                    source = self._copy(node, source, self._scratch(node, self.facts[node]))
                 postponed.append((node, source, view))
         for node, source, view in postponed:
             self._copy(node, source, view)
@@ -113,6 +117,14 @@ class _Block:
         else:
             self._add(kernel)
 
+    def _scratch(self, node: Node, facts: Facts) -> View:
+        """A new buffer. Rows whose starts would all fall in the same cache sets get one spare element."""
+        element_bytes = facts.count(VARYING) * self.inference.lanes * WORD_BYTES[self.inference.ring.word]
+        if len(node.shape) < 2 or not element_bytes or node.shape[-1] * element_bytes % _ALIASING_BYTES:
+            return _new_view(node, facts)
+        padded = (*node.shape[:-1], node.shape[-1] + 1)
+        return View(Buffer(math.prod(padded), facts, node.control), dense_strides(padded))
+
     def _add(self, kernel: Map | Reduce) -> None:
         self.steps.append(merged(kernel))
 
@@ -129,7 +141,7 @@ class _Block:
 
     def _result(self, node: Node, clear: bool = False) -> View:
         """Memory for `node`, set to zero where it will be read but not computed."""
-        view = self.where[node] = self.targets.get(node) or _new_view(node, self.facts[node])
+        view = self.where[node] = self.targets.get(node) or self._scratch(node, self.facts[node])
         demand = {} if node.control else self.lengths.demand[node]
         if clear or self.lengths.computed(node) != demand:
             self._copy(node, Constant(0, node.control), view, demand)
@@ -140,7 +152,7 @@ class _Block:
         return (
             source
             if isinstance(source, View)
-            else self._copy(node, source, _new_view(node, self.facts[node]))
+            else self._copy(node, source, self._scratch(node, self.facts[node]))
         )
 
     def _constant(self, node: Node) -> None:
@@ -177,9 +189,11 @@ class _Block:
             for operand, own in zip(node.operands, labelled)
         ]
         axes = [*range(len(kept)), *[None] * len(summed)]
-        result = restrided(self._result(node) if finish is None else _new_view(node, self.facts[node]), axes)
+        result = restrided(self._result(node) if finish is None else self._scratch(node, self.facts[node]), axes)
         epilogue = None if finish is None else (node, restrided_map(finish, extents, axes))
-        self._add(Reduce(node.op, extents, len(kept), operands, result, epilogue))
+        facts = [self.facts[operand] for operand in node.operands]
+        total = self.inference.of_total(*facts) if node.op == "contract" else self.facts[node]
+        self._add(Reduce(node.op, extents, len(kept), operands, result, total, epilogue))
 
     def _concat(self, node: Node) -> None:
         (axis,), result, start = node.attrs, self._result(node), 0
@@ -213,7 +227,7 @@ class _Block:
         body = _Block(loop.body, inputs, self.inference, self.tables)
         repeat = Repeat(loop.length, loop.reverse, loop.body.name)
         carries = [
-            self._copy(value, self.where[value], _new_view(value, own)) for value, own in zip(initial, inputs)
+            self._copy(value, self.where[value], self._scratch(value, own)) for value, own in zip(initial, inputs)
         ]
         final = {result.attrs[0]: view for result, view in self.targets.items() if result.operands == (node,)}
         stacked = [

@@ -1,6 +1,7 @@
 """The loops of a sum, a maximum or a contraction, with a tile of results held in registers."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,7 +10,7 @@ from circuitc.backends.native.builder import Builder, Index, Module, Value
 from circuitc.backends.native.facts import VARYING, ZERO
 from circuitc.backends.native.frame import Frame, Point, Target
 from circuitc.backends.native.maps import emit_entry
-from circuitc.backends.native.steps import Reduce, View
+from circuitc.backends.native.steps import Operand, Reduce, View
 from circuitc.backends.native.tiling import choose_tiling
 from circuitc.backends.rings.base import Element
 
@@ -30,7 +31,14 @@ class _Reduction:
         self.builder = frame.builder
         self.arithmetic = frame.arithmetic(kernel.result.buffer.control)
         self.tiling = choose_tiling(kernel, frame)
+        self.own_form = kernel.op == "contract" and self.tiling.total == kernel.total
+        # The operand with fewer entries in a tile goes last, where the ring shares work on it.
+        self.operands = sorted(kernel.operands, key=lambda operand: -self._entries_in_tile(operand))
         self.inner_range: tuple[Index, Index | None] = (0, None)
+
+    def _entries_in_tile(self, operand: Operand) -> int:
+        tiles = self.tiling.tiles.items()
+        return math.prod(size for axis, size in tiles if isinstance(operand, View) and operand.strides[axis])
 
     def emit(self) -> None:
         order, block, builder = self.tiling.order, self.tiling.block, self.builder
@@ -73,7 +81,7 @@ class _Reduction:
         # The axis with fewer steps varies fastest, so that its operand is the one held in registers.
         axes = sorted(shifts, key=lambda axis: -len(shifts[axis]))
         places = [dict(zip(axes, offsets)) for offsets in itertools.product(*(shifts[axis] for axis in axes))]
-        initial = self.arithmetic.zero
+        initial: Element = (None,) * len(self.tiling.total)
         if kernel.op == "max":
             first = frame.read(kernel.operands[0], point)
             initial = self.arithmetic.maximum(first, first)
@@ -82,6 +90,8 @@ class _Reduction:
         )
         totals = self._terms(terms, point, places, [self._held(initial)] * len(places))
         for place, total in zip(places, totals):
+            if self.own_form:
+                total = self.arithmetic.settle(total)
             if self.tiling.vector_axis in terms:
                 total = self._across_lanes(total)
             if kernel.epilogue is None:
@@ -91,7 +101,7 @@ class _Reduction:
                 emit_entry(finish, frame, _moved(point, place), {node: total})
 
     def _held(self, element: Element) -> Element:
-        """An accumulator: every part that the result has, at the width that it has inside the loop."""
+        """An accumulator: every part that the total has, at the width that it has inside the loop."""
         target, result = self.frame.target, self.kernel.result
         uniform_width = self.tiling.width * target.word(result)[1]
         zero = self.arithmetic.zero_word()
@@ -99,7 +109,7 @@ class _Reduction:
             None
             if fact == ZERO
             else self.builder.widen(part or zero, target.lanes if fact == VARYING else uniform_width)
-            for part, fact in zip(element, result.buffer.facts)
+            for part, fact in zip(element, self.tiling.total)
         )
 
     def _terms(
@@ -126,11 +136,12 @@ class _Reduction:
         return totals
 
     def _accumulate(self, point: Point, places: list[dict[int, int]], totals: list[Element]) -> list[Element]:
+        step = self.arithmetic.accumulate if self.own_form else self.arithmetic.fma
         loaded: dict[tuple, Element] = {}
         following = []
         for place, total in zip(places, totals):
             values = []
-            for operand in self.kernel.operands:
+            for operand in self.operands:
                 own = {
                     axis: n
                     for axis, n in place.items()
@@ -141,7 +152,7 @@ class _Reduction:
                     loaded[key] = self.frame.read(operand, _moved(point, own))
                 values.append(loaded[key])
             if self.kernel.op == "contract":
-                following.append(self._held(self.arithmetic.fma(values[0], values[1], total)))
+                following.append(self._held(step(values[0], values[1], total)))
             else:
                 following.append(self._held(self._combine(total, values[0])))
         return following

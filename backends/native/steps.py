@@ -89,6 +89,7 @@ class Reduce:
     kept: int
     operands: list[Operand]
     result: View
+    total: Facts  # of the running total
     epilogue: tuple[Node, Map] | None = None
 
 
@@ -166,7 +167,7 @@ def merged(kernel: Map | Reduce) -> Map | Reduce:
     operands = [restrided(operand, axes) for operand in kernel.operands]
     epilogue = kernel.epilogue and (kernel.epilogue[0], restrided_map(kernel.epilogue[1], extents, axes))
     result = restrided(kernel.result, axes)
-    return Reduce(kernel.op, extents, sum(axis < kept for axis in axes), operands, result, epilogue)
+    return Reduce(kernel.op, extents, sum(axis < kept for axis in axes), operands, result, kernel.total, epilogue)
 
 
 def restrided_map(kernel: Map, extents: list[Extent], axes: Sequence[int | None]) -> Map:

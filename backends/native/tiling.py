@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 
 from circuitc.backends.native.builder import WORD_BYTES
-from circuitc.backends.native.facts import UNIFORM, VARYING, ZERO
+from circuitc.backends.native.facts import UNIFORM, VARYING, ZERO, Facts
 from circuitc.backends.native.frame import Frame
 from circuitc.backends.native.steps import Operand, Reduce, View
 
@@ -16,6 +16,7 @@ _BLOCK_BYTES = 192 * 1024  # what one block of the inner operand may take of the
 
 @dataclass
 class Tiling:
+    total: Facts  # of an accumulator
     order: list[int]  # the result's axes, outermost first
     tiles: dict[int, int]  # how many accumulators lie along an axis
     vector_axis: int | None
@@ -28,26 +29,33 @@ def choose_tiling(kernel: Reduce, frame: Frame) -> Tiling:
     width = 1 if vector_axis is None else frame.width_along(vector_axis)
     # For each operand, a result axis along which it alone moves: stepping there reuses the other one.
     private = [_private_axis(kernel, position, vector_axis) for position in range(len(kernel.operands))]
-    tiles = _register_tiles(kernel, frame, private, vector_axis, width)
+    # The ring's own form of a total saves multiplications, which is lost if it crowds the registers.
+    roomy = 3 * _live(kernel.total) <= frame.target.host.registers
+    total = kernel.total if roomy else kernel.result.buffer.facts
+    tiles = _register_tiles(kernel, frame, _live(total), private, vector_axis, width)
     # The larger operand goes outside, and so is read once.
     inner = sorted(
         (axis for axis in private if axis is not None), key=lambda axis: -kernel.extents[axis].size
     )
+    if inner and _terms(kernel) <= kernel.extents[inner[-1]].size:
+        inner.sort()  # the result is larger than either operand, so it is the one to walk in order
     order = [axis for axis in range(kernel.kept) if axis not in inner] + inner
     block = None
     if len(inner) == 2 and vector_axis != inner[1]:
-        block = _cache_block(
-            kernel, frame, inner[1], kernel.operands[private.index(inner[1])], tiles[inner[1]]
-        )
-    return Tiling(order, tiles, vector_axis, width, block)
+        block = _cache_block(kernel, frame, inner[1], kernel.operands[private.index(inner[1])], tiles[inner[1]])
+    return Tiling(total, order, tiles, vector_axis, width, block)
 
 
 def _stride(operand: Operand, axis: int) -> int:
     return operand.strides[axis] if isinstance(operand, View) else 0
 
 
+def _live(facts: Facts) -> int:
+    return sum(fact != ZERO for fact in facts)
+
+
 def _live_parts(operand: Operand) -> int:
-    return sum(fact != ZERO for fact in operand.buffer.facts) if isinstance(operand, View) else 1
+    return _live(operand.buffer.facts) if isinstance(operand, View) else 1
 
 
 def _terms(kernel: Reduce) -> int:
@@ -84,13 +92,12 @@ def _private_axis(kernel: Reduce, position: int, vector_axis: int | None) -> int
 
 
 def _register_tiles(
-    kernel: Reduce, frame: Frame, private: list[int | None], vector_axis: int | None, width: int
+    kernel: Reduce, frame: Frame, total: int, private: list[int | None], vector_axis: int | None, width: int
 ) -> dict[int, int]:
     """The tile with the fewest loads for each product that the registers can hold."""
     if len(private) < 2 or frame.target.ring.block > 1:
         return {axis: 1 for axis in private if axis is not None}
     left, right = map(_live_parts, kernel.operands)
-    total = _live_parts(kernel.result)
     products = max(left * right // 2, total)
 
     def choices(axis: int | None) -> list[int]:

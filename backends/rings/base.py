@@ -189,6 +189,19 @@ class Arithmetic(abc.ABC):
         """left × right + addend."""
         return self.add(addend, self.mul(left, right))
 
+    # A long sum of products may be kept in a form of its own, with more parts than an element.
+
+    @property
+    def empty_total(self) -> Element:
+        return self.zero
+
+    def accumulate(self, left: Element, right: Element, total: Element) -> Element:
+        """`total` with left × right added. Work on `right` alone is the more likely to be shared."""
+        return self.fma(left, right, total)
+
+    def settle(self, total: Element) -> Element:
+        return total
+
     def lift(self, integer: Value) -> Element:
         """The element for a signed 64-bit integer."""
         raise UnsupportedError(f"{self.ring} cannot turn an index into an element")

@@ -27,7 +27,7 @@ class Complex128(NumPyRing):
         return 2
 
     def arithmetic(self, builder: Builder) -> Arithmetic:
-        return ComplexArithmetic(self, builder, stays_real=False)
+        return ComplexArithmetic(self, builder)
 
 
 @dataclass(frozen=True)
@@ -38,14 +38,13 @@ class Complexified(Complex128):
     """
 
     def arithmetic(self, builder: Builder) -> Arithmetic:
-        return ComplexArithmetic(self, builder, stays_real=True)
+        return ComplexifiedArithmetic(self, builder)
 
 
 class ComplexArithmetic(Arithmetic):
-    def __init__(self, ring: Complex128, builder: Builder, stays_real: bool) -> None:
+    def __init__(self, ring: Complex128, builder: Builder) -> None:
         super().__init__(ring, builder)
         self.real = FloatArithmetic(Float64(), builder)
-        self.stays_real = stays_real
 
     def constant(self, value: Number) -> Element:
         number = complex(self.ring.constant(value))
@@ -76,8 +75,6 @@ class ComplexArithmetic(Arithmetic):
         return (*self.real.maximum(left[:1], right[:1]), None)
 
     def gate(self, name: str, operand: Element) -> Element:
-        if operand[1] is None and self.stays_real:
-            return (*self.real.gate(name, operand[:1]), None)
         x, y = (part or self.zero_word() for part in operand)
         match name:
             case "reciprocal":
@@ -127,3 +124,31 @@ class ComplexArithmetic(Arithmetic):
             builder.vector([builder.pure(f"extractvalue {result}, {part}", "double") for result in results])
             for part in (0, 1)
         )
+
+
+class ComplexifiedArithmetic(ComplexArithmetic):
+    """Sums of products take three real multiplications a term, not four.
+
+    That mixes the rounding errors of the real and imaginary parts, which along a random direction are
+    of one size. A total is (real, imaginary, what both of them still lack).
+    """
+
+    def gate(self, name: str, operand: Element) -> Element:
+        return super().gate(name, operand) if operand[1] else (*self.real.gate(name, operand[:1]), None)
+
+    @property
+    def empty_total(self) -> Element:
+        return (None,) * 3
+
+    def accumulate(self, left: Element, right: Element, total: Element) -> Element:
+        if not all(left + right):
+            return self.fma(left, right, total[:2]) + total[2:]
+        real, a, b, c, d = self.real, left[:1], left[1:], right[:1], right[1:]
+        return (
+            real.sub(total[:1], real.mul(b, real.add(c, d)))
+            + real.fma(a, real.sub(d, c), total[1:2])
+            + real.fma(real.add(a, b), c, total[2:])
+        )
+
+    def settle(self, total: Element) -> Element:
+        return self.add(total[:2], total[2:] * 2)

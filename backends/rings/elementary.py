@@ -28,9 +28,9 @@ _ERF_FAR = (
 )
 
 
-def elementary(builder: Builder, name: str, x: Value) -> Value:
+def emit(builder: Builder, name: str, x: Value) -> Value:
     if x.word == "float":
-        return builder.cast("fptrunc", elementary(builder, name, builder.cast("fpext", x, "double")), "float")
+        return builder.cast("fptrunc", emit(builder, name, builder.cast("fpext", x, "double")), "float")
     return FUNCTIONS[name](builder, x)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from circuitc.backends.native.builder import Builder, Value
+from circuitc.backends.rings import elementary
 from circuitc.backends.rings.base import ALL_GATES, Arithmetic, Element, Ring, WordArithmetic
 from circuitc.ir.build import Number
 from circuitc.ir.errors import UnsupportedError
@@ -177,4 +178,6 @@ class FloatArithmetic(WordArithmetic):
             case "softplus":
                 small = self._gate("exp", self._negated(self._gate("abs", x)))
                 return self.add_words(self._gate("relu", x), builder.library("log1p", small))
+        if name in elementary.FUNCTIONS:
+            return elementary.emit(builder, name, x)
         return builder.library(name, x)

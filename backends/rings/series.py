@@ -157,7 +157,7 @@ class SeriesArithmetic(Arithmetic):
         self.degree = ring.degree
 
     def _terms(self, element: Element) -> list[Element]:
-        step = self.base.ring.parts
+        step = len(element) // (self.degree + 1)
         return [element[start : start + step] for start in range(0, len(element), step)]
 
     def _joined(self, terms: Sequence[Element]) -> Element:
@@ -186,11 +186,24 @@ class SeriesArithmetic(Arithmetic):
         return self._square(left) if left == right else self.fma(left, right, self.zero)
 
     def fma(self, left: Element, right: Element, addend: Element) -> Element:
-        a, b, totals = self._terms(left), self._terms(right), self._terms(addend)
+        return self._convolve(self.base.fma, left, right, addend)
+
+    @property
+    def empty_total(self) -> Element:
+        return self.base.empty_total * (self.degree + 1)
+
+    def accumulate(self, left: Element, right: Element, total: Element) -> Element:
+        return self._convolve(self.base.accumulate, left, right, total)
+
+    def settle(self, total: Element) -> Element:
+        return self._joined(list(map(self.base.settle, self._terms(total))))
+
+    def _convolve(self, step: Callable[..., Element], left: Element, right: Element, start: Element) -> Element:
+        a, b, totals = self._terms(left), self._terms(right), self._terms(start)
         # Neighbouring products go to different totals, so that they do not wait for each other.
         for j, factor in enumerate(b):
             for i in range(self.degree + 1 - j):
-                totals[i + j] = self.base.fma(a[i], factor, totals[i + j])
+                totals[i + j] = step(a[i], factor, totals[i + j])
         return self._joined(totals)
 
     def _square(self, operand: Element) -> Element:

@@ -197,6 +197,7 @@ def updated_weights(w, xs):
     [
         *(CASES[name] for name in ("gates", "products", "padded sequence", "masked outputs")),
         lambda: cc.trace(polynomial_of_square, x=(131,)),
+        lambda: cc.trace(lambda x: (x * x).reshape(-1)[::-1] + (x * x).sum(0)[1], x=(3, 64)),
         lambda: cc.trace(updated_weights, w=(5, 5), xs=(3, 2, 5)),
     ],
 )
