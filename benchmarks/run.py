@@ -16,6 +16,7 @@ SCRIPTS = [
     "removal",
     "circuits",
     "fields",
+    "long_series",
     "optimizer",
     "polynomial",
 ]

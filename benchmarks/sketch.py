@@ -48,8 +48,13 @@ def baseline(
         return seconds, np.fromfile(files[4], np.complex128).reshape(len(directions), degree + 1)
 
 
+def steady_time(function: Callable[[], object]) -> float:
+    """The best of as many runs as take about three seconds, and of at least two."""
+    return harness.best_time(function, max(2, min(30, int(3 / harness.timed(function)))))
+
+
 def direction_seconds(learner: cc.Learner, mode: Mode, directions: np.ndarray) -> float:
-    return harness.best_time(lambda: learner._trainer.part(mode, directions)) / PART
+    return steady_time(lambda: learner._trainer.part(mode, directions)) / PART
 
 
 def against_baseline(case: str, degree: int, flags: tuple[str, ...] = ("-march=native",)) -> float:
@@ -66,7 +71,9 @@ def against_baseline(case: str, degree: int, flags: tuple[str, ...] = ("-march=n
 
 def jax_seconds(function: Callable[..., Any], argument: np.ndarray) -> tuple[float, Any]:
     compiled = jax.jit(function)
-    return harness.best_time(lambda: jax.block_until_ready(compiled(argument)), repeats=2), compiled(argument)
+    result = jax.block_until_ready(compiled(argument))
+    first = harness.timed(lambda: jax.block_until_ready(compiled(argument)))
+    return first if first > 5 else steady_time(lambda: jax.block_until_ready(compiled(argument))), result
 
 
 def initial_parameters(learner: cc.Learner) -> Any:
@@ -131,7 +138,7 @@ def main() -> None:
         "microgpt, a complex direction at degree 3", complex_seconds, "nested jax.jvp, a real one", nested
     )
 
-    retraining, zeros = harness.best_time(lambda: learner.retrain(QUERY), 10), np.zeros(len(NAMES))
+    retraining, zeros = steady_time(lambda: learner.retrain(QUERY)), np.zeros(len(NAMES))
     harness.row("plain retraining", retraining, "C++ baseline", baseline(0, np.zeros((4, len(NAMES))))[0])
     tokens, lengths = microgpt.encode(["max"], LETTERS, 4)
 
@@ -139,7 +146,7 @@ def main() -> None:
         return jax_models.microgpt_loss(training(downweights), tokens[0], lengths[0])
 
     harness.row("plain retraining", retraining, "JAX's jitted scan", jax_seconds(measured, zeros)[0])
-    influence = harness.best_time(lambda: learner.influence(QUERY), 10)
+    influence = steady_time(lambda: learner.influence(QUERY))
     theirs, gradient = jax_seconds(jax.grad(measured), zeros)
     np.testing.assert_allclose(learner.influence(QUERY), gradient, atol=1e-10)
     harness.row("influence", influence, "jax.grad through training", theirs)

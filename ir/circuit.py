@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from circuitc.ir.errors import FormatError, LimitError
+from circuitc.ir.errors import FormatError, Source, LimitError
 from circuitc.ir.node import Node, bulk_allocation, make
 from circuitc.ir.ops import NESTED
 from circuitc.ir.traverse import rewrite, topological
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
     from circuitc.ir.stats import Stats
 
+_NEVER_REFUSED = frozenset({"add", "sub", "mul", "neg"})
+
 
 class Circuit:
     """An immutable function from inputs to outputs. Two circuits are equal when their graphs are."""
@@ -24,6 +26,7 @@ class Circuit:
         self.inputs = tuple(inputs)
         self.outputs = tuple(outputs)
         self.name = name
+        self._lines: dict[Node, Source] = {}
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -50,8 +53,19 @@ class Circuit:
                 done[pending.pop()] = None
         return list(done)
 
+    def remember_lines(self) -> None:
+        """Keep the lines of the nodes that can be refused, which `walk` then puts back.
+
+        Nodes are shared, so a later trace that builds an equal one gives it another line.
+        """
+        self._lines = {
+            node: node.source for node in self.walk() if node.op not in _NEVER_REFUSED and node.source
+        }
+
     def walk(self) -> Iterator[Node]:
         """The nodes of this circuit and of every body nested in it, each body once."""
+        for node, source in self._lines.items():
+            node.source = source
         circuits, seen = [self], {self}
         for circuit in circuits:
             yield from circuit.nodes

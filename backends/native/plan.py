@@ -189,7 +189,9 @@ class _Block:
             for operand, own in zip(node.operands, labelled)
         ]
         axes = [*range(len(kept)), *[None] * len(summed)]
-        result = restrided(self._result(node) if finish is None else self._scratch(node, self.facts[node]), axes)
+        result = restrided(
+            self._result(node) if finish is None else self._scratch(node, self.facts[node]), axes
+        )
         epilogue = None if finish is None else (node, restrided_map(finish, extents, axes))
         facts = [self.facts[operand] for operand in node.operands]
         total = self.inference.of_total(*facts) if node.op == "contract" else self.facts[node]
@@ -227,7 +229,8 @@ class _Block:
         body = _Block(loop.body, inputs, self.inference, self.tables)
         repeat = Repeat(loop.length, loop.reverse, loop.body.name)
         carries = [
-            self._copy(value, self.where[value], self._scratch(value, own)) for value, own in zip(initial, inputs)
+            self._copy(value, self.where[value], self._scratch(value, own))
+            for value, own in zip(initial, inputs)
         ]
         final = {result.attrs[0]: view for result, view in self.targets.items() if result.operands == (node,)}
         stacked = [

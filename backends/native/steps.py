@@ -167,7 +167,9 @@ def merged(kernel: Map | Reduce) -> Map | Reduce:
     operands = [restrided(operand, axes) for operand in kernel.operands]
     epilogue = kernel.epilogue and (kernel.epilogue[0], restrided_map(kernel.epilogue[1], extents, axes))
     result = restrided(kernel.result, axes)
-    return Reduce(kernel.op, extents, sum(axis < kept for axis in axes), operands, result, kernel.total, epilogue)
+    return Reduce(
+        kernel.op, extents, sum(axis < kept for axis in axes), operands, result, kernel.total, epilogue
+    )
 
 
 def restrided_map(kernel: Map, extents: list[Extent], axes: Sequence[int | None]) -> Map:

@@ -42,7 +42,9 @@ def choose_tiling(kernel: Reduce, frame: Frame) -> Tiling:
     order = [axis for axis in range(kernel.kept) if axis not in inner] + inner
     block = None
     if len(inner) == 2 and vector_axis != inner[1]:
-        block = _cache_block(kernel, frame, inner[1], kernel.operands[private.index(inner[1])], tiles[inner[1]])
+        block = _cache_block(
+            kernel, frame, inner[1], kernel.operands[private.index(inner[1])], tiles[inner[1]]
+        )
     return Tiling(total, order, tiles, vector_axis, width, block)
 
 

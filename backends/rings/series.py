@@ -198,7 +198,9 @@ class SeriesArithmetic(Arithmetic):
     def settle(self, total: Element) -> Element:
         return self._joined(list(map(self.base.settle, self._terms(total))))
 
-    def _convolve(self, step: Callable[..., Element], left: Element, right: Element, start: Element) -> Element:
+    def _convolve(
+        self, step: Callable[..., Element], left: Element, right: Element, start: Element
+    ) -> Element:
         a, b, totals = self._terms(left), self._terms(right), self._terms(start)
         # Neighbouring products go to different totals, so that they do not wait for each other.
         for j, factor in enumerate(b):

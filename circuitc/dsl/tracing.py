@@ -49,6 +49,7 @@ def trace(function: Callable[..., Any], /, **shapes: Any) -> Circuit:
         if len(set(circuit.input_names)) < len(inputs):
             raise at_user_line(InputError(f"two inputs have one name: {circuit.input_names}"))
         require_closed(circuit)
+        circuit.remember_lines()
     return circuit
 
 

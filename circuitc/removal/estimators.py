@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from circuitc.ir.errors import CircuitError, InputError, NumericalError
+from circuitc.ir.errors import CircuitError, FormatError, InputError, NumericalError
 from circuitc.ir.passes.certify import Certificate
 from circuitc.removal import losses
 from circuitc.removal.model import Model, Task, as_ids, number_classes
@@ -19,6 +19,7 @@ from circuitc.removal.receipts import Receipt
 from circuitc.removal.settings import Settings
 from circuitc.removal.store.release import probabilities
 
+_PICKLE_VERSION = 1
 _FLOATS = [np.float64, np.float32]  # the model makes its own float64 copy, so validation needs none
 
 
@@ -86,6 +87,15 @@ class _Certified(BaseEstimator):
     def ids_(self) -> list[Any]:
         """The remaining ids, in the order of their first rows."""
         return list(self._model.owned)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_circuitc_format": _PICKLE_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        version = state.pop("_circuitc_format")
+        if version != _PICKLE_VERSION:
+            raise FormatError(f"this estimator was pickled in format {version}, by a newer circuitc")
+        super().__setstate__(state)
 
     def _certify(self) -> Certificate:
         raise NotImplementedError

@@ -72,18 +72,16 @@ def to_groups(facts: Facts, varying: np.ndarray, constant: np.ndarray | None = N
 
 def from_groups(outputs: Sequence[Packed], mode: Mode) -> np.ndarray:
     """The outputs, joined, as [element, component, lane of the part]."""
-    result = np.zeros((sum(packed.varying.shape[1] for packed in outputs), mode.components, PART))
-    stored = packing.parts_with(mode.parameter_facts, VARYING)
-    start = 0
-    for facts, uniform, varying in outputs:
-        size = varying.shape[1]
-        for component, part in enumerate(stored):
-            target = result[start : start + size, component]
-            if facts[part] == VARYING:
-                target[...] = np.hstack(list(varying[:, :, facts[:part].count(VARYING)]))
-            elif facts[part] == UNIFORM:
-                target[...] = uniform[0, facts[:part].count(UNIFORM)]
-        start += size
+    sizes = [packed.varying.shape[1] for packed in outputs]
+    result = np.empty((sum(sizes), mode.components, PART))
+    stored = np.array(mode.parameter_facts) == VARYING
+    for (facts, uniform, varying), target in zip(outputs, np.split(result, np.cumsum(sizes)[:-1])):
+        own, lanes = np.array(facts)[stored], varying.shape[-1]
+        target[:, own == ZERO] = 0
+        target[:, own == UNIFORM] = uniform[0, int(facts[0] == UNIFORM and not stored[0]) :].swapaxes(0, 1)
+        columns = slice(None) if (own == VARYING).all() else own == VARYING  # a slice copies much faster
+        for group, values in enumerate(varying):
+            target[:, columns, group * lanes : (group + 1) * lanes] = values
     return result
 
 

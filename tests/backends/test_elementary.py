@@ -30,7 +30,9 @@ def test_error_in_the_last_place(name, ulps):
 @pytest.mark.parametrize("ring", [cc.rings.Float64(), cc.rings.Float32()], ids=str)
 def test_special_values(ring):
     points = np.array([np.nan, np.inf, -np.inf, 1e30, -1e30, 710, -746, 0.0, -0.0])
-    np.testing.assert_array_equal(native("exp", points, ring), [np.nan, np.inf, 0, np.inf, 0, np.inf, 0, 1, 1])
+    np.testing.assert_array_equal(
+        native("exp", points, ring), [np.nan, np.inf, 0, np.inf, 0, np.inf, 0, 1, 1]
+    )
     for name in ("tanh", "erf"):
         found = native(name, points, ring)
         np.testing.assert_array_equal(found, np.sign(points))

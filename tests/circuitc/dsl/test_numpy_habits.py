@@ -181,3 +181,12 @@ def test_a_value_that_leaks_out_of_a_scan_is_refused():
 
     with pytest.raises(cc.CircuitError, match="inside a scan"):
         cc.trace(function, x=(3,))
+
+
+def test_an_error_names_its_own_circuits_line_when_another_shares_the_node():
+    def first(x):
+        return cc.exp(x)
+
+    circuits = [cc.trace(first, x=()), cc.trace(lambda x: cc.exp(x) + 1, x=())]
+    with pytest.raises(cc.CircuitError, match=f":{first.__code__.co_firstlineno + 1}: "):
+        cc.compile(circuits[0], cc.rings.PrimeField(7))
