@@ -55,6 +55,12 @@ def test_sketch_experiments_draw(tmp_path):
     assert (tmp_path / "sketch_experiments.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_the_picture_of_the_readme_is_drawn(tmp_path):
+    output = run(ROOT / "examples/predicted_against_retrained.py", "--names", "40", folder=tmp_path)
+    assert min(map(float, re.findall(r"LDS ([\d.]+),", output))) > 0.9
+    assert (tmp_path / "prediction.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_the_sketch_commands_of_the_docs(tmp_path):
     (tmp_path / "names.txt").write_text("Maxine\nMax\nAnna\nHanna\nFelix\nAlex\n")
     commands = re.findall(r"^circuitc (sketch .*)$", (ROOT / "docs/deletion.md").read_text(), re.MULTILINE)
