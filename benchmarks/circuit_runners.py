@@ -3,6 +3,7 @@
 usage: circuit_runners.py LIBRARY WORKLOAD SIZE. Prints one line of JSON.
 """
 
+import importlib
 import json
 import resource
 import sys
@@ -98,15 +99,14 @@ LIBRARIES = {
 
 
 def main(library: str, family: str, size: str) -> None:
-    resource.setrlimit(resource.RLIMIT_AS, (12 * 2**30, resource.RLIM_INFINITY))  # some peers swell
+    if resource.getrlimit(resource.RLIMIT_AS)[1] == resource.RLIM_INFINITY:
+        resource.setrlimit(resource.RLIMIT_AS, (12 * 2**30, resource.RLIM_INFINITY))  # some peers swell
     workload = getattr(workloads, family)(int(size))
     count = 4096 if workload.gates < 50_000 else 256 if workload.gates < 500_000 else 128
     points = np.random.default_rng(0).uniform(*workload.range, (count, workload.inputs))
-    __import__(
-        {"tape": "circuitc.compiler", "compiled": "circuitc.compiler", "lambdify": "sympy"}.get(
-            library, library
-        )
-    )
+    ours = ["circuitc.compiler", "llvmlite.binding"]
+    for module in {"tape": ours, "compiled": ours, "lambdify": ["sympy"]}.get(library, [library]):
+        importlib.import_module(module)  # no library's import is timed
     start = time.perf_counter()
     batch, table, point = LIBRARIES[library](workload, points)
     record = {"prepare": time.perf_counter() - start, "sample": table(batch())[:4].tolist()}

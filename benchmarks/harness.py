@@ -29,6 +29,11 @@ def best_time(function: Callable[[], object], repeats: int = 3) -> float:
     return min(timed(function) for _ in range(repeats))
 
 
+def best_in_turns(*measures: Callable[[], float], turns: int = 5) -> list[float]:
+    """Each measure's least result. They alternate, so that a slow spell of the machine reaches all."""
+    return [min(results) for results in zip(*([measure() for measure in measures] for _ in range(turns)))]
+
+
 @contextlib.contextmanager
 def empty_cache() -> Iterator[None]:
     """Within the block, this process and its children start from an empty disk cache."""

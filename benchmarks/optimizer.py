@@ -98,7 +98,8 @@ def irregular(gates: int, x: list[Any]) -> Any:
 def pipeline(shape: Callable[[int, list[Any]], Any], gates: int, budget: int) -> tuple[list[float], float]:
     """The seconds to trace, differentiate, optimise and run, and the peak memory in GB."""
     point = np.linspace(0.1, 0.3, 32)
-    cc.compile(cc.value_and_grad(cc.trace(lambda x: shape(1000, list(x)), x=(32,))))(point)  # start-up costs
+    # Large enough to load the native scheduler, which would otherwise count against the smaller circuit.
+    cc.compile(cc.value_and_grad(cc.trace(lambda x: shape(20_000, list(x)), x=(32,))))(point)
     times = [time.perf_counter()]
     circuit = cc.trace(lambda x: shape(gates, list(x)), x=(32,))
     times.append(time.perf_counter())

@@ -30,41 +30,38 @@ QUERY = microgpt.loss_on("max")
 LETTERS = "abcdefghijklmnopqrstuvwxyz"
 
 
-def baseline(
-    degree: int, directions: np.ndarray, flags: tuple[str, ...] = ("-march=native",)
-) -> tuple[float, np.ndarray]:
-    """The C++ program's seconds for a direction, and its series of the loss on "max"."""
-    with tempfile.TemporaryDirectory() as folder:
-        files = [Path(folder, name) for name in ("init", "train", "directions", "queries", "out")]
-        WEIGHTS.tofile(files[0])
-        files[1].write_text("\n".join(NAMES))
-        directions.astype(np.complex128).tofile(files[2])
-        files[3].write_text("max")
-        program, source = Path(folder, "baseline"), Path(__file__).with_name("microgpt_series.cpp")
-        subprocess.run(
-            ["g++", "-O3", *flags, "-ffp-contract=fast", f"-DS={degree}", source, "-o", program], check=True
-        )
-        seconds = min(float(subprocess.check_output([program, *files]).split()[0]) for _ in range(3))
-        return seconds, np.fromfile(files[4], np.complex128).reshape(len(directions), degree + 1)
+def baseline_run(folder: str, degree: int, directions: np.ndarray, cpu: str) -> Callable[[], float]:
+    """Builds the C++ program. A run gives its seconds a direction, and writes the series to `out`."""
+    files = [Path(folder, name) for name in ("init", "train", "directions", "queries", "out")]
+    WEIGHTS.tofile(files[0])
+    files[1].write_text("\n".join(NAMES))
+    directions.astype(np.complex128).tofile(files[2])
+    files[3].write_text("max")
+    program, source = Path(folder, "baseline"), Path(__file__).with_name("microgpt_series.cpp")
+    flags = ["-O3", f"-march={cpu}", "-ffp-contract=fast", f"-DS={degree}"]
+    subprocess.run(["g++", *flags, source, "-o", program], check=True)
+    return lambda: float(subprocess.check_output([program, *files]).split()[0])
 
 
 def steady_time(function: Callable[[], object]) -> float:
     """The best of as many runs as take about three seconds, and of at least two."""
-    return harness.best_time(function, max(2, min(30, int(3 / harness.timed(function)))))
+    return harness.best_time(function, max(2, min(200, int(3 / harness.timed(function)))))
 
 
 def direction_seconds(learner: cc.Learner, mode: Mode, directions: np.ndarray) -> float:
     return steady_time(lambda: learner._trainer.part(mode, directions)) / PART
 
 
-def against_baseline(case: str, degree: int, flags: tuple[str, ...] = ("-march=native",)) -> float:
+def against_baseline(case: str, degree: int, cpu: str = "native") -> float:
     learner, mode = microgpt.learner(NAMES, WEIGHTS), Mode(degree, is_complex=True)
-    theirs, expected = baseline(degree, DIRECTIONS, flags)
     trained = np.concatenate([array.ravel() for array in learner._trained])
-    part = learner._trainer.part(mode, DIRECTIONS)
-    found = measure_parts(learner.measurement(QUERY), learner._layout, mode, [part], trained)
+    one_part = functools.partial(learner._trainer.part, mode, DIRECTIONS)
+    found = measure_parts(learner.measurement(QUERY), learner._layout, mode, [one_part()], trained)
+    with tempfile.TemporaryDirectory() as folder:
+        baseline = baseline_run(folder, degree, DIRECTIONS, cpu)
+        ours, theirs = harness.best_in_turns(lambda: harness.timed(one_part) / PART, baseline, turns=7)
+        expected = np.fromfile(Path(folder, "out"), np.complex128).reshape(PART, degree + 1)
     np.testing.assert_allclose(found[..., 0], expected[:, 1:], atol=1e-11)
-    ours = direction_seconds(learner, mode, DIRECTIONS)
     harness.row(case, ours, "C++ baseline", theirs)
     return ours
 
@@ -128,7 +125,7 @@ def main() -> None:
     against_baseline("microgpt, a complex direction at degree 6", 6)
     if host().vector_bytes == 64:
         os.environ["CIRCUITC_CPU"] = "x86-64-v3"
-        against_baseline("degree 3, both held to AVX2", 3, ("-march=x86-64-v3",))
+        against_baseline("degree 3, both held to AVX2", 3, "x86-64-v3")
         del os.environ["CIRCUITC_CPU"]
 
     learner = microgpt.learner(NAMES, WEIGHTS)
@@ -139,7 +136,9 @@ def main() -> None:
     )
 
     retraining, zeros = steady_time(lambda: learner.retrain(QUERY)), np.zeros(len(NAMES))
-    harness.row("plain retraining", retraining, "C++ baseline", baseline(0, np.zeros((4, len(NAMES))))[0])
+    with tempfile.TemporaryDirectory() as folder:
+        baseline = baseline_run(folder, 0, np.zeros((4, len(NAMES))), "native")
+        harness.row("plain retraining", retraining, "C++ baseline", min(baseline() for _ in range(5)))
     tokens, lengths = microgpt.encode(["max"], LETTERS, 4)
 
     def measured(downweights: jax.Array) -> jax.Array:

@@ -2,10 +2,12 @@
 
 import harness  # isort: skip
 
+import functools
 import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import trainings
@@ -26,10 +28,12 @@ print(sketch.nbytes / 1e6, int(peak) * 1024 / 1e6)
 """
 
 
-def sketch_seconds(names: int, directions: int, workers: int = 1) -> float:
+def sketching(names: int, directions: int, workers: int = 1) -> Callable[[], float]:
+    """A function that times one sketch, its code compiled already."""
     learner = microgpt.learner(NAMES[:names])
     cc.sketch(learner, directions=1, progress=False)
-    return harness.timed(lambda: cc.sketch(learner, directions=directions, workers=workers, progress=False))
+    run = functools.partial(cc.sketch, learner, directions=directions, workers=workers, progress=False)
+    return lambda: harness.timed(run)
 
 
 def megabytes(names: int, directions: int, path: str | None) -> tuple[float, float]:
@@ -41,13 +45,9 @@ def megabytes(names: int, directions: int, path: str | None) -> tuple[float, flo
 
 def main() -> None:
     harness.heading("Scaling")
-    small = sketch_seconds(100, 48)
-    harness.row(
-        "a sketch of 100 steps and 48 directions", small, "ten times the steps", sketch_seconds(1000, 48)
-    )
-    harness.row(
-        "a sketch of 100 steps and 48 directions", small, "ten times the directions", sketch_seconds(100, 480)
-    )
+    small, longer, wider = harness.best_in_turns(sketching(100, 48), sketching(1000, 48), sketching(100, 480))
+    harness.row("a sketch of 100 steps and 48 directions", small, "ten times the steps", longer)
+    harness.row("a sketch of 100 steps and 48 directions", small, "ten times the directions", wider)
 
     learner = microgpt.learner(NAMES[:1000])
     sketch, rows = cc.sketch(learner, directions=64, progress=False), list(range(0, 1000, 100))
@@ -70,12 +70,8 @@ def main() -> None:
 
     if len(harness.ALL_CORES) > 1:
         os.sched_setaffinity(0, harness.ALL_CORES)
-        harness.row(
-            "256 directions on two threads",
-            sketch_seconds(1000, 256, 2),
-            "one thread",
-            sketch_seconds(1000, 256, 1),
-        )
+        two, one = harness.best_in_turns(sketching(1000, 256, 2), sketching(1000, 256, 1), turns=3)
+        harness.row("256 directions on two threads", two, "one thread", one)
 
 
 if __name__ == "__main__":

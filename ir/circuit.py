@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from circuitc.ir.errors import FormatError, Source, LimitError
+from circuitc.ir.errors import FormatError, LimitError, Source
 from circuitc.ir.node import Node, bulk_allocation, make
 from circuitc.ir.ops import NESTED
 from circuitc.ir.traverse import rewrite, topological
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from circuitc.ir.stats import Stats
 
-_NEVER_REFUSED = frozenset({"add", "sub", "mul", "neg"})
+_ARITHMETIC = frozenset({"add", "sub", "mul", "neg"})
 
 
 class Circuit:
@@ -38,9 +38,14 @@ class Circuit:
         return topological(self.outputs)
 
     @functools.cached_property
+    def special_nodes(self) -> list[Node]:
+        """All but scalar +, − and ×. Checks need only these, which in a huge circuit are few."""
+        return [node for node in self.nodes if node.shape or node.op not in _ARITHMETIC]
+
+    @functools.cached_property
     def bodies(self) -> tuple[Circuit, ...]:
         """The distinct bodies of this circuit's own calls and scans."""
-        return tuple(dict.fromkeys(node.attrs[0] for node in self.nodes if node.op in NESTED))
+        return tuple(dict.fromkeys(node.attrs[0] for node in self.special_nodes if node.op in NESTED))
 
     def bodies_first(self) -> list[Circuit]:
         """Every body nested in this circuit, each after the bodies that it uses."""
@@ -58,17 +63,16 @@ class Circuit:
 
         Nodes are shared, so a later trace that builds an equal one gives it another line.
         """
-        self._lines = {
-            node: node.source for node in self.walk() if node.op not in _NEVER_REFUSED and node.source
-        }
+        nodes = self.walk(special=True)
+        self._lines = {node: node.source for node in nodes if node.source and node.op not in _ARITHMETIC}
 
-    def walk(self) -> Iterator[Node]:
-        """The nodes of this circuit and of every body nested in it, each body once."""
+    def walk(self, special: bool = False) -> Iterator[Node]:
+        """The nodes, or the special ones, of this circuit and of every body nested in it, each body once."""
         for node, source in self._lines.items():
             node.source = source
         circuits, seen = [self], {self}
         for circuit in circuits:
-            yield from circuit.nodes
+            yield from circuit.special_nodes if special else circuit.nodes
             circuits += [body for body in circuit.bodies if body not in seen]
             seen.update(circuit.bodies)
 

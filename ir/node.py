@@ -13,6 +13,7 @@ from circuitc.ir.ops import OPS, Attrs, Shape, Type
 
 # For each op, its live nodes. An op without attributes is keyed by the operand tuple alone.
 _INTERNED: dict[str, dict[tuple, weakref.ref[Node]]] = {op: {} for op in OPS}
+_MANY_OBJECTS = 100_000
 
 
 class Node:
@@ -93,4 +94,8 @@ def bulk_allocation() -> Iterator[None]:
         yield
     finally:
         if was_enabled:
+            # Thawing puts every object in the oldest generation, which spares two scans of the new ones.
+            if gc.get_count()[0] > _MANY_OBJECTS and not gc.get_freeze_count():
+                gc.freeze()
+                gc.unfreeze()
             gc.enable()

@@ -50,7 +50,7 @@ def _verify_one(circuit: Circuit) -> None:
 
 def require_closed(circuit: Circuit) -> None:
     declared = set(circuit.inputs)
-    if any(node.op == "input" and node not in declared for node in circuit.nodes):
+    if any(node.op == "input" and node not in declared for node in circuit.special_nodes):
         raise TraceError(
             f"{circuit.name} uses a traced value from another trace or from inside a scan; "
             "pass it as an argument, or return it from the loop"

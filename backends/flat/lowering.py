@@ -56,9 +56,8 @@ def unrolled_size(circuit: Circuit) -> int:
             circuits += waiting
         else:
             current = circuits.pop()
-            sizes[current] = sum(
-                [1 if node.op in _BINARY and not node.shape else _size(node, sizes) for node in current.nodes]
-            )
+            scalars = len(current.nodes) - len(current.special_nodes)
+            sizes[current] = scalars + sum(_size(node, sizes) for node in current.special_nodes)
     return sizes[circuit]
 
 

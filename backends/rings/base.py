@@ -114,7 +114,7 @@ class Ring(abc.ABC):
     def check(self, circuit: Circuit) -> None:
         """Raise, naming the user's line, if `circuit` holds a gate that has no meaning here."""
         missing = ALL_GATES - self.gates
-        for node in circuit.walk() if missing else ():
+        for node in circuit.walk(special=True) if missing else ():
             if node.op in missing:
                 require_smooth(circuit, str(self), allowed=self.gates)
                 message = f"{self} has no {node.op}; cc.polynomialize replaces it by + and × gates"

@@ -55,7 +55,7 @@ def make_engine(circuit: Circuit, ring: Ring, tier: str | None) -> Engine:
 
 def _check_constants(circuit: Circuit, ring: Ring) -> None:
     """A constant that is not in the ring is refused now, at the line that uses it, and not at a call."""
-    for node in [node for node in circuit.walk() if not node.operands and not node.control]:
+    for node in [node for node in circuit.walk(special=True) if not node.operands and not node.control]:
         try:
             if node.op == "const":
                 ring.constant(node.attrs[0])

@@ -28,7 +28,8 @@ def value_and_grad(circuit: Circuit, wrt: str | Sequence[str] | None = None) -> 
             f"value_and_grad needs one scalar output, but {circuit.name} gives shapes {shapes}; "
             "sum them, or use cc.jacobian"
         )
-    outputs, gradients = backpropagate(circuit.outputs, [build.const(1)], inputs_named(circuit, wrt))
+    inputs = inputs_named(circuit, wrt)
+    outputs, gradients = backpropagate(circuit.outputs, [build.const(1)], inputs, circuit.nodes)
     result = Circuit(circuit.inputs, [*outputs, *gradients], f"{circuit.name}_grad")
     return prune(result) if circuit.bodies else result
 
@@ -53,13 +54,14 @@ def inputs_named(circuit: Circuit, names: str | Sequence[str] | None) -> list[No
 
 
 def backpropagate(
-    outputs: Sequence[Node], adjoints: Sequence[Node], wrt: Sequence[Node]
+    outputs: Sequence[Node], adjoints: Sequence[Node], wrt: Sequence[Node], order: Sequence[Node] = ()
 ) -> tuple[list[Node], list[Node]]:
     """The outputs again, and the gradient of Σ adjoint·output by each node of `wrt`.
 
     Use the returned outputs: their loops also record what the reverse loops need, and so run once.
+    `order` is `topological(outputs)`, where the caller has it already.
     """
-    order = topological(outputs)
+    order = order or topological(outputs)
     targets = set(wrt)
     active = set(targets)
     for node in order:
@@ -90,7 +92,11 @@ def backpropagate(
                     results_read.setdefault(node.operands[0], {})[node.attrs[0]] = adjoint
                     continue
                 for position, operand in enumerate(node.operands):
-                    if operand in active:
+                    if operand not in active:
+                        continue
+                    if position and node.op == "sub" and operand in totals:  # spares making a negation
+                        totals[operand] = sub(totals[operand], adjoint)
+                    else:
                         amount = RULES[node.op](node, adjoint, position)
                         gain(operand, amount if amount.source else attribute(amount, node.source))
     results = [*outputs, *(totals.get(node) or full(0, node) for node in wrt)]

@@ -45,7 +45,7 @@ def guarded_call(gate: Node, operands: tuple[Node, ...], guard: Guard, emit: Cal
 
 def guards_in(circuit: Circuit) -> dict[Node, Guard]:
     """The guarded calls, wherever they are nested."""
-    calls = (node for node in circuit.walk() if node.op == "call")
+    calls = (node for node in circuit.walk(special=True) if node.op == "call")
     return {node: guard for node in calls if (guard := guard_of(node.attrs[0]))}
 
 
