@@ -24,7 +24,7 @@ NAMES = {
 }
 # Each workload, with the peers to run on it and their time-outs in seconds.
 CASES = {
-    ("irregular", 1000): {"casadi": 20, "heyoka": 20, "jax": 45, "symengine": 8, "lambdify": 8},
+    ("irregular", 1000): {"casadi": 20, "heyoka": 20, "jax": 90, "symengine": 30, "lambdify": 30},
     ("irregular", 10_000): {"casadi": 20, "heyoka": 60},
     ("irregular", 100_000): {"casadi": 30},
     ("irregular", 1_000_000): {"casadi": 90},
@@ -57,6 +57,17 @@ def measure(library: str, case: tuple[str, int], seconds: float, like: Record = 
     return record
 
 
+def measure_in_turns(case: tuple[str, int], seconds: dict[str, float]) -> dict[str, Record]:
+    """Each library's better figures from two rounds. The first is the one that the others must agree with."""
+    best: dict[str, Record] = {}
+    for library, limit in seconds.items():
+        best[library] = measure(library, case, limit, next(iter(best.values()), None))
+    for library, first in best.items():
+        if first and (second := measure(library, case, seconds[library])):
+            first.update({name: min(first[name], second[name]) for name in first if name != "sample"})
+    return best
+
+
 def compare(case: str, ours: Record, peer: str, theirs: Record, figure: str) -> None:
     assert ours is not None, f"circuitc did not finish {case}"
     scale, unit = (1, "s") if figure == "prepare" else (1e6, "µs")
@@ -73,12 +84,11 @@ def main() -> None:
         harness.heading("Value and gradient in a batch, on the tape: time a point")
         for case, peers in CASES.items():
             name = f"{case[0]} {case[1]:,}"
-            own = results[name] = {"tape": measure("tape", case, 120)}
-            for peer in filter(python_for, peers):
-                own[peer] = measure(peer, case, peers[peer], own["tape"])
+            tiers = dict.fromkeys(["tape", "compiled"] if "heyoka" in peers else ["tape"], 120)
+            installed = {peer: seconds for peer, seconds in peers.items() if python_for(peer)}
+            own = results[name] = measure_in_turns(case, tiers | installed)
+            for peer in installed:
                 compare(name, own["tape"], peer, own[peer], "batch")
-            if "heyoka" in peers:
-                own["compiled"] = measure("compiled", case, 120, own["tape"])
     for title, tier, peers, figure in (
         ("The same, compiled: time a point", "compiled", ("heyoka", "casadi"), "batch"),
         ("From a Python function to compiled code", "compiled", ("heyoka",), "prepare"),

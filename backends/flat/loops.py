@@ -28,7 +28,8 @@ def order_gates(
 ) -> int:
     """The waiting gates in their own order, except that a value's last reader runs as soon as it can.
 
-    Such a gate frees a slot for the one it takes, so running it early never costs one.
+    Such a gate frees a slot for the one it takes, so running it early never costs one. Gates whose
+    `waiting` is 2 run before all others.
     """
     count = len(needs)
     unread = scratch[0]  # readers that have yet to run
@@ -48,8 +49,9 @@ def order_gates(
         unread[gate] += 2
 
     done = queued = 0  # the gates between these two places of `order` are about to run
-    for start in range(count):
-        if waiting[start]:
+    for turn in range(2 * count):
+        start = turn % count
+        if waiting[start] > (turn < count):
             waiting[start] = 0
             order[queued] = start
             queued += 1

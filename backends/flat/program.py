@@ -35,8 +35,8 @@ _LONGEST_COMPILED_FOR_BATCHES = 50_000
 
 _PIECE_WORK = 2**26  # instructions × points in one native call, between which Ctrl-C is seen
 _THREAD_WORK = 2**23  # less than this is not worth a thread
-_CACHED_BYTES = 2**24  # blocks shrink to two vectors to keep a thread's slots within this
-_ARENA_BYTES = 2**28  # and to one vector for this
+_CACHED_BYTES = 2**24  # blocks shrink as far as two vectors, if that keeps a thread's slots within this
+_ARENA_BYTES = 2**28  # otherwise long blocks hide the memory's latency best, within this
 
 
 class _Kernel:
@@ -211,11 +211,9 @@ class FlatProgram(Engine):
             narrow = self.words == 1 and len(tape.code) < 3 * tape.depth
             return self._kernel(Layout(ring, width * (4 if narrow else 1), 1), True, "batches")
         vectors = 1 if ring.block > 1 else 8 if self.words <= 2 else 2
-        while vectors > 1 and (
-            tape.slots * self.words * vectors * vector_bytes
-            > (_CACHED_BYTES if vectors > 2 else _ARENA_BYTES)
-            or count * 4 <= vectors * width
-        ):
+        one_vector = tape.slots * self.words * vector_bytes
+        room = _CACHED_BYTES if 2 * one_vector <= _CACHED_BYTES else _ARENA_BYTES
+        while vectors > 1 and (vectors * one_vector > room or count * 4 <= vectors * width):
             vectors //= 2
         return self._kernel(Layout(ring, width, vectors), False, "batches")
 

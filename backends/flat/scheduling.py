@@ -66,6 +66,8 @@ def schedule(gates: Gates, in_runs: bool) -> Tape:
     needs[needs[:, 1] == needs[:, 0], 1] = NONE
     needs[(needs[:, 2] == needs[:, 0]) | (needs[:, 2] == needs[:, 1]), 2] = NONE
     wanted, order = ((count_uses() > 0) & (kinds >= 0)).astype(np.int32), zeros()
+    # A gate of constants alone, such as a gradient's −1, would hold its many readers back until its turn.
+    wanted[(is_constant[operands] | (operands == NONE)).all(axis=1)] *= 2
     order = order[: run(loops.order_gates, needs, wanted, gates.outputs, order, zeros(6))]
     opcodes = kinds << CONSTANT_BITS
     for position in range(3):

@@ -94,6 +94,14 @@ def test_a_last_reader_runs_early():
     assert scheduling.schedule(lower(cc.trace(two_sums, x=())), in_runs=False).slots < 8
 
 
+def test_a_gate_of_constants_holds_no_reader_back():
+    def late_sign(x):
+        terms = [x + n for n in range(1, 200)]
+        return sum(terms), sum(term * -cc.asarray(2) for term in terms)
+
+    assert scheduling.schedule(lower(cc.trace(late_sign, x=())), in_runs=False).slots < 8
+
+
 def test_the_gradient_of_picked_entries_costs_no_padding():
     circuit = cc.value_and_grad(cc.trace(lambda x: sum(x[i] * x[i - 1] for i in range(100)), x=(100,)))
     assert len(scheduling.schedule(lower(circuit), in_runs=False).code) <= 300
