@@ -45,7 +45,7 @@ def main() -> None:
     generator = random.Random(1)
     deletions = {
         "the most helpful name": helpful[:1],
-        "the five most harmful": harmful,
+        "the most harmful names": harmful,
         f"names with {rare!r}": [row for row, name in enumerate(names) if rare in name],
         "a few at random": generator.sample(range(len(names)), 1 + len(names) // 200),
         "more at random": generator.sample(range(len(names)), 1 + len(names) // 20),
@@ -70,6 +70,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal cannot show
     try:
         main()
     except (cc.CircuitError, OSError) as error:

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 
@@ -17,7 +18,14 @@ COMMANDS = {
 }
 
 
+def _print_any_text() -> None:
+    """Files and pipes get UTF-8, so that ids arrive whole. A terminal gets escapes for what it lacks."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
+
+
 def main(argv: Sequence[str] | None = None) -> int:
+    _print_any_text()
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog="circuitc", description="A compiler for arithmetic circuits.")
     parser.add_argument("--version", action="version", version=f"circuitc {__version__}")

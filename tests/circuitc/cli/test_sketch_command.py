@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 from html.parser import HTMLParser
 
 import numpy as np
@@ -128,3 +131,9 @@ def test_a_learner_in_a_python_file(run, tmp_path):
     )
     assert scores["error"] == cc.sketch(small_learner(), directions=20).validate(small_learner(), query).error
     assert "FILE.py:NAME" in run("top", tmp_path / "s", "--query", "max", fails=True)
+
+
+def test_output_is_utf8_whatever_the_locale(text):
+    command = [sys.executable, "-m", "circuitc", "sketch", "predict", text / "s", "--query", "andré"]
+    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert "andré" in subprocess.check_output([*command, "--delete", "0"], env=environment).decode()
