@@ -15,8 +15,10 @@ from circuitc.models import microgpt, read_lines
 
 def load_names(file: str | None, limit: int) -> list[str]:
     if file is None:
-        from faker.providers.person.en import Provider
-
+        try:
+            from faker.providers.person.en import Provider
+        except ImportError:
+            sys.exit('demo: name a file of names, or install Faker with pip install ".[demo]"')
         names = sorted({name.lower() for name in Provider.first_names})
     else:
         names = read_lines(file)

@@ -1,6 +1,7 @@
 """A table's columns, read as text or as numbers."""
 
 import difflib
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from circuitc.ir.errors import InputError
 from circuitc.tables import numerals
 
 _MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"})
+_TOTAL = re.compile(r"(grand |sub)?(total[es]?|sum|summe|gesamt)\b", re.IGNORECASE)
 
 
 def folded(name: str) -> str:
@@ -109,6 +111,7 @@ class Table:
                 if name in written:
                     matrix[:, position] = numerals.parse(written[name], decimal)
         self._require_finite(matrix, chosen)
+        self._refuse_totals(matrix, chosen)
         return matrix
 
     def _decimal_mark(self, columns: dict[str, Any]) -> str:
@@ -134,6 +137,16 @@ class Table:
             fault = "the value is missing" if value in _MISSING else f"{value!r} is not a finite number"
             others = f" (the first of {bad.sum()} such values)" if bad.sum() > 1 else ""
             raise InputError(f"{self._cell(row, names[position])}: {fault}{others}")
+
+    def _refuse_totals(self, matrix: np.ndarray, names: Sequence[str]) -> None:
+        """A spreadsheet's last row of sums would otherwise be learned as one more example."""
+        last = len(self) - 1
+        if last < 2 or not any(_TOTAL.match(_as_text(own[last].as_py())) for own in self._columns.values()):
+            return
+        sums = np.isclose(matrix[:last].sum(axis=0), matrix[last], rtol=1e-3) & (matrix[last] != 0)
+        if sums.any():
+            cell = self._cell(last, names[sums.argmax()])
+            raise InputError(f"{cell}: this is the sum of the rows above; delete the row of totals")
 
     def _cell(self, row: int, name: str) -> str:
         line = "" if self._lines is None else f" (line {self._lines[row]})"

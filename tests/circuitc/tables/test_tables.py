@@ -83,3 +83,12 @@ def test_pickled_arrays_are_refused(tmp_path):
     np.savez(tmp_path / "t.npz", a=np.array([{}, {}]))
     with pytest.raises(CircuitError, match="plain numbers"):
         read_table(tmp_path / "t.npz")
+
+
+def test_a_row_of_totals_is_refused_but_a_customer_called_total_is_not(tmp_path):
+    path = tmp_path / "table.csv"
+    path.write_text(CLEAN + "Total,-0.5,1200.375,\n")
+    with pytest.raises(CircuitError, match=r"line 4.*row of totals"):
+        read_table(path).numbers(["size", "weight"])
+    path.write_text(CLEAN + "Total,3,4,oil\n")
+    assert read_table(path).numbers(["size", "weight"])[-1].tolist() == [3, 4]
