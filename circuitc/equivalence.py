@@ -65,7 +65,8 @@ def equivalent(
         raise InputError(f"error is a probability between 0 and 1, not {error}")
     if set(first.input_names) == set(second.input_names):
         by_name = dict(zip(second.input_names, second.inputs))
-        second = Circuit([by_name[name] for name in first.input_names], second.outputs, second.name)
+        inputs = [by_name[name] for name in first.input_names]
+        second = Circuit(inputs, second.outputs, second.name).with_lines_of(second)
     _require_alike(first, second)
     bound = max(_degree(first), _degree(second), 1)
     rng = random.Random(seed)

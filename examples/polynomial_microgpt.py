@@ -25,7 +25,7 @@ def main() -> None:
             cc.verify(learner.circuit, ring_only=True)
             cc.verify(measurement, ring_only=True)
             print(learner.polynomial_report)
-        predicted = cc.sketch(learner, directions=64).predict(measurement, delete=with_x)
+        predicted = cc.sketch(learner).predict(measurement, delete=with_x)
         print(
             f"{'polynomial' if polynomial else 'analytic'}: loss {predicted.before:.9f}; without the names "
             f"with an x, predicted {predicted.after:.9f} and retrained {learner.retrain(query, with_x):.9f}"

@@ -3,6 +3,8 @@
 1. The norms of the Taylor coefficient tensors, up to degree 100, from 12 directions.
 2. The degree-6 Taylor polynomial along "names with an x", against retraining.
 3. The sketch's prediction of that curve, at degree 3 with 500 directions.
+
+The first takes most of the time, which is about ten minutes on two cores.
 """
 
 import argparse

@@ -66,6 +66,11 @@ class Circuit:
         nodes = self.walk(special=True)
         self._lines = {node: node.source for node in nodes if node.source and node.op not in _ARITHMETIC}
 
+    def with_lines_of(self, original: Circuit) -> Circuit:
+        """Itself, remembering the lines of a circuit whose nodes it shares."""
+        self._lines = original._lines
+        return self
+
     def walk(self, special: bool = False) -> Iterator[Node]:
         """The nodes, or the special ones, of this circuit and of every body nested in it, each body once."""
         for node, source in self._lines.items():

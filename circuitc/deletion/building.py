@@ -29,6 +29,7 @@ from circuitc.deletion.design import (
 from circuitc.deletion.executors import compute_parts, worker_count
 from circuitc.deletion.parts import PartMaker
 from circuitc.deletion.prediction import UnreliablePrediction
+from circuitc.deletion.progress import progress_bar
 from circuitc.deletion.sketches import Sketch
 from circuitc.deletion.stability import Stability
 from circuitc.ir.errors import InputError, LimitError, TraceError
@@ -219,8 +220,6 @@ class _Builder:
                 raise LimitError(f"{needs}, and the disk of {self.path} has {_size_text(free)} free")
 
     def _fill(self, container: Container) -> None:
-        from tqdm import tqdm
-
         design, missing = container.design, []
         for key in container.missing():
             source = next((old for old in self.earlier if old is not container and old.has(key)), None)
@@ -232,28 +231,15 @@ class _Builder:
             seconds = self.part_seconds * design.cost(self.remaining) / self.threads
             if self.progress or (self.progress is None and seconds > _LONG_SECONDS):
                 print(
-                    f"sketching {design}\nexpect about {seconds:.0f} s and {_size_text(design.size)}",
+                    f"sketching {design}\nexpect about {math.ceil(seconds)} s and {_size_text(design.size)}",
                     file=sys.stderr,
                 )
         maker = PartMaker(self.learner._trainer, design, self.learner._first_use)
-        hidden = None if self.progress is None else not self.progress
-        layout = "{percentage:3.0f}%|{bar}| {elapsed} so far, {remaining} to go"
-        with tqdm(
-            total=1000,
-            disable=hidden,
-            bar_format=layout,
-            smoothing=0,
-            mininterval=0.2 if sys.stderr.isatty() else 10,
-        ) as bar:
-
-            def report(share: float) -> None:
-                bar.update(round(1000 * share) - bar.n)
-
+        with progress_bar(self.progress) as report:
             parts = compute_parts(maker, missing, self.threads, self.executor, report)
             with contextlib.closing(parts):
                 for key, part in parts:
                     container.write(key, part)
-            report(1)
         container.flush()
 
 

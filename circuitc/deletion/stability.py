@@ -11,6 +11,7 @@ import numpy as np
 from circuitc.backends.native.threads import run_on_threads
 from circuitc.checks import thread_count, whole_number
 from circuitc.deletion.parts import random_directions
+from circuitc.deletion.progress import progress_bar
 from circuitc.training.lanes import PART, Mode
 from circuitc.training.layout import Measurement
 from circuitc.training.trainer import ROUGH_ADVICE
@@ -75,11 +76,13 @@ def check_stability(
         return Stability.of_parts([learner._trainer.part(mode, part) for part in directions], units)
     circuit, trainer = learner.measurement(query), learner._trainer
     lines = np.concatenate(directions)[:count]
-    terms = dict(
-        run_on_threads(
-            lambda i, status: trainer.series(circuit, lines[i], degree, status),
-            range(count),
-            thread_count(None),
+    with progress_bar(None) as report:
+        terms = dict(
+            run_on_threads(
+                lambda i, status: trainer.series(circuit, lines[i], degree, status),
+                range(count),
+                thread_count(None),
+                lambda steps: report(steps / (count * trainer.steps)),
+            )
         )
-    )
     return Stability.of_terms(np.array([terms[i][1:] for i in range(count)]), units)

@@ -30,7 +30,7 @@ def value_and_grad(circuit: Circuit, wrt: str | Sequence[str] | None = None) -> 
         )
     inputs = inputs_named(circuit, wrt)
     outputs, gradients = backpropagate(circuit.outputs, [build.const(1)], inputs, circuit.nodes)
-    result = Circuit(circuit.inputs, [*outputs, *gradients], f"{circuit.name}_grad")
+    result = Circuit(circuit.inputs, [*outputs, *gradients], f"{circuit.name}_grad").with_lines_of(circuit)
     return prune(result) if circuit.bodies else result
 
 

@@ -190,3 +190,21 @@ def test_an_error_names_its_own_circuits_line_when_another_shares_the_node():
     circuits = [cc.trace(first, x=()), cc.trace(lambda x: cc.exp(x) + 1, x=())]
     with pytest.raises(cc.CircuitError, match=f":{first.__code__.co_firstlineno + 1}: "):
         cc.compile(circuits[0], cc.rings.PrimeField(7))
+
+
+@pytest.mark.parametrize(
+    "refuse",
+    [
+        lambda circuit: cc.equivalent(cc.trace(lambda x: x, x=()), circuit),
+        lambda circuit: cc.compile(cc.value_and_grad(circuit), cc.rings.PrimeField(7)),
+        lambda circuit: cc.compile(circuit, cc.rings.Rationals()),
+    ],
+)
+def test_a_derived_circuit_keeps_its_lines(refuse):
+    def first(x):
+        return cc.exp(x)
+
+    circuit = cc.trace(first, x=())
+    cc.trace(lambda x: cc.exp(x), x=())
+    with pytest.raises(cc.CircuitError, match=f"py:{first.__code__.co_firstlineno + 1}:"):
+        refuse(circuit)
