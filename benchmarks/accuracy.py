@@ -31,7 +31,7 @@ def show(method: str, seconds: float, scores: list[Validation], intervals: bool 
         if intervals
         else ["–", "–"]
     )
-    print(f"| {method} | {seconds:.1f} | {' | '.join(cells)} |", flush=True)
+    print(f"| {method} | {seconds:.3g} | {' | '.join(cells)} |", flush=True)
 
 
 def timed_sketch(learner: cc.Learner, **options: Any) -> tuple[Any, float]:

@@ -52,7 +52,12 @@ def heading(title: str) -> None:
     print(f"\n### {title}\n\n| case | circuitc | peer | peer's figure | peer ÷ circuitc |\n{'|---' * 5}|")
 
 
+def _short(number: float) -> str:
+    """Three significant digits, without an exponent."""
+    return f"{float(f'{number:.3g}'):,g}"
+
+
 def row(case: str, ours: float, peer: str, theirs: float | None, unit: str = "s") -> None:
     """One comparison of costs. `theirs` is None where the peer did not finish."""
-    figures = "did not finish | –" if theirs is None else f"{theirs:.3g} {unit} | {theirs / ours:.3g}"
-    print(f"| {case} | {ours:.3g} {unit} | {peer} | {figures} |", flush=True)
+    figures = "did not finish | –" if theirs is None else f"{_short(theirs)} {unit} | {_short(theirs / ours)}"
+    print(f"| {case} | {_short(ours)} {unit} | {peer} | {figures} |", flush=True)

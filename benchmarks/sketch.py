@@ -149,7 +149,6 @@ def main() -> None:
     theirs, gradient = jax_seconds(jax.grad(measured), zeros)
     np.testing.assert_allclose(learner.influence(QUERY), gradient, atol=1e-10)
     harness.row("influence", influence, "jax.grad through training", theirs)
-    harness.row("influence", influence, "one circuitc training", retraining)
 
     names = NAMES[:128]
     wide = microgpt.learner(names, layers=2, width=64, batches=cc.Batches(8))

@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import trainings
 
 import circuitc as cc
@@ -43,7 +44,23 @@ def megabytes(names: int, directions: int, path: str | None) -> tuple[float, flo
     return float(size), float(peak)
 
 
+def routes() -> None:
+    learner, rows = microgpt.learner(NAMES[:1000]), list(range(0, 1000, 100))
+    direction = np.isin(np.arange(1000), rows)
+    calls = {
+        "`retrain`": lambda: learner.retrain(QUERY, rows),
+        "`retrain_many`, 64 deletions": lambda: learner.retrain_many(QUERY, [[0, n] for n in range(1, 65)]),
+        "`taylor`, degree 6": lambda: learner.taylor(QUERY, direction, 6),
+        "`influence`": lambda: learner.influence(QUERY),
+    }
+    seconds = harness.best_in_turns(*(functools.partial(harness.best_time, call) for call in calls.values()))
+    print("\n### The routes to a prediction\n\n| call | time | in retrainings |\n|---|---|---|")
+    for name, time in zip(calls, seconds):
+        print(f"| {name} | {time:.3g} s | {time / seconds[0]:.2g} |", flush=True)
+
+
 def main() -> None:
+    routes()
     harness.heading("Scaling")
     small, longer, wider = harness.best_in_turns(sketching(100, 48), sketching(1000, 48), sketching(100, 480))
     harness.row("a sketch of 100 steps and 48 directions", small, "ten times the steps", longer)
