@@ -6,6 +6,7 @@ heyoka is on conda-forge. If it lives in another environment, set HEYOKA_PYTHON 
 import importlib.util
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -43,10 +44,13 @@ def python_for(library: str) -> str | None:
 
 def measure(library: str, case: tuple[str, int], seconds: float, like: Record = None) -> Record:
     command = [str(python_for(library)), str(RUNNER), library, *map(str, case)]
-    try:
-        finished = subprocess.run(command, capture_output=True, text=True, timeout=seconds)
-    except subprocess.TimeoutExpired:
-        return None
+    installed = os.environ["CIRCUITC_CACHE"]
+    with harness.empty_cache():  # a copy, so that no run finds its circuit compiled by an earlier one
+        shutil.copytree(installed, os.environ["CIRCUITC_CACHE"], dirs_exist_ok=True)
+        try:
+            finished = subprocess.run(command, capture_output=True, text=True, timeout=seconds)
+        except subprocess.TimeoutExpired:
+            return None
     if finished.returncode:
         print(f"{library} failed on {case}: {finished.stderr.strip().splitlines()[-1:]}", file=sys.stderr)
         return None
@@ -80,7 +84,8 @@ def main() -> None:
             print(f"{NAMES[peer]} is not installed, and is skipped.")
     results: dict[str, dict[str, Record]] = {}
     with harness.empty_cache():
-        measure("tape", ("irregular", 30_000), 120)  # builds what an installation builds once
+        for gates in ("300", "30000"):  # builds what an installation builds once: interpreters, scheduler
+            subprocess.check_output([sys.executable, RUNNER, "tape", "irregular", gates])
         harness.heading("Value and gradient in a batch, on the tape: time a point")
         for case, peers in CASES.items():
             name = f"{case[0]} {case[1]:,}"

@@ -87,8 +87,8 @@ def main() -> None:
 
     if len(harness.ALL_CORES) > 1:
         os.sched_setaffinity(0, harness.ALL_CORES)
-        two, one = harness.best_in_turns(sketching(1000, 256, 2), sketching(1000, 256, 1), turns=3)
-        harness.row("256 directions on two threads", two, "one thread", one)
+        two, one = harness.best_in_turns(sketching(1000, 500, 2), sketching(1000, 500, 1), turns=3)
+        harness.row("500 directions on two threads", two, "one thread", one)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,8 @@ from circuitc.backends.native.steps import Operand, Reduce, View
 _LARGEST_TILE = 8
 _TILE_PRODUCTS = 160  # machine multiplications in a tile's body: more only lengthens the compile
 _BLOCK_BYTES = 192 * 1024  # what one block of the inner operand may take of the second-level cache
+_NEAR_BLOCK_BYTES = 32 * 1024  # and of the first-level one, where each whole tensor is within
+_SMALL_TENSOR_BYTES = 512 * 1024  # this, and so is cheap to sweep again for each block
 
 
 @dataclass
@@ -30,7 +32,7 @@ def choose_tiling(kernel: Reduce, frame: Frame) -> Tiling:
     # For each operand, a result axis along which it alone moves: stepping there reuses the other one.
     private = [_private_axis(kernel, position, vector_axis) for position in range(len(kernel.operands))]
     # The ring's own form of a total saves multiplications, which is lost if it crowds the registers.
-    roomy = 3 * _live(kernel.total) <= frame.target.host.registers
+    roomy = _live(kernel.total) <= 0.6 * frame.target.host.registers
     total = kernel.total if roomy else kernel.result.buffer.facts
     tiles = _register_tiles(kernel, frame, _live(total), private, vector_axis, width)
     # The larger operand goes outside, and so is read once.
@@ -62,6 +64,11 @@ def _live_parts(operand: Operand) -> int:
 
 def _terms(kernel: Reduce) -> int:
     return math.prod(extent.size for extent in kernel.extents[kernel.kept :])
+
+
+def _entries(kernel: Reduce, operand: Operand) -> int:
+    strides = operand.strides if isinstance(operand, View) else ()
+    return math.prod(extent.size for extent, stride in zip(kernel.extents, strides) if stride)
 
 
 def _vector_axis(kernel: Reduce, frame: Frame) -> int | None:
@@ -130,6 +137,9 @@ def _cache_block(kernel: Reduce, frame: Frame, axis: int, operand: Operand, tile
     assert isinstance(operand, View)
     facts, target = operand.buffer.facts, frame.target
     words = facts.count(UNIFORM) * target.ring.block + facts.count(VARYING) * target.lanes
-    row_bytes = max(_terms(kernel) * words * WORD_BYTES[target.ring.word], 1)
-    block = max(_BLOCK_BYTES // row_bytes // tile, 1) * tile
+    element_bytes = words * WORD_BYTES[target.ring.word]
+    row_bytes = max(_terms(kernel) * element_bytes, 1)
+    largest = max(_entries(kernel, view) for view in (*kernel.operands, kernel.result))
+    near = largest * element_bytes <= _SMALL_TENSOR_BYTES and 2 * row_bytes <= _NEAR_BLOCK_BYTES
+    block = max((_NEAR_BLOCK_BYTES if near else _BLOCK_BYTES) // row_bytes // tile, 1) * tile
     return block if 2 * block <= kernel.extents[axis].size else None
