@@ -1,6 +1,7 @@
 """What an evaluator asks of a tier."""
 
 import abc
+import ctypes
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,9 @@ from circuitc.backends.indices import INDICES
 from circuitc.backends.rings.base import Ring
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.node import Node
+
+# The type of a circuit's machine code: run(status, pointers, arena).
+RUN = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 
 
 class Port(NamedTuple):

@@ -49,15 +49,10 @@ def lower(circuit: Circuit) -> Gates:
 
 def unrolled_size(circuit: Circuit) -> int:
     """About how many gates `lower` would record, by formula."""
-    circuits, sizes = [circuit], dict[Circuit, int]()
-    while circuits:
-        waiting = [body for body in circuits[-1].bodies if body not in sizes]
-        if waiting:
-            circuits += waiting
-        else:
-            current = circuits.pop()
-            scalars = len(current.nodes) - len(current.special_nodes)
-            sizes[current] = scalars + sum(_size(node, sizes) for node in current.special_nodes)
+    sizes: dict[Circuit, int] = {}
+    for current in [*circuit.bodies_first(), circuit]:
+        scalars = len(current.nodes) - len(current.special_nodes)
+        sizes[current] = scalars + sum(_size(node, sizes) for node in current.special_nodes)
     return sizes[circuit]
 
 

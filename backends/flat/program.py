@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from circuitc.backends.engine import Engine, Entry, Port, encodes_in_place
+from circuitc.backends.engine import RUN, Engine, Entry, Port, encodes_in_place
 from circuitc.backends.flat import driver
 from circuitc.backends.flat.chunks import load_compiled
 from circuitc.backends.flat.driver import Layout
@@ -23,8 +23,6 @@ from circuitc.backends.rings.base import Ring
 from circuitc.backends.rings.floats import Float64
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import LimitError
-
-_RUN = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 
 # Compiling and interpreting both take time in proportion to the tape's length, so compiled code repays
 # itself after a number of points that does not depend on the circuit.
@@ -60,7 +58,7 @@ class _Kernel:
             prefetch = tape.slots > FEW_SLOTS and layout.lanes > 1 and words <= 2
             self._library = load_interpreter(layout, opcodes, prefetch)
         self.address = self._library.address("run")
-        self.run = _RUN(self.address)
+        self.run = RUN(self.address)
         self.idle: list[_Frame] = []
 
 

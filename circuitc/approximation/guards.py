@@ -7,8 +7,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from circuitc.backends.interpreter import interpret
-from circuitc.backends.rings import Float64, Rationals, Ring, Series
+from circuitc.backends.rings import Float64, Rationals, Ring
 from circuitc.backends.rings.floats import NumPyRing
+from circuitc.backends.rings.series import scalars_of
 from circuitc.evaluation.tiers import make_engine
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import NumericalError, located
@@ -111,9 +112,7 @@ def guards_of(circuit: Circuit) -> Guards:
 
 def find_guards(circuit: Circuit, ring: Ring) -> Guards | None:
     """None if there is nothing to check, or if the ring's elements have no size, as in a prime field."""
-    while isinstance(ring, Series):
-        ring = ring.base
-    is_real = isinstance(ring, NumPyRing | Rationals)
+    is_real = isinstance(scalars_of(ring), NumPyRing | Rationals)
     return Guards(circuit) or None if is_real and circuit.bodies else None
 
 

@@ -26,8 +26,6 @@ _PARAMETERS = ("lam", "epsilon", "delta", "fit_intercept", "accounting", "sigma"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a receipt must print, whatever its ids and the locale
-        sys.stdout.reconfigure(errors="backslashreplace")
     actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
 
     def action(handler: Callable[[Arguments], int | None], summary: str) -> argparse.ArgumentParser:

@@ -1,6 +1,5 @@
 """Calls from a user's `@njit` function: a Numba function that goes straight to the machine code."""
 
-import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,15 +8,13 @@ import numpy as np
 from numba.core import types
 from numba.extending import overload
 
-from circuitc.backends.engine import Engine, Entry, encodes_in_place
+from circuitc.backends.engine import RUN, Engine, Entry, encodes_in_place
 from circuitc.backends.native import status
+from circuitc.backends.native.arena import ALIGNMENT
 from circuitc.backends.native.builder import WORD_DTYPES
 from circuitc.backends.rings import Interval, PrimeField, Ring
 from circuitc.backends.rings.series import scalars_of
 from circuitc.ir.errors import IndexRangeError, NumericalError, ShapeError, TraceError
-
-_RUN = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
-_ALIGNMENT = 64
 
 # Numba writes addresses into the user's machine code, and never says when that code is gone.
 _kept_alive: list[object] = []
@@ -76,12 +73,12 @@ def _through_python(evaluator: Callable[..., Any], engine: Engine) -> tuple[str,
 
 def _direct(engine: Engine, entry: Entry) -> tuple[str, dict[str, Any]]:
     """One allocation holds the status, the pointers, every argument and result, and the arena."""
-    names: dict[str, Any] = {**_HELPERS, "run": _RUN(entry.address), "table": entry.pointers}
+    names: dict[str, Any] = {**_HELPERS, "run": RUN(entry.address), "table": entry.pointers}
     inputs, end = len(engine.circuit.inputs), 8 * status.WORDS
 
     def reserve(size: int) -> int:
         nonlocal end
-        start, end = end, end + -(-size // _ALIGNMENT) * _ALIGNMENT
+        start, end = end, end + -(-size // ALIGNMENT) * ALIGNMENT
         return start
 
     pointers_at = reserve(entry.pointers.nbytes)
@@ -109,8 +106,8 @@ def _direct(engine: Engine, entry: Entry) -> tuple[str, dict[str, Any]]:
     arena_at = reserve(entry.arena_bytes)
     lines = [
         _header(engine),
-        f"whole = np.empty({end + _ALIGNMENT}, np.uint8)",
-        f"memory = whole[-np.int64(whole.ctypes.data) % {_ALIGNMENT}:]",
+        f"whole = np.empty({end + ALIGNMENT}, np.uint8)",
+        f"memory = whole[-np.int64(whole.ctypes.data) % {ALIGNMENT}:]",
         "base = np.int64(memory.ctypes.data)",
         f"state = memory[:{8 * status.WORDS}].view(np.int64)",
         "state[:] = 0",

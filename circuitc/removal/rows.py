@@ -6,17 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from circuitc.backends.native.packing import aligned_empty
 from circuitc.ir.errors import InputError
 from circuitc.removal.kernels import BLOCK_ROWS
 
 CHUNK_ENTRIES = 1 << 19  # a smaller table is not worth compiling for; a kernel takes twice this at once
-
-
-def _aligned_zeros(rows: int, width: int) -> np.ndarray:
-    """Starting on a cache line, so that a vector load does not straddle two."""
-    room = np.zeros(rows * width + 8)
-    start = -room.ctypes.data % 64 // 8
-    return room[start : start + rows * width].reshape(rows, width)
 
 
 class Rows:
@@ -40,7 +34,8 @@ class Rows:
             with np.errstate(over="ignore"):
                 squares = self.features.power(2).sum(axis=1)
         else:
-            self.features = _aligned_zeros(self.capacity, self.width)
+            self.features = aligned_empty((self.capacity, self.width), np.float64)
+            self.features[self.count :] = 0
             self.features[: self.count, :given] = features
             self.features[: self.count, given:] = 1
             self.entries, self.terms = self.features.size, self.width
