@@ -19,12 +19,14 @@ MODE = Mode(3, is_complex=True)
 
 
 def one_part(learner: cc.Learner) -> np.ndarray:
-    return learner._trainer.part(MODE, DIRECTIONS)
+    return learner.training.trainer.part(MODE, DIRECTIONS)
 
 
 def terms(learner: cc.Learner) -> np.ndarray:
-    constant = np.concatenate([array.ravel() for array in learner._trained])
-    return measure_parts(learner.measurement(QUERY), learner._layout, MODE, [one_part(learner)], constant)
+    constant = np.concatenate([array.ravel() for array in learner.training.trained])
+    return measure_parts(
+        learner.measurement(QUERY), learner.training.layout, MODE, [one_part(learner)], constant
+    )
 
 
 def main() -> None:

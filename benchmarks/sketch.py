@@ -49,14 +49,14 @@ def steady_time(function: Callable[[], object]) -> float:
 
 
 def direction_seconds(learner: cc.Learner, mode: Mode, directions: np.ndarray) -> float:
-    return steady_time(lambda: learner._trainer.part(mode, directions)) / PART
+    return steady_time(lambda: learner.training.trainer.part(mode, directions)) / PART
 
 
 def against_baseline(case: str, degree: int, cpu: str = "native") -> float:
     learner, mode = microgpt.learner(NAMES, WEIGHTS), Mode(degree, is_complex=True)
-    trained = np.concatenate([array.ravel() for array in learner._trained])
-    one_part = functools.partial(learner._trainer.part, mode, DIRECTIONS)
-    found = measure_parts(learner.measurement(QUERY), learner._layout, mode, [one_part()], trained)
+    trained = np.concatenate([array.ravel() for array in learner.training.trained])
+    one_part = functools.partial(learner.training.trainer.part, mode, DIRECTIONS)
+    found = measure_parts(learner.measurement(QUERY), learner.training.layout, mode, [one_part()], trained)
     with tempfile.TemporaryDirectory() as folder:
         baseline = baseline_run(folder, degree, DIRECTIONS, cpu)
         ours, theirs = harness.best_in_turns(lambda: harness.timed(one_part) / PART, baseline, turns=7)
@@ -74,7 +74,7 @@ def jax_seconds(function: Callable[..., Any], argument: np.ndarray) -> tuple[flo
 
 
 def initial_parameters(learner: cc.Learner) -> Any:
-    return learner._layout.tree(learner._trainer.state)
+    return learner.training.layout.tree(learner.training.trainer.state)
 
 
 def against_jax(case: str, learner: cc.Learner, training: jax_models.Training) -> float:
@@ -82,9 +82,9 @@ def against_jax(case: str, learner: cc.Learner, training: jax_models.Training) -
     directions = trainings.unit_directions(PART, len(learner.ids)).real
     ours, third_order = (
         direction_seconds(learner, Mode(3), directions),
-        learner._trainer.part(Mode(3), directions)[:, 2, 0],
+        learner.training.trainer.part(Mode(3), directions)[:, 2, 0],
     )
-    expected = jax.tree.leaves(learner._layout.tree(learner._layout.split(third_order)))
+    expected = jax.tree.leaves(learner.training.layout.tree(learner.training.layout.split(third_order)))
     times = []
     for peer, method in (
         ("nested jax.jvp", jax_models.nested_jvp),

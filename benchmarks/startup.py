@@ -18,15 +18,16 @@ start = time.perf_counter()
 learner = microgpt.learner(names)
 made = time.perf_counter()
 for mode in {modes}:
-    learner._trainer.program(mode)
+    learner.training.trainer.program(mode)
 print(time.perf_counter() - {since})
 """
 JAX = """
 import functools, jax, jax_models
 from circuitc.models import microgpt
 learner = microgpt.learner(names)
-params = learner._layout.tree(learner._trainer.state)
-training = jax_models.microgpt(params, *microgpt.encode(names, learner._layout.context["vocabulary"], 16))
+params = learner.training.layout.tree(learner.training.trainer.state)
+vocabulary = learner.training.layout.context["vocabulary"]
+training = jax_models.microgpt(params, *microgpt.encode(names, vocabulary, 16))
 jax.jit(lambda x: x + 1)(1.0)
 start = time.perf_counter()
 jax.jit(functools.partial(jax_models.nested_jvp, training)).lower(np.zeros(len(names))).compile()

@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from circuitc.approximation import polynomialize
     from circuitc.compiler import compile
     from circuitc.deletion.building import sketch
+    from circuitc.deletion.learner import Learner
     from circuitc.deletion.sketches import load_sketch
     from circuitc.equivalence import equivalent
     from circuitc.ir.networkx_bridge import from_networkx
@@ -55,7 +56,6 @@ if TYPE_CHECKING:
     from circuitc.ir.sympy_bridge import from_sympy
     from circuitc.ir.text import parse
     from circuitc.training.batches import Batches
-    from circuitc.training.learner import Learner
 
 __version__ = "0.1.0"
 
@@ -131,7 +131,7 @@ _LAZY = {
     "from_networkx": "circuitc.ir.networkx_bridge",
     "equivalent": "circuitc.equivalence",
     "polynomialize": "circuitc.approximation",
-    "Learner": "circuitc.training.learner",
+    "Learner": "circuitc.deletion.learner",
     "Batches": "circuitc.training.batches",
     "sketch": "circuitc.deletion.building",
     "load_sketch": "circuitc.deletion.sketches",

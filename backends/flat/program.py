@@ -14,8 +14,9 @@ from circuitc.backends.flat.listing import listing
 from circuitc.backends.flat.lowering import lower
 from circuitc.backends.flat.scheduling import FEW_SLOTS, Tape, schedule
 from circuitc.backends.flat.tape import load_interpreter
+from circuitc.backends.memory import memory_bytes
 from circuitc.backends.native.builder import WORD_BYTES, WORD_DTYPES
-from circuitc.backends.native.host import host, memory_bytes
+from circuitc.backends.native.host import host
 from circuitc.backends.native.packing import aligned_empty
 from circuitc.backends.native.status import FAULT, new_status, raise_fault
 from circuitc.backends.native.threads import run_on_threads

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from circuitc.backends.indices import INDICES
+from circuitc.backends.memory import memory_bytes
 from circuitc.backends.native import jit, packing
 from circuitc.backends.native.builder import WORD_BYTES
 from circuitc.backends.native.codegen import generate
 from circuitc.backends.native.facts import CONTROL, UNIFORM, VARYING, Facts, Inference, holds_complex
 from circuitc.backends.native.frame import Target
-from circuitc.backends.native.host import host, memory_bytes
+from circuitc.backends.native.host import host
 from circuitc.backends.native.lengths import is_counting
 from circuitc.backends.native.listing import listing
 from circuitc.backends.native.lower import lower

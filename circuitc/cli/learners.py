@@ -16,12 +16,12 @@ from typing import Any
 import numpy as np
 
 from circuitc import optim
+from circuitc.deletion.learner import Learner
 from circuitc.ir.errors import InputError
 from circuitc.models import microgpt, mlp, read_lines
 from circuitc.models.text import normalise
 from circuitc.training.batches import Batches
-from circuitc.training.layout import Measurement
-from circuitc.training.learner import Learner
+from circuitc.training.parameters import Measurement
 
 Recipe = dict[str, Any]
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from circuitc.backends.native.host import memory_bytes
+from circuitc.backends.memory import memory_bytes
 from circuitc.checks import real_number, thread_count, whole_number
 from circuitc.deletion.container import Container, Part, PartKey
 from circuitc.deletion.design import (
@@ -27,15 +27,14 @@ from circuitc.deletion.design import (
     with_directions,
 )
 from circuitc.deletion.executors import compute_parts, worker_count
+from circuitc.deletion.learner import Learner
 from circuitc.deletion.parts import PartMaker
 from circuitc.deletion.prediction import UnreliablePrediction
 from circuitc.deletion.progress import progress_bar
 from circuitc.deletion.sketches import Sketch
 from circuitc.deletion.stability import Stability
 from circuitc.ir.errors import InputError, LimitError, TraceError
-from circuitc.ir.verify import require_smooth
 from circuitc.training.lanes import PART
-from circuitc.training.learner import Learner
 
 MAX_SKETCH_DEGREE = 8
 _PROBE_DEGREE = 3
@@ -106,12 +105,11 @@ class _Builder:
 
     def __post_init__(self) -> None:
         self.threads = worker_count(self.executor, thread_count(self.workers))
-        self.remaining = 1 - float(self.learner._first_use.mean()) / self.learner.steps
+        self.remaining = 1 - float(self.learner.training.first_use.mean()) / self.learner.steps
         self.ready: dict[PartKey, Part] = {}
         self.part_seconds: float | None = None
 
     def build(self) -> Sketch:
-        require_smooth(self.learner._trainer.loop, "a sketch")
         if self.path is None:
             container = Container.in_memory(*self._plan())
             self._fill(container)
@@ -144,7 +142,14 @@ class _Builder:
         else:
             own = request["own_terms"] and request["directions"] is not None
             base = Design(
-                len(learner.ids), learner._layout.size, request["degree"], 0, own, own, 0, request["seed"]
+                len(learner.ids),
+                learner.training.layout.size,
+                request["degree"],
+                0,
+                own,
+                own,
+                0,
+                request["seed"],
             )
             design = self._chosen(base)
             self._require_room(design)
@@ -155,10 +160,10 @@ class _Builder:
             warnings.warn(stability.warning, UnreliablePrediction, stacklevel=4)
         return design, {
             "request": request,
-            "fingerprint": learner._fingerprint,
-            "layout": learner._layout.to_json(),
-            "ids": learner._units.given_ids,
-            "labels": learner._units.given_labels,
+            "fingerprint": learner.training.fingerprint,
+            "layout": learner.training.layout.to_json(),
+            "ids": learner.training.units.given_ids,
+            "labels": learner.training.units.given_labels,
             "stability": stability.norms,
         }
 
@@ -181,9 +186,9 @@ class _Builder:
     def _probe(self, base: Design) -> Stability:
         """Train once, then run eight random directions: they show roughness, and what a part costs."""
         probe = replace(base, degree=max(base.degree, _PROBE_DEGREE), directions=PART)
-        maker = PartMaker(self.learner._trainer, probe, self.learner._first_use)
+        maker = PartMaker(self.learner.training.trainer, probe, self.learner.training.first_use)
         self.ready[PLAIN, 0] = maker((PLAIN, 0))
-        maker.trainer.program(probe.mode(RANDOM))
+        maker.trainer.prepare(probe.mode(RANDOM))
         start = time.perf_counter()
         part = maker((RANDOM, 0))
         self.part_seconds = (
@@ -234,7 +239,7 @@ class _Builder:
                     f"sketching {design}\nexpect about {math.ceil(seconds)} s and {_size_text(design.size)}",
                     file=sys.stderr,
                 )
-        maker = PartMaker(self.learner._trainer, design, self.learner._first_use)
+        maker = PartMaker(self.learner.training.trainer, design, self.learner.training.first_use)
         with progress_bar(self.progress) as report:
             parts = compute_parts(maker, missing, self.threads, self.executor, report)
             with contextlib.closing(parts):

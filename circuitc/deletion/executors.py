@@ -24,7 +24,7 @@ def compute_parts(
     total = max(sum(work.values()), 1)
     if executor is None:
         for kind in {kind for kind, _ in keys} - {PLAIN}:
-            maker.trainer.program(maker.design.mode(kind))
+            maker.trainer.prepare(maker.design.mode(kind))
         yield from run_on_threads(maker, keys, workers, lambda done: report(done / total), step_cost)
         return
     done = 0.0

@@ -7,7 +7,7 @@ import numpy as np
 
 from circuitc.deletion.container import Part, PartKey
 from circuitc.deletion.design import LEFT_OUT, OWN, PLAIN, RANDOM, Design
-from circuitc.training.lanes import PART, lane_count
+from circuitc.training.lanes import PART
 from circuitc.training.trainer import Trainer
 
 # Each use of a seed has a stream of its own, and within it each part has one.
@@ -48,7 +48,7 @@ class PartMaker:
 
     def steps(self, key: PartKey) -> int:
         """How many turns the native loop takes for this part, over all its groups of lanes."""
-        return (self.trainer.steps - self.start(key)) * (PART // lane_count()) * (key[0] != PLAIN)
+        return 0 if key[0] == PLAIN else self.trainer.turns(self.start(key))
 
     def __call__(self, key: PartKey, status: np.ndarray | None = None) -> Part:
         (kind, index), design = key, self.design

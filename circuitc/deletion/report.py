@@ -13,12 +13,12 @@ import numpy as np
 from circuitc.deletion.prediction import UnreliablePrediction
 from circuitc.deletion.validation import Validation
 from circuitc.extras import require
-from circuitc.training.layout import Measurement
+from circuitc.training.parameters import Measurement
 from circuitc.training.units import Deletion
 
 if TYPE_CHECKING:
+    from circuitc.deletion.learner import Learner
     from circuitc.deletion.sketches import Sketch
-    from circuitc.training.learner import Learner
 
 _BLUE, _ORANGE = "#1f6fb2", "#d1600f"
 _STYLE = """

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -10,51 +10,56 @@ from circuitc.checks import whole_number
 from circuitc.deletion.parts import calibration_sets
 from circuitc.deletion.prediction import Prediction, assemble
 from circuitc.deletion.response import Response
+from circuitc.deletion.stability import check_stability
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import InputError
-from circuitc.training.layout import Measurement
 from circuitc.training.measuring import measure
+from circuitc.training.parameters import Measurement
 from circuitc.training.trainer import ROUGH_ADVICE
+from circuitc.training.training import Training
 from circuitc.training.units import Deletion
-
-if TYPE_CHECKING:
-    from circuitc.training.learner import Learner
 
 METHODS = ("retrain", "taylor", "pade", "influence")
 _CALIBRATION_PARTS = 5
 
 
-def predict(learner: Learner, query: Measurement, delete: Any, method: str, degree: int) -> Prediction:
-    if method not in METHODS:
-        raise InputError(f"the method is one of {METHODS}, not {method!r}")
-    circuit, deletion = learner.measurement(query), learner._units.deletion(delete)
-    shape = circuit.outputs[0].shape
-    if method == "influence":
-        return learner._linear_response(circuit).predict(deletion)
-    none = np.zeros(shape)
-    if method == "retrain":
-        before = measure(circuit, learner._trained).reshape(shape)
-        return assemble(
-            np.array([before, learner.retrain(circuit, deletion) - before]), none, none, method, []
-        )
-    terms = learner.taylor(
-        circuit, deletion.dense(len(learner.ids)), whole_number("the degree", degree, least=2)
-    )
-    tail = _tail(terms)
-    cautions = [f"the Taylor series of this deletion does not converge; retrain instead ({ROUGH_ADVICE})"]
-    if method == "pade":
-        # A last term takes the sum to the approximant's value. The interval keeps the series' own inside it.
-        correction = np.apply_along_axis(_pade, 0, terms) - terms.sum(axis=0)
-        terms, tail = np.concatenate([terms, correction[None]]), tail + np.abs(correction)
-    return assemble(terms, none, tail, method, cautions * bool(np.isinf(tail).any()))
+class Routes:
+    def __init__(self, training: Training) -> None:
+        self.training = training
+        self._last: tuple[Circuit, Response] | None = None
+
+    def predict(self, query: Measurement, delete: Any, method: str, degree: int) -> Prediction:
+        if method not in METHODS:
+            raise InputError(f"the method is one of {METHODS}, not {method!r}")
+        training = self.training
+        circuit, deletion = training.measurement(query), training.units.deletion(delete)
+        shape = circuit.outputs[0].shape
+        if method == "influence":
+            if self._last is None or self._last[0] != circuit:
+                self._last = circuit, linear_response(training, circuit)
+            return self._last[1].predict(deletion)
+        none = np.zeros(shape)
+        if method == "retrain":
+            before = measure(circuit, training.trained)
+            terms = np.array([before, training.retrain(circuit, deletion) - before])
+            return assemble(terms.reshape(2, *shape), none, none, method, [])
+        degree = whole_number("the degree", degree, least=2)
+        terms = training.taylor(circuit, deletion.dense(training.units.count), degree)
+        tail = _tail(terms)
+        caution = f"the Taylor series of this deletion does not converge; retrain instead ({ROUGH_ADVICE})"
+        if method == "pade":
+            # A last term takes the sum to the approximant's value. The interval keeps the series' own.
+            correction = np.apply_along_axis(_pade, 0, terms) - terms.sum(axis=0)
+            terms, tail = np.concatenate([terms, correction[None]]), tail + np.abs(correction)
+        return assemble(terms, none, tail, method, [caution] if np.isinf(tail).any() else [])
 
 
-def linear_response(learner: Learner, measurement: Circuit) -> Response:
+def linear_response(training: Training, measurement: Circuit) -> Response:
     """First-order predictions from the influences, with intervals from a few retrainings."""
-    units = learner._units
-    influence = learner.influence(measurement).reshape(units.count, -1)
-    before, shape = measure(measurement, learner._trained), measurement.outputs[0].shape
-    roughness = learner.stability().warning
+    units = training.units
+    influence = training.slopes(measurement)
+    before, shape = measure(measurement, training.trained), measurement.outputs[0].shape
+    roughness = check_stability(training, None, 3, 8, 0).warning
     response = Response(
         units, shape, before, influence, influence[:, None], False, {}, 1, "influence", roughness
     )
@@ -62,7 +67,7 @@ def linear_response(learner: Learner, measurement: Circuit) -> Response:
         mask for index in range(_CALIBRATION_PARTS) for mask in calibration_sets(units.count, 1, 0, index)
     ]
     deletions: list[Deletion] = [units.deletion(mask) for mask in masks]
-    response._calibrate(deletions, learner.retrain_many(measurement, deletions).reshape(len(masks), -1))
+    response._calibrate(deletions, training.retrain_many([measurement], deletions)[:, 0])
     return response
 
 

@@ -21,12 +21,12 @@ from circuitc.deletion.stability import Stability
 from circuitc.deletion.validation import Validation, random_deletions
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import FormatError, InputError
-from circuitc.training.layout import Layout, Measurement, common_shape, listed
 from circuitc.training.measuring import measure, measure_parts
+from circuitc.training.parameters import Measurement, ParameterTree, common_shape, listed
 from circuitc.training.units import Deletion, UnitId, Units
 
 if TYPE_CHECKING:
-    from circuitc.training.learner import Learner
+    from circuitc.deletion.learner import Learner
 
 ESTIMATORS = ("least_squares", "mean", "median_of_means")
 _REMEMBERED = 64  # evaluated measurements
@@ -50,7 +50,7 @@ class Sketch:
         self._container = container
         self.design: Design = container.design
         manifest = container.manifest
-        self._layout = Layout.from_json(manifest["layout"])
+        self._layout = ParameterTree.from_json(manifest["layout"])
         self._units = Units(self.design.units, manifest["ids"], manifest["labels"])
         if self._layout.size != self.design.parameters:
             raise FormatError(f"{container.name} is damaged: its manifest contradicts itself")
@@ -173,7 +173,9 @@ class Sketch:
 
     def _require_made_by(self, learner: Learner) -> None:
         stored = self._container.manifest["fingerprint"]
-        if changed := [name for name, value in learner._fingerprint.items() if stored.get(name) != value]:
+        if changed := [
+            name for name, value in learner.training.fingerprint.items() if stored.get(name) != value
+        ]:
             raise InputError(
                 f"{self._container.name} was made by another learner; what differs: {', '.join(changed)}"
             )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,11 +12,9 @@ from circuitc.checks import thread_count, whole_number
 from circuitc.deletion.parts import random_directions
 from circuitc.deletion.progress import progress_bar
 from circuitc.training.lanes import PART, Mode
-from circuitc.training.layout import Measurement
+from circuitc.training.parameters import Measurement
 from circuitc.training.trainer import ROUGH_ADVICE
-
-if TYPE_CHECKING:
-    from circuitc.training.learner import Learner
+from circuitc.training.training import Training
 
 # Deleting one unit moves the downweights a distance of 1, so the norms must not grow with the order.
 ROUGH_GROWTH = 1.0
@@ -67,14 +64,14 @@ class Stability:
 
 
 def check_stability(
-    learner: Learner, query: Measurement | None, degree: int, count: int, seed: int
+    training: Training, query: Measurement | None, degree: int, count: int, seed: int
 ) -> Stability:
-    mode, units = Mode(whole_number("the degree", degree, least=2), is_complex=True), len(learner.ids)
+    mode, units = Mode(whole_number("the degree", degree, least=2), is_complex=True), training.units.count
     parts = -(-whole_number("directions", count) // PART)
     directions = [random_directions(units, whole_number("the seed", seed, least=0), i) for i in range(parts)]
     if query is None:
-        return Stability.of_parts([learner._trainer.part(mode, part) for part in directions], units)
-    circuit, trainer = learner.measurement(query), learner._trainer
+        return Stability.of_parts([training.trainer.part(mode, part) for part in directions], units)
+    circuit, trainer = training.measurement(query), training.trainer
     lines = np.concatenate(directions)[:count]
     with progress_bar(None) as report:
         terms = dict(

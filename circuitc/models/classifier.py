@@ -9,7 +9,7 @@ import numpy as np
 import circuitc as cc
 from circuitc.ir.errors import InputError, ShapeError
 from circuitc.ir.table import Table
-from circuitc.models.weights import load_weights
+from circuitc.models.weights import seeded_weights
 
 Logits = Callable[[Any, Any], cc.Tensor]
 
@@ -40,15 +40,16 @@ def dense(generator: np.random.Generator, outputs: int, *inputs: int) -> dict[st
 
 def learner(
     logits: Logits,
-    params: Any,
+    draw: Callable[[np.random.Generator], Any],
     examples: tuple[np.ndarray, np.ndarray],
+    seed: int,
     init: Any = None,
     optimizer: "cc.optim.Optimizer | None" = None,
     batches: "cc.Batches | None" = None,
     **options: Any,
 ) -> "cc.Learner":
     return cc.Learner(
-        load_weights(params, init),
+        seeded_weights(draw, seed, init),
         lambda params, example: cc.nn.cross_entropy(logits(params, example[0]), example[1]),
         examples,
         optimizer or cc.optim.SGD(cc.optim.linear_decay(0.05), momentum=0.8, weight_decay=1e-3),

@@ -18,21 +18,23 @@ def learner(
 ) -> "cc.Learner":
     """3×3 convolutions with GELU, of stride 2 after the first, then a linear head. See `mlp.learner`."""
     images, targets = classifier.checked(images, targets, rank=3)
-    generator = np.random.default_rng(seed)
     _, height, width, depth = images.shape
-    layers = []
+    kernels = []
     for position, outputs in enumerate(channels):
         if min(height, width) < KERNEL:
             raise ShapeError(
                 f"images of shape {images.shape[1:]} are too small for {len(channels)} convolutions"
             )
-        layers.append(
-            classifier.dense(generator, whole_number("a layer's channels", outputs), KERNEL, KERNEL, depth)
-        )
+        kernels.append((whole_number("a layer's channels", outputs), KERNEL, KERNEL, depth))
         height, width = ((size - KERNEL) // _stride(position) + 1 for size in (height, width))
         depth = outputs
-    head = classifier.dense(generator, int(targets.max()) + 1, height * width * depth)
-    return classifier.learner(logits, {"layers": layers, "head": head}, (images, targets), **options)
+    head = int(targets.max()) + 1, height * width * depth
+
+    def draw(generator: np.random.Generator) -> Any:
+        layers = [classifier.dense(generator, *shape) for shape in kernels]
+        return {"layers": layers, "head": classifier.dense(generator, *head)}
+
+    return classifier.learner(logits, draw, (images, targets), seed, **options)
 
 
 def _stride(position: int) -> int:

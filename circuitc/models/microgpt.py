@@ -10,7 +10,7 @@ import numpy as np
 import circuitc as cc
 from circuitc import nn
 from circuitc.ir.errors import InputError
-from circuitc.models.weights import load_weights
+from circuitc.models.weights import seeded_weights
 
 
 def learner(
@@ -39,21 +39,21 @@ def learner(
     vocabulary = (
         string.ascii_lowercase if letters <= set(string.ascii_lowercase) else "".join(sorted(letters))
     )
-    generator = np.random.default_rng(seed)
-
-    def matrix(rows: int, columns: int) -> np.ndarray:
-        return generator.normal(0, 0.08, (rows, columns))
-
-    def layer() -> dict[str, np.ndarray]:
-        attention = {name: matrix(width, width) for name in ("wq", "wk", "wv", "wo")}
-        return {**attention, "fc1": matrix(4 * width, width), "fc2": matrix(width, 4 * width)}
-
     tokens = len(vocabulary) + 1
-    params = {"wte": matrix(tokens, width), "wpe": matrix(block, width), "lm_head": matrix(tokens, width)}
+    outer = {"wte": (tokens, width), "wpe": (block, width), "lm_head": (tokens, width)}
+    inner = dict.fromkeys(("wq", "wk", "wv", "wo"), (width, width))
+    inner |= {"fc1": (4 * width, width), "fc2": (width, 4 * width)}
+
+    def draw(generator: np.random.Generator) -> Any:
+        def matrices(shapes: Mapping[str, tuple[int, int]]) -> dict[str, np.ndarray]:
+            return {name: generator.normal(0, 0.08, shape) for name, shape in shapes.items()}
+
+        return {**matrices(outer), "layers": [matrices(inner) for _ in range(layers)]}
+
     if options.get("units") is None:
         options.setdefault("labels", names)
     return cc.Learner(
-        load_weights({**params, "layers": [layer() for _ in range(layers)]}, init),
+        seeded_weights(draw, seed, init),
         lambda params, example: loss(params, example, heads),
         encode(names, vocabulary, block),
         optimizer or cc.optim.Adam(cc.optim.linear_decay(0.01), beta1=0.85, beta2=0.99, eps=1e-3),

@@ -16,14 +16,17 @@ def learner(
 ) -> "cc.Learner":
     """`targets` are class numbers. `options` are `init` (see `load_weights`) and those of `cc.Learner`."""
     features, targets = classifier.checked(features, targets, rank=1)
-    generator = np.random.default_rng(seed)
     widths = [
         features.shape[1],
         *(whole_number("a layer's width", n) for n in hidden),
         int(targets.max()) + 1,
     ]
-    layers = [classifier.dense(generator, outputs, inputs) for inputs, outputs in itertools.pairwise(widths)]
-    return classifier.learner(logits, {"layers": layers}, (features, targets), **options)
+
+    def draw(generator: np.random.Generator) -> Any:
+        pairs = itertools.pairwise(widths)
+        return {"layers": [classifier.dense(generator, outputs, inputs) for inputs, outputs in pairs]}
+
+    return classifier.learner(logits, draw, (features, targets), seed, **options)
 
 
 def logits(params: Any, x: Any) -> cc.Tensor:

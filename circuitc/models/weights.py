@@ -1,8 +1,9 @@
 """Initial weights from arrays or files."""
 
+import functools
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,17 @@ def load_weights(params: Any, source: Any) -> Any:
             )
         current[path] = np.asarray(value, np.float64)
     return pytree.rebuild(params, current.values())
+
+
+def seeded_weights(draw: Callable[[np.random.Generator], Any], seed: int, init: Any) -> Callable[[int], Any]:
+    """A learner's `params`: for each of its seeds, weights from `draw`, but for those that `init` gives."""
+    return functools.partial(
+        _drawn, draw, seed, _read(Path(init)) if isinstance(init, str | os.PathLike) else init
+    )
+
+
+def _drawn(draw: Callable[[np.random.Generator], Any], seed: int, init: Any, repeat: int) -> Any:
+    return load_weights(draw(np.random.default_rng([seed, repeat] if repeat else seed)), init)
 
 
 def _read(path: Path) -> Any:

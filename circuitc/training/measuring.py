@@ -13,7 +13,7 @@ from circuitc.ir.errors import NumericalError
 from circuitc.ir.passes.gradient import backpropagate
 from circuitc.ir.verify import require_smooth
 from circuitc.training.lanes import PART, Mode, from_groups, lane_count, to_groups
-from circuitc.training.layout import Layout
+from circuitc.training.parameters import ParameterTree
 
 
 def finite(values: np.ndarray) -> np.ndarray:
@@ -31,7 +31,7 @@ def measure(measurement: Circuit, parameters: Sequence[np.ndarray]) -> np.ndarra
 
 def measure_parts(
     measurement: Circuit,
-    layout: Layout,
+    layout: ParameterTree,
     mode: Mode,
     parts: Iterable[np.ndarray],
     constant: np.ndarray | None = None,
@@ -56,13 +56,16 @@ def measure_parts(
     return values[:, 0::2] + 1j * values[:, 1::2] if mode.is_complex else values
 
 
-def measurement_gradients(measurement: Circuit, parameters: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """For each parameter array, the gradient of each entry of the measurement, on the first axis."""
+def measurement_gradients(
+    measurement: Circuit, parameters: Sequence[np.ndarray], entries: range | None = None
+) -> list[np.ndarray]:
+    """For each parameter array, the gradient of each entry of the measurement (or of some) on axis 0."""
     (output,) = measurement.outputs
     seed = build.input_("adjoint", output.shape)
     circuit = Circuit([*measurement.inputs, seed], backpropagate([output], [seed], measurement.inputs)[1])
-    seeds = np.eye(output.size).reshape(output.size, *output.shape)
-    if output.size == 1:
+    entries = range(output.size) if entries is None else entries
+    seeds = np.eye(len(entries), output.size, entries.start).reshape(len(entries), *output.shape)
+    if len(entries) == 1:
         gradients = [
             array[None] for array in cached_program(circuit, Float64()).evaluate([*parameters, seeds[0, ...]])
         ]

@@ -58,6 +58,14 @@ class Trainer:
                 self._programs[mode] = cached_program(self.loop, mode.ring, lane_count(), facts)
         return self._programs[mode]
 
+    def prepare(self, mode: Mode) -> None:
+        """Compile `part` for this mode now, and not in each of the threads that will call it."""
+        self.program(mode)
+
+    def turns(self, start: int = 0) -> int:
+        """The progress that the status of a `part` from step `start` shows at its end."""
+        return (self.steps - start) * (PART // lane_count())
+
     def train(self, downweights: np.ndarray) -> list[np.ndarray]:
         """The final parameters."""
         guards_of(self.loop).check([*self.state, downweights])
@@ -134,8 +142,8 @@ class Trainer:
         (result,) = _run_once(measurement, mode, parameters)
         return np.moveaxis(packing.unpack(ring, result, measurement.outputs[0].shape)[0], -1, 0)
 
-    def pull_back(self, adjoints: Sequence[np.ndarray]) -> np.ndarray:
-        """The gradient of Σ adjoint·parameter by the downweights, for each row of the adjoints."""
+    def pull_back(self, adjoints: Sequence[np.ndarray], at: np.ndarray | None = None) -> np.ndarray:
+        """The gradient of Σ adjoint·parameter by the downweights, at `at` or 0, for each row of them."""
         if self._reverse is None:
             require_smooth(self.loop, "an influence")
             forward = checkpoint(self.loop, RECORDED_ENTRIES)
@@ -143,7 +151,7 @@ class Trainer:
             seeds = [build.input_(f"adjoint{position}", node.shape) for position, node in enumerate(outputs)]
             _, gradient = backpropagate(outputs, seeds, forward.inputs[-1:])
             self._reverse = prune(Circuit([*forward.inputs, *seeds], gradient, "influence"))
-        point = [*self.state, np.zeros(self.units)]
+        point = [*self.state, np.zeros(self.units) if at is None else at]
         if len(adjoints[0]) == 1:
             single = [adjoint[0, ...] for adjoint in adjoints]
             result = cached_program(self._reverse, Float64()).evaluate([*point, *single])[0][None]

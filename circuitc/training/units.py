@@ -1,6 +1,7 @@
 """The things that can be deleted: rows, or owners that hold many rows."""
 
 import functools
+import math
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ UnitId = int | str
 
 
 class Deletion(NamedTuple):
-    """The units that are downweighted, by position, and by how much: 1 deletes."""
+    """The units that are downweighted, by position, and by how much: 1 deletes, and less than 0 adds."""
 
     positions: np.ndarray
     amounts: np.ndarray
@@ -49,17 +50,20 @@ class Units:
         return {id_: position for position, id_ in enumerate(self.ids)}
 
     def deletion(self, delete: Any) -> Deletion:
-        """Read ids, one id, a boolean for each unit, or a mapping from id to a fraction in [0, 1]."""
+        """Read ids, one id, a boolean for each unit, or a mapping from id to a downweight of at most 1."""
         if isinstance(delete, Deletion):
             return delete
         if isinstance(delete, Mapping):
             wrong = [
                 value
                 for value in delete.values()
-                if not (isinstance(value, numbers.Real) and 0 <= float(value) <= 1)
+                if not (isinstance(value, numbers.Real) and -math.inf < float(value) <= 1)
             ]
             if wrong:
-                raise InputError(f"a downweight is a number from 0 (keep) to 1 (delete), not {wrong[0]!r}")
+                raise InputError(
+                    f"a downweight is a finite number of at most 1, not {wrong[0]!r}: "
+                    "1 deletes, 0 keeps, and −1 doubles a unit's weight"
+                )
             return Deletion(self._located(list(delete)), np.array(list(delete.values()), np.float64))
         if hasattr(delete, "tolist"):
             delete = delete.tolist()

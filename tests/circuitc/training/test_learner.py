@@ -108,7 +108,32 @@ def test_checkpointed_influence_is_the_same(monkeypatch):
     monkeypatch.setattr(trainer, "RECORDED_ENTRIES", 10)
     learner = small_learner()
     np.testing.assert_allclose(learner.influence(query), expected, rtol=1e-12)
-    assert "segment" in [body.name for body in learner._trainer._reverse.bodies]
+    assert "segment" in [body.name for body in learner.training.trainer._reverse.bodies]
+
+
+def test_slopes_at_any_downweights_and_negative_ones():
+    learner, at = small_learner(), np.linspace(-1, 0.9, 40)
+    below, above = (dict(enumerate(at + step * np.eye(40)[7])) for step in (-1e-5, 1e-5))
+    expected = (learner.retrain(query, above) - learner.retrain(query, below)) / 2e-5
+    assert learner.training.slopes(learner.measurement(query), at)[7, 0] == pytest.approx(expected, rel=1e-6)
+
+
+def test_reseeding_draws_again_and_dropping_shortens_the_schedule():
+    features, targets = regression_data()
+
+    def make(rows, order=None):
+        def draw(seed):
+            return {"w": np.random.default_rng(seed).normal(size=3), "b": 0.0}
+
+        data, rate = (features[rows], targets[rows]), lambda step, steps: 0.1 * (1 - step / steps)
+        return cc.Learner(draw, squared_error, data, optim.SGD(rate), cc.Batches(4, 2, order)).training
+
+    training = pickle.loads(pickle.dumps(make(slice(None))))
+    assert training.reseeded(0).fingerprint == training.fingerprint
+    changed = training.fingerprint.items() - training.reseeded(1).fingerprint.items()
+    assert {name for name, _ in changed} == {"initial parameters", "batch schedule"}
+    dropped = training.reseeded(0, np.arange(0, 40, 2))
+    np.testing.assert_allclose(dropped.trained[0], make(slice(1, None, 2)).trained[0], rtol=1e-13)
 
 
 def test_owners_hold_many_rows():
@@ -139,6 +164,7 @@ def test_a_traced_circuit_is_a_measurement_whatever_the_order_of_its_inputs():
         (["a"], "'a'"),
         ([0.5], "dict"),
         ({1: 1.5}, "1.5"),
+        ({1: -np.inf}, "-inf"),
         ({1: np.nan}, "nan"),
         ([True], "mask"),
     ],

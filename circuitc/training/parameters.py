@@ -34,7 +34,7 @@ def common_shape(shapes: Iterable[Shape]) -> Shape:
     return distinct.pop()
 
 
-class Layout:
+class ParameterTree:
     """`skeleton` is the parameters' pytree with 0 for each array. `context` is what queries may need."""
 
     def __init__(self, skeleton: Any, shapes: Sequence[Shape], context: Mapping[str, Any]) -> None:
@@ -98,7 +98,7 @@ class Layout:
         }
 
     @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> "Layout":
+    def from_json(cls, fields: Mapping[str, Any]) -> "ParameterTree":
         return cls(_decoded(fields["skeleton"]), fields["shapes"], fields["context"])
 
 

@@ -1,0 +1,155 @@
+"""The learner that users hold: a training, and the routes from it to a prediction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from circuitc.deletion.prediction import Prediction
+from circuitc.deletion.routes import Routes
+from circuitc.deletion.stability import Stability, check_stability
+from circuitc.ir.circuit import Circuit
+from circuitc.optim import Optimizer
+from circuitc.training.batches import Batches
+from circuitc.training.lanes import PART
+from circuitc.training.parameters import Measurement, listed
+from circuitc.training.training import Training
+from circuitc.training.units import UnitId
+
+if TYPE_CHECKING:
+    from circuitc.approximation.report import Report
+
+
+class Learner:
+    """Training by gradient steps, in which unit i's loss is multiplied by 1 − wᵢ.
+
+    Parameters
+    ----------
+    params : pytree of arrays, or callable
+        The initial parameters. A function from a seed to such a pytree lets `seeds=` average over
+        initialisations; the learner itself starts from `params(0)`.
+    loss : callable
+        `loss(params, example)`, written in the DSL. Integer arrays reach it as indices.
+    data : pytree of arrays
+        Each array has a row for each example.
+    optimizer : cc.optim.Optimizer
+    batches : cc.Batches, optional
+        By default, one pass over the rows, one at a time.
+    units : iterable of int or str, optional
+        An owner for each row. Deletions then name owners.
+    labels : sequence of str, optional
+        A description of each unit, for reports.
+    context : dict, optional
+        JSON data that is kept with a sketch, and passed to any measurement with a parameter of that name.
+    polynomial : bool or dict
+        Turns the training and the measurements into + and × alone.
+
+    Examples
+    --------
+    >>> learner = cc.Learner(0.0, lambda m, x: (m - x) ** 2 / 2, np.array([4.0, 8.0]), cc.optim.SGD(0.5))
+    >>> learner.retrain(lambda mean: mean), learner.retrain(lambda mean: mean, delete=[0])
+    (5.0, 4.0)
+    """
+
+    def __init__(
+        self,
+        params: Any,
+        loss: Callable[[Any, Any], Any],
+        data: Any,
+        optimizer: Optimizer,
+        batches: Batches | None = None,
+        *,
+        units: Iterable[UnitId] | None = None,
+        labels: Sequence[str] | None = None,
+        context: Mapping[str, Any] | None = None,
+        polynomial: bool | Mapping[str, Any] = False,
+    ) -> None:
+        self.training = Training(
+            params,
+            loss,
+            data,
+            optimizer,
+            batches,
+            units=units,
+            labels=labels,
+            context=context,
+            polynomial=polynomial,
+        )
+        self._routes = Routes(self.training)
+
+    @property
+    def ids(self) -> Sequence[UnitId]:
+        """The units, in the order that directions and influences use."""
+        return self.training.units.ids
+
+    @property
+    def labels(self) -> Sequence[str]:
+        """Each unit's description."""
+        return self.training.units.labels
+
+    @property
+    def steps(self) -> int:
+        """How many steps the optimiser takes."""
+        return self.training.steps
+
+    @property
+    def polynomial_report(self) -> Report | None:
+        """With the `polynomial` option, what became of each gate of the training."""
+        return self.training.polynomial.report if self.training.polynomial else None
+
+    @property
+    def circuit(self) -> Circuit:
+        """The whole training: from the downweights to the final parameter arrays."""
+        return self.training.circuit
+
+    def measurement(self, query: Measurement) -> Circuit:
+        """`query` as a circuit of the parameter arrays."""
+        return self.training.measurement(query)
+
+    def train(self, delete: Any = ()) -> Any:
+        """The final parameters, as a pytree of arrays."""
+        return self.training.layout.tree(self.training.train(self.training.units.deletion(delete)))
+
+    def retrain(self, query: Measurement, delete: Any = ()) -> Any:
+        """The measurement after training without `delete`: a float, or an array for a vector."""
+        circuit = self.measurement(query)
+        values = self.training.retrain(circuit, self.training.units.deletion(delete))
+        shape = circuit.outputs[0].shape
+        return values.reshape(shape) if shape else values.item()
+
+    def retrain_many(
+        self,
+        queries: Measurement | Sequence[Measurement],
+        deletions: Iterable[Any],
+        workers: int | None = None,
+    ) -> np.ndarray:
+        """`retrain` as an array [deletion, query, ...]. The trainings run side by side in SIMD lanes.
+
+        With one query in place of a list there is no axis of queries.
+        """
+        circuits = [self.measurement(query) for query in listed(queries)]
+        parsed = [self.training.units.deletion(delete) for delete in deletions]
+        values = self.training.retrain_many(circuits, parsed, workers)
+        values = values.reshape(len(parsed), len(circuits), *circuits[0].outputs[0].shape)
+        return values if isinstance(queries, Sequence) else values[:, 0]
+
+    def taylor(self, query: Measurement, direction: Any, degree: int = 3) -> np.ndarray:
+        """The coefficients of f(z·direction), z⁰ first. The direction may be real or complex."""
+        return self.training.taylor(self.measurement(query), direction, degree)
+
+    def influence(self, query: Measurement) -> np.ndarray:
+        """∇f(0), with units on the first axis, by one reverse pass through the whole training."""
+        circuit = self.measurement(query)
+        return self.training.slopes(circuit).reshape(len(self.ids), *circuit.outputs[0].shape)
+
+    def predict(self, query: Measurement, delete: Any, method: str = "taylor", degree: int = 6) -> Prediction:
+        """What deleting would do, by the method "retrain", "taylor", "pade" or "influence"."""
+        return self._routes.predict(query, delete, method, degree)
+
+    def stability(
+        self, query: Measurement | None = None, degree: int = 3, directions: int = PART, seed: int = 0
+    ) -> Stability:
+        """How fast the Taylor coefficients of the measurement, or else the parameters, fall off."""
+        return check_stability(self.training, query, degree, directions, seed)
