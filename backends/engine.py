@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from circuitc.backends.indices import INDICES
 from circuitc.backends.rings.base import Ring
+from circuitc.backends.rings.indices import INDICES
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.node import Node
 

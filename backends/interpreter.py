@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from circuitc.backends.indices import INDICES
 from circuitc.backends.rings.base import Ring
+from circuitc.backends.rings.indices import INDICES
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import CircuitError, IndexRangeError, NumericalError, located
@@ -79,17 +79,17 @@ def _positions(node: Node, index: np.ndarray, size: int) -> tuple[np.ndarray, ..
     outside = (index < 0) | (index >= size)
     if outside.any():
         raise IndexRangeError(f"index {index[outside].flat[0]} is outside an axis of length {size}")
-    return (*np.indices(index.shape, sparse=True)[: node.attrs[0]], index)
+    return (*np.indices(index.shape, sparse=True)[: node.attrs.batch], index)
 
 
 def _gather(run: Interpreter, node: Node, source: np.ndarray, index: np.ndarray) -> np.ndarray:
-    return source[_positions(node, index, source.shape[node.attrs[0]])]
+    return source[_positions(node, index, source.shape[node.attrs.batch])]
 
 
 def _scatter(run: Interpreter, node: Node, updates: np.ndarray, index: np.ndarray) -> np.ndarray:
     ring = run.ring_of(node)
     result = np.array(np.broadcast_to(ring.constant(0), _full_shape(run, node)), ring.dtype)
-    positions = np.broadcast_arrays(*_positions(node, index, node.attrs[1]))
+    positions = np.broadcast_arrays(*_positions(node, index, node.attrs.size))
     for at in np.ndindex(index.shape):
         target: Any = (*(int(axis[at]) for axis in positions), ...)
         result[target] = ring.add(result[target], updates[(*at, ...)])
@@ -123,7 +123,7 @@ def _composite(run: Interpreter, node: Node, *operands: np.ndarray) -> np.ndarra
 
 
 def _scan(run: Interpreter, node: Node, *operands: np.ndarray) -> list[np.ndarray]:
-    loop = Loop(*node.attrs)
+    loop: Loop = node.attrs
     end = loop.carries + loop.sequences
     carries = list(operands[: loop.carries])
     stacked = [
@@ -140,8 +140,8 @@ def _scan(run: Interpreter, node: Node, *operands: np.ndarray) -> list[np.ndarra
 
 
 RULES: dict[str, Callable[..., Any]] = {
-    "const": lambda run, node: run.ring_of(node).constant(node.attrs[0]),
-    "table": lambda run, node: run.ring_of(node).constants(node.attrs[0].array),
+    "const": lambda run, node: run.ring_of(node).constant(node.attrs.value),
+    "table": lambda run, node: run.ring_of(node).constants(node.attrs.table.array),
     **{op: _in_ring(op) for op in ("add", "sub", "mul", "neg", "maximum")},
     "sum": lambda run, node, x: run.ring_of(node).total(_reduced_first(run, node, x)),
     "max": _max,
@@ -149,8 +149,10 @@ RULES: dict[str, Callable[..., Any]] = {
     "broadcast": lambda run, node, x: np.broadcast_to(x, _full_shape(run, node)),
     "reshape": lambda run, node, x: x.reshape(_full_shape(run, node)),
     "transpose": lambda run, node, x: x.transpose(*node.attrs, *range(len(node.attrs), x.ndim)),
-    "slice": lambda run, node, x: x[(slice(None),) * node.attrs[0] + (slice(*node.attrs[1:]),)],
-    "concat": lambda run, node, *arrays: np.concatenate(arrays, node.attrs[0]),
+    "slice": lambda run, node, x: x[
+        (slice(None),) * node.attrs.axis + (slice(node.attrs.start, node.attrs.stop),)
+    ],
+    "concat": lambda run, node, *arrays: np.concatenate(arrays, node.attrs.axis),
     "gather": _gather,
     "scatter": _scatter,
     "mask": _mask,
@@ -161,7 +163,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "mod": _divided(np.mod),
     **dict.fromkeys(UNARY_ANALYTIC + UNARY_NONSMOOTH, lambda run, node, x: run.ring.gate(node.op, x)),
     **dict.fromkeys(EXPANSIONS, _composite),
-    "call": lambda run, node, *operands: run.run(node.attrs[0], operands),
+    "call": lambda run, node, *operands: run.run(node.attrs.body, operands),
     "scan": _scan,
-    "output": lambda run, node, results: results[node.attrs[0]],
+    "output": lambda run, node, results: results[node.attrs.position],
 }

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from circuitc.backends.native.host import host
+from circuitc.backends.cpu.host import host
 
 SCRIPTS = [
     "sketch",

@@ -17,9 +17,9 @@ import numpy as np
 import trainings
 
 import circuitc as cc
-from circuitc.backends.native import jit
-from circuitc.backends.native.builder import Builder, Module
-from circuitc.backends.native.host import host
+from circuitc.backends.cpu import jit
+from circuitc.backends.cpu.builder import LLVMBuilder, Module
+from circuitc.backends.cpu.host import host
 from circuitc.models import microgpt, mlp
 from circuitc.training.lanes import PART, Mode
 from circuitc.training.measuring import measure_parts
@@ -104,7 +104,7 @@ def against_jax(case: str, learner: cc.Learner, training: jax_models.Training) -
 def peak_fmas() -> float:
     """Vector fused multiply-adds a second, from twelve independent chains."""
     module, turns, lanes = Module(), 10**8, host().vector_bytes // 8
-    builder = Builder(module)
+    builder = LLVMBuilder(module)
     pointer = builder.parameter("ptr")
     factor, *start = (
         builder.load(builder.offset(pointer, "double", lanes * i), "double", lanes) for i in range(13)

@@ -36,7 +36,7 @@ print(time.perf_counter() - start)
 # One kernel, a product of complex series, sent through Numba's front end and written as LLVM directly.
 KERNEL = """
 import numba, circuitc as cc
-from circuitc.backends.native.program import Program
+from circuitc.backends.cpu.program import Program
 lines = ["def kernel(a, b, out):", " for i in range(len(out)):"]
 lines += [f"  a{k} = a[i, {k}]; b{k} = b[i, {k}]" for k in range(8)]
 for r in range(0, 8, 2):

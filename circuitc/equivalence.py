@@ -100,7 +100,7 @@ def _require_alike(first: Circuit, second: Circuit) -> None:
     for node in (*first.inputs, *second.inputs):
         if node.control:
             raise UnsupportedError(
-                f"{node.attrs[0]!r} is an index, so the circuit is not one polynomial; "
+                f"{node.attrs.name!r} is an index, so the circuit is not one polynomial; "
                 "fix its value with cc.call in a new trace"
             )
 

@@ -44,7 +44,7 @@ def uniform_value(node: Node) -> Number | None:
     """The constant that fills `node`, if it is a constant or a view of one."""
     while node.op in VIEWS:
         node = node.operands[0]
-    return node.attrs[0] if node.op == "const" else None
+    return node.attrs.value if node.op == "const" else None
 
 
 def add(left: Node, right: Node) -> Node:
@@ -167,4 +167,4 @@ def scatter(updates: Node, index: Node, size: int, batch: int = 0) -> Node:
 
 def outputs_of(parent: Node) -> list[Node]:
     """Every result of a call or a scan."""
-    return [make("output", (parent,), (position,)) for position in range(len(parent.attrs[0].outputs))]
+    return [make("output", (parent,), (position,)) for position in range(len(parent.attrs.body.outputs))]

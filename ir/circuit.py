@@ -30,7 +30,7 @@ class Circuit:
 
     @property
     def input_names(self) -> tuple[str, ...]:
-        return tuple(node.attrs[0] for node in self.inputs)
+        return tuple(node.attrs.name for node in self.inputs)
 
     @functools.cached_property
     def nodes(self) -> list[Node]:
@@ -45,7 +45,7 @@ class Circuit:
     @functools.cached_property
     def bodies(self) -> tuple[Circuit, ...]:
         """The distinct bodies of this circuit's own calls and scans."""
-        return tuple(dict.fromkeys(node.attrs[0] for node in self.special_nodes if node.op in NESTED))
+        return tuple(dict.fromkeys(node.attrs.body for node in self.special_nodes if node.op in NESTED))
 
     def bodies_first(self) -> list[Circuit]:
         """Every body nested in this circuit, each after the bodies that it uses."""
@@ -156,7 +156,9 @@ class Circuit:
         # A flat list, because pickle would recurse once for each level of a deep graph.
         order = topological(self.inputs + self.outputs)
         number = {node: position for position, node in enumerate(order)}
-        records = [(n.op, [number[operand] for operand in n.operands], n.attrs, n.source) for n in order]
+        records = [
+            (n.op, [number[operand] for operand in n.operands], tuple(n.attrs), n.source) for n in order
+        ]
         inputs, outputs = ([number[node] for node in nodes] for nodes in (self.inputs, self.outputs))
         return _restore, (1, records, inputs, outputs, self.name)
 

@@ -9,7 +9,7 @@ from circuitc.ir.node import Node
 
 
 def _contents(table: Node) -> object:
-    return table.attrs[0].digest, table.control
+    return table.attrs.table.digest, table.control
 
 
 def digest(circuit: Circuit, describe_table: Callable[[Node], object] = _contents) -> str:
@@ -26,9 +26,9 @@ def digest(circuit: Circuit, describe_table: Callable[[Node], object] = _content
             attrs: object = [of(attr) if isinstance(attr, Circuit) else attr for attr in node.attrs]
             if node.op == "table":
                 attrs = describe_table(node)
-            elif node.op == "const" and node.attrs[1] == "exact":
+            elif node.op == "const" and node.attrs.tag == "exact":
                 # Python refuses to print a very long integer in decimal.
-                attrs = hex(node.attrs[0].numerator), hex(node.attrs[0].denominator)
+                attrs = hex(node.attrs.value.numerator), hex(node.attrs.value.denominator)
             lines.append((node.op, attrs, [number[operand] for operand in node.operands]))
         return hashlib.sha256(repr([lines, [number[node] for node in current.outputs]]).encode()).hexdigest()
 

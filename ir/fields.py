@@ -64,7 +64,7 @@ _KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
 
 def to_fields(node: Node) -> dict[str, Any]:
     if node.op in ("const", "table"):
-        value = node.attrs[0] if node.op == "const" else node.attrs[0].array
+        value = node.attrs.value if node.op == "const" else node.attrs.table.array
         return dict(zip(FIELDS[node.op], (value, node.control)))
     return dict(zip(FIELDS[node.op], (node.attrs,) if node.op in _WHOLE else node.attrs))
 

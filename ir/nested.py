@@ -57,7 +57,7 @@ def scan(
     following, results = step(list(carries), list(entries))
     body, captured = enclose(carries + entries, [*following, *results], name)
     loop = Loop(body, len(carries), len(entries), length, reverse)
-    outputs = build.outputs_of(make("scan", (*initial, *sequences, *captured), tuple(loop)))
+    outputs = build.outputs_of(make("scan", (*initial, *sequences, *captured), loop))
     return outputs[: len(carries)], outputs[len(carries) :]
 
 
@@ -69,4 +69,4 @@ def split_operands(loop: Loop, operands: Sequence[Node]) -> tuple[list[Node], li
 
 def with_body(node: Node, operands: Sequence[Node], body: Circuit) -> Node:
     """A call or scan like `node`, with other operands and another body of the same signature."""
-    return make(node.op, tuple(operands), (body, *node.attrs[1:]), node.source)
+    return make(node.op, tuple(operands), node.attrs._replace(body=body), node.source)

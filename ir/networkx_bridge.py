@@ -70,7 +70,7 @@ def from_networkx(
     )
     if not circuit.outputs:
         raise InputError("the graph has no outputs; list them with outputs=")
-    if unlisted := [n.attrs[0] for n in set(circuit.nodes).difference(circuit.inputs) if n.op == "input"]:
+    if unlisted := [n.attrs.name for n in set(circuit.nodes).difference(circuit.inputs) if n.op == "input"]:
         raise InputError(f"the outputs read {min(unlisted)!r}, which is not listed in inputs")
     verify(circuit)
     return circuit

@@ -54,7 +54,10 @@ def make(op: str, operands: tuple[Node, ...], attrs: Attrs = (), source: Source 
     entry = table.get(key)
     node = None if entry is None else entry()
     if node is None:
-        shape, control = OPS[op].infer(operands, attrs)
+        row = OPS[op]
+        if row.attributes is not None:
+            attrs = row.attributes(*attrs)
+        shape, control = row.infer(operands, attrs)
         node = Node()
         node.op = op
         node.operands = operands

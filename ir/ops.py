@@ -11,16 +11,17 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from circuitc.ir import attributes
+from circuitc.ir.attributes import Loop as Loop
 from circuitc.ir.errors import ShapeError, TraceError
 
 if TYPE_CHECKING:
-    from circuitc.ir.circuit import Circuit
     from circuitc.ir.node import Node
 
 Shape = tuple[int, ...]
 Type = tuple[Shape, bool]
 Operands = tuple["Node", ...]
-Attrs = tuple[Any, ...]
+Attrs = Any  # a tuple, whose type depends on the op: see `attributes`
 
 
 class Kind(enum.Enum):
@@ -35,20 +36,7 @@ class Op(NamedTuple):
     kind: Kind
     arities: tuple[int, ...] | None  # None: any number of operands
     infer: Callable[[Operands, Attrs], Type]
-
-
-class Loop(NamedTuple):
-    """The attributes of `scan`.
-
-    Its operands, and the body's inputs, are the carries, then the sequences, then the invariants.
-    The body gives the next carries, then the values to stack along a new first axis.
-    """
-
-    body: Circuit
-    carries: int
-    sequences: int
-    length: int
-    reverse: bool
+    attributes: Callable[..., Attrs] | None = None  # gives them their names
 
 
 def _require(condition: bool, message: str) -> None:
@@ -117,7 +105,7 @@ def _contract(operands: Operands, attrs: Attrs) -> Type:
     every = [*left, *right, *result]
     _require(
         all(len(set(labels)) == len(labels) for labels in attrs) and all(every.count(n) > 1 for n in every),
-        f"each label of a contraction must occur once in at least two of its three places: {attrs}",
+        f"each label of a contraction must occur once in at least two of its three places: {tuple(attrs)}",
     )
     sizes: dict[int, int] = {}
     for operand, labels in zip(operands, (left, right)):
@@ -224,11 +212,11 @@ def _scan(operands: Operands, attrs: Attrs) -> Type:
 def _output(operands: Operands, attrs: Attrs) -> Type:
     (parent,), (position,) = operands, attrs
     _require(parent.op in NESTED, "only a call or a scan has outputs")
-    outputs = parent.attrs[0].outputs
+    outputs = parent.attrs.body.outputs
     _require(0 <= position < len(outputs), f"there is no output {position} among {len(outputs)}")
     shape, control = outputs[position].type
-    stacked = parent.op == "scan" and position >= parent.attrs[1]
-    return ((parent.attrs[3], *shape) if stacked else shape), control
+    stacked = parent.op == "scan" and position >= parent.attrs.carries
+    return ((parent.attrs.length, *shape) if stacked else shape), control
 
 
 UNARY_ANALYTIC = (
@@ -239,33 +227,30 @@ UNARY_NONSMOOTH = ("relu", "abs", "step")  # step(x) is 1 where x > 0, and 0 els
 INTEGER = ("less", "equal", "floordiv", "mod")
 LEAVES = frozenset({"input", "const", "table"})
 VIEWS = frozenset({"broadcast", "reshape", "transpose", "slice"})
-NESTED = frozenset({"call", "scan"})  # attrs[0] is the body; results are read through `output`
+NESTED = frozenset({"call", "scan"})  # they have a body, and their results are read through `output`
 ELEMENTWISE = frozenset(
     {"add", "sub", "mul", "neg", "mask", "lift", "maximum", *INTEGER, *UNARY_ANALYTIC, *UNARY_NONSMOOTH}
 )
 
 OPS: dict[str, Op] = {
-    # (name, shape, control)
-    "input": Op(Kind.RING, (0,), lambda _, attrs: (_shape(attrs[1]), attrs[2])),
-    # (value, tag): the tag keeps 1, 1.0 and the index 1 apart
-    "const": Op(Kind.RING, (0,), lambda _, attrs: ((), attrs[1] == "control")),
-    # (Table, control)
-    "table": Op(Kind.RING, (0,), lambda _, attrs: (attrs[0].array.shape, attrs[1])),
+    "input": Op(Kind.RING, (0,), lambda _, attrs: (_shape(attrs.shape), attrs.control), attributes.Input),
+    "const": Op(Kind.RING, (0,), lambda _, attrs: ((), attrs.tag == "control"), attributes.Const),
+    "table": Op(
+        Kind.RING, (0,), lambda _, attrs: (attrs.table.array.shape, attrs.control), attributes.Tabled
+    ),
     "add": Op(Kind.RING, (2,), _alike),
     "sub": Op(Kind.RING, (2,), _alike),
     "mul": Op(Kind.RING, (2,), _alike),
     "neg": Op(Kind.RING, (1,), _alike),
     "sum": Op(Kind.RING, (1,), _sum),  # the axes, ascending
-    "contract": Op(Kind.RING, (2,), _contract),  # einsum labels: (left, right, result)
+    "contract": Op(Kind.RING, (2,), _contract, attributes.Contraction),
     "broadcast": Op(Kind.RING, (1,), _broadcast),  # the shape
     "reshape": Op(Kind.RING, (1,), _reshape),  # the shape
     "transpose": Op(Kind.RING, (1,), _transpose),  # the order of axes
-    "slice": Op(Kind.RING, (1,), _slice),  # (axis, start, stop)
-    "concat": Op(Kind.RING, None, _concat),  # (axis,)
-    # (batch,): result[b, i, r] = source[b, index[b, i], r], where b spans `batch` axes
-    "gather": Op(Kind.RING, (2,), _gather),
-    # (batch, size): from zero, result[b, index[b, i], r] += updates[b, i, r]
-    "scatter": Op(Kind.RING, (2,), _scatter),
+    "slice": Op(Kind.RING, (1,), _slice, attributes.Slice),
+    "concat": Op(Kind.RING, None, _concat, attributes.Concat),
+    "gather": Op(Kind.RING, (2,), _gather, attributes.Gather),
+    "scatter": Op(Kind.RING, (2,), _scatter, attributes.Scatter),
     "mask": Op(Kind.RING, (2,), _mask),  # the value where keep is not 0, else the ring's zero
     "lift": Op(Kind.RING, (1,), _lift),  # an integer as a ring element
     **dict.fromkeys(INTEGER, Op(Kind.CONTROL, (2,), _integer)),
@@ -276,7 +261,7 @@ OPS: dict[str, Op] = {
     **dict.fromkeys(UNARY_NONSMOOTH, Op(Kind.NONSMOOTH, (1,), _gate)),
     "maximum": Op(Kind.NONSMOOTH, (2,), _gate),
     "max": Op(Kind.NONSMOOTH, (1,), _max),  # the axes, ascending
-    "call": Op(Kind.STRUCTURE, None, _call),  # (body,)
-    "scan": Op(Kind.STRUCTURE, None, _scan),  # see Loop
-    "output": Op(Kind.STRUCTURE, (1,), _output),  # (position,)
+    "call": Op(Kind.STRUCTURE, None, _call, attributes.Call),
+    "scan": Op(Kind.STRUCTURE, None, _scan, Loop),
+    "output": Op(Kind.STRUCTURE, (1,), _output, attributes.Output),
 }

@@ -59,14 +59,14 @@ def _type(node: Node) -> str:
 
 
 def _block(keyword: str, circuit: Circuit, labels: Mapping[Circuit, str]) -> list[str]:
-    inputs = ", ".join(name_text(node.attrs[0]) + _type(node) for node in circuit.inputs)
+    inputs = ", ".join(name_text(node.attrs.name) + _type(node) for node in circuit.inputs)
     lines = ["", f"{keyword} {name_text(circuit.name)}({inputs}) {{"]
     names: dict[Node, str] = {}
     for node in circuit.nodes:
         if node.op == "input":
-            names[node] = name_text(node.attrs[0])
+            names[node] = name_text(node.attrs.name)
         elif node.op == "const":
-            names[node] = f"index({int(node.attrs[0])})" if node.control else number_text(node.attrs[0])
+            names[node] = f"index({int(node.attrs.value)})" if node.control else number_text(node.attrs.value)
         else:
             names[node] = f"%{len(lines) - 2}"
             arguments = [names[operand] for operand in node.operands] + _fields(node, labels)

@@ -100,7 +100,8 @@ def _expressions(flat: Circuit, shared: bool) -> tuple[list[tuple[Any, Any]], li
         if node in links:
             continue
         if not node.operands:
-            values[node] = (sympy.Symbol if node.op == "input" else sympy.sympify)(node.attrs[0])
+            is_input = node.op == "input"
+            values[node] = sympy.Symbol(node.attrs.name) if is_input else sympy.sympify(node.attrs.value)
         elif node.op in SIGNS:
             values[node] = _sum(node, links, values)
         else:

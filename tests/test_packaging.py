@@ -15,8 +15,8 @@ import circuitc as cc
 from learners import query, small_learner
 learner = small_learner()
 assert abs(cc.sketch(learner).predict(query, [3]).after - learner.retrain(query, [3])) < 1e-12
-import circuitc.backends.native.program, circuitc.ir.node
-print(cc.__file__, circuitc.ir.node.__file__, circuitc.backends.native.program.__file__)
+import circuitc.backends.cpu.program, circuitc.ir.node
+print(cc.__file__, circuitc.ir.node.__file__, circuitc.backends.cpu.program.__file__)
 """
 
 

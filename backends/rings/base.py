@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from circuitc.backends.native.builder import WORD_DTYPES, Builder, Value
+from circuitc.backends.rings.builder import WORD_DTYPES, Builder, Value
 from circuitc.ir.build import Number
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import TraceError, UnsupportedError, located

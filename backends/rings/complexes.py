@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from circuitc.backends.native.builder import Builder, Value
 from circuitc.backends.rings.base import ANALYTIC_GATES, Arithmetic, Element
+from circuitc.backends.rings.builder import Builder, Value
 from circuitc.backends.rings.floats import Float64, FloatArithmetic, NumPyRing
 from circuitc.ir.build import Number
 
@@ -83,9 +83,7 @@ class ComplexArithmetic(Arithmetic):
                 return self.gate("reciprocal", self.gate("sqrt", operand))
             case "sigmoid" | "softplus":
                 return self._logistic(name, (x, y))
-            case "erf":
-                return self._library("circuitc_complex_erf", x, y, self.builder.const("i32", 0))
-        return self._library(f"c{name}", x, y)
+        return self.builder.complex_library(name, x, y)
 
     def _reciprocal(self, x: Value, y: Value) -> Element:
         # Dividing twice by the modulus cannot overflow where dividing by its square would.
@@ -110,20 +108,6 @@ class ComplexArithmetic(Arithmetic):
         if name == "sigmoid":
             return self.mul(choose(small, self.constant(1)), self.gate("reciprocal", total))
         return self.add(choose(self.zero, z), self.gate("log", total))
-
-    def _library(self, name: str, x: Value, y: Value, *extra: Value) -> Element:
-        """A C function of a `double complex`, which the x86-64 and Arm ABIs pass as two doubles."""
-        builder, pair = self.builder, "{double, double}"
-        results = [
-            builder.pure(
-                builder.declare(pair, name, [builder.lane(x, lane), builder.lane(y, lane), *extra]), pair
-            )
-            for lane in range(max(x.width, y.width))
-        ]
-        return tuple(
-            builder.vector([builder.pure(f"extractvalue {result}, {part}", "double") for result in results])
-            for part in (0, 1)
-        )
 
 
 class ComplexifiedArithmetic(ComplexArithmetic):

@@ -6,7 +6,7 @@ Each is within 3 units in the last place. Single precision goes through double.
 import math
 from collections.abc import Callable, Sequence
 
-from circuitc.backends.native.builder import Builder, Value
+from circuitc.backends.rings.builder import Builder, Value
 
 # ln 2 in two pieces. The first ends in zeros, so its product with an exponent is exact.
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
@@ -34,35 +34,37 @@ def emit(builder: Builder, name: str, x: Value) -> Value:
     return FUNCTIONS[name](builder, x)
 
 
-def _number(value: float) -> Value:
-    return Builder.const("double", value)
-
-
 def _polynomial(builder: Builder, coefficients: Sequence[float], x: Value) -> Value:
     """Horner's rule on the even and the odd terms apart, which halves the chain of dependent steps."""
     square = builder.binary("fmul", x, x)
     halves = []
     for half in (coefficients[0::2], coefficients[1::2]):
-        total = _number(half[-1])
+        total = builder.const("double", half[-1])
         for coefficient in half[-2::-1]:
-            total = builder.intrinsic("fmuladd", total, square, _number(coefficient))
+            total = builder.intrinsic("fmuladd", total, square, builder.const("double", coefficient))
         halves.append(total)
     return builder.intrinsic("fmuladd", halves[1], x, halves[0])
 
 
 def _limited(builder: Builder, x: Value, comparison: str, bound: float) -> Value:
     """NaN passes through."""
-    return builder.select(builder.compare(f"fcmp {comparison}", x, _number(bound)), _number(bound), x)
+    return builder.select(
+        builder.compare(f"fcmp {comparison}", x, builder.const("double", bound)),
+        builder.const("double", bound),
+        x,
+    )
 
 
 def _reduce(builder: Builder, x: Value) -> tuple[Value, Value]:
     """The integer k and the small q for which exp(x) = 2^k · (1 + q)."""
-    shifted = builder.intrinsic("fmuladd", x, _number(math.log2(math.e)), _number(_ROUNDER))
-    whole = builder.binary("fsub", shifted, _number(_ROUNDER))
-    rest = builder.intrinsic("fmuladd", whole, _number(-_LN2_HIGH), x)
-    rest = builder.intrinsic("fmuladd", whole, _number(-_LN2_LOW), rest)
+    shifted = builder.intrinsic(
+        "fmuladd", x, builder.const("double", math.log2(math.e)), builder.const("double", _ROUNDER)
+    )
+    whole = builder.binary("fsub", shifted, builder.const("double", _ROUNDER))
+    rest = builder.intrinsic("fmuladd", whole, builder.const("double", -_LN2_HIGH), x)
+    rest = builder.intrinsic("fmuladd", whole, builder.const("double", -_LN2_LOW), rest)
     tail = _polynomial(builder, [1 / math.factorial(order) for order in range(2, 14)], rest)
-    bits = (builder.cast("bitcast", value, "i64") for value in (shifted, _number(_ROUNDER)))
+    bits = (builder.cast("bitcast", value, "i64") for value in (shifted, builder.const("double", _ROUNDER)))
     return builder.binary("sub", *bits), builder.intrinsic(
         "fmuladd", builder.binary("fmul", rest, rest), tail, rest
     )
@@ -86,24 +88,34 @@ def _tanh(builder: Builder, x: Value) -> Value:
     size = _limited(builder, builder.intrinsic("fabs", x), "ogt", 20)
     exponent, small = _reduce(builder, builder.binary("fadd", size, size))
     scale = _power_of_two(builder, exponent)
-    growth = builder.intrinsic("fmuladd", small, scale, builder.binary("fsub", scale, _number(1)))
+    growth = builder.intrinsic(
+        "fmuladd", small, scale, builder.binary("fsub", scale, builder.const("double", 1))
+    )
     return builder.intrinsic(
-        "copysign", builder.binary("fdiv", growth, builder.binary("fadd", growth, _number(2))), x
+        "copysign",
+        builder.binary("fdiv", growth, builder.binary("fadd", growth, builder.const("double", 2))),
+        x,
     )
 
 
 def _erf(builder: Builder, x: Value) -> Value:
     # Spelled as the gate's derivative spells it, so that a series computes this exponential once.
     square = builder.binary("fmul contract", x, x)
-    bell = _exp(builder, builder.pure(f"fneg {square}", square.word, square.width))
+    bell = _exp(builder, builder.negate(square))
     near = builder.binary("fmul", x, _polynomial(builder, _ERF_NEAR, square))
     size = _limited(builder, builder.intrinsic("fabs", x), "ogt", 6)
-    ratio = builder.binary("fdiv", *(builder.binary(op, size, _number(2)) for op in ("fsub", "fadd")))
+    ratio = builder.binary(
+        "fdiv", *(builder.binary(op, size, builder.const("double", 2)) for op in ("fsub", "fadd"))
+    )
     far = builder.binary(
-        "fsub", _number(1), builder.binary("fmul", bell, _polynomial(builder, _ERF_FAR, ratio))
+        "fsub",
+        builder.const("double", 1),
+        builder.binary("fmul", bell, _polynomial(builder, _ERF_FAR, ratio)),
     )
     return builder.select(
-        builder.compare("fcmp olt", size, _number(1)), near, builder.intrinsic("copysign", far, x)
+        builder.compare("fcmp olt", size, builder.const("double", 1)),
+        near,
+        builder.intrinsic("copysign", far, x),
     )
 
 

@@ -5,8 +5,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from circuitc.backends.native.builder import WORD_DTYPES, Builder
 from circuitc.backends.rings.base import Arithmetic
+from circuitc.backends.rings.builder import WORD_DTYPES, Builder
 from circuitc.backends.rings.integers import ExactRing
 from circuitc.backends.rings.modular import ModularArithmetic, reduction_for
 from circuitc.ir.errors import InputError, NumericalError

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from circuitc.backends.native.builder import Builder, Value
 from circuitc.backends.rings import elementary
 from circuitc.backends.rings.base import ALL_GATES, Arithmetic, Element, Ring, WordArithmetic
+from circuitc.backends.rings.builder import Builder, Value
 from circuitc.ir.build import Number
 from circuitc.ir.errors import UnsupportedError
 
@@ -153,7 +153,7 @@ class FloatArithmetic(WordArithmetic):
         return self.builder.const(self.ring.word, value)
 
     def _negated(self, x: Value) -> Value:
-        return self.builder.pure(f"fneg {x}", x.word, x.width)
+        return self.builder.negate(x)
 
     def _gate(self, name: str, x: Value) -> Value:
         builder, zero, one = self.builder, self._number(0), self._number(1)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from circuitc.backends.native.builder import Builder, Value
 from circuitc.backends.rings.base import Arithmetic, Element, Ring, WordArithmetic
+from circuitc.backends.rings.builder import Builder, Value
 from circuitc.ir.build import Number
 from circuitc.ir.errors import CircuitError, NumericalError, TraceError, UnsupportedError
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from circuitc.backends.native.builder import Builder, Value
 from circuitc.backends.rings.base import ALL_GATES, Arithmetic, Element, Ring
+from circuitc.backends.rings.builder import Builder, Value, with_vectors
 from circuitc.backends.rings.enclosures import TRANSCENDENTAL, enclose
 from circuitc.backends.rings.floats import Float64
 from circuitc.ir.build import Number
@@ -192,11 +192,8 @@ class IntervalArithmetic(Arithmetic):
     """The C library proves nothing about exp or sin, so those gates call back into Arb."""
 
     def __init__(self, ring: Ring, builder: Builder) -> None:
-        import llvmlite.binding as llvm
-
         super().__init__(ring, builder)
         self.rules = _Rules(self._do)
-        llvm.add_symbol(_CALLBACK_NAME, ctypes.cast(_callback, ctypes.c_void_p).value)
 
     def _do(self, name: str, *operands: Value | float) -> Value:
         builder = self.builder
@@ -211,7 +208,7 @@ class IntervalArithmetic(Arithmetic):
         if name == "where":
             return builder.select(*values)
         if name == "negative":
-            return builder.pure(f"fneg {values[0]}", "double", values[0].width)
+            return builder.negate(values[0])
         return builder.intrinsic("fabs" if name == "abs" else name, *values)
 
     def _ends(self, element: Element) -> Pair:
@@ -242,15 +239,17 @@ class IntervalArithmetic(Arithmetic):
         return self.rules.maximum(self._ends(left), self._ends(right))
 
     def gate(self, name: str, operand: Element) -> Element:
-        builder, (lower, upper) = self.builder, self._ends(operand)
+        lower, upper = self._ends(operand)
         if name not in TRANSCENDENTAL:
             return self.rules.gate(name, (lower, upper))
+        builder = with_vectors(self.builder, f"{name} in {self.ring}")
+        address = ctypes.c_size_t.from_buffer_copy(_callback).value
         result, number = builder.allocate("double", 2), builder.const("i32", TRANSCENDENTAL.index(name))
         lanes = []
         for lane in range(max(lower.width, upper.width)):
             # Ctrl-C can cut the callback short, and must not leave a wrong enclosure behind.
             builder.store(builder.widen(builder.const("double", math.nan), 2), result)
             arguments = [number, builder.lane(lower, lane), builder.lane(upper, lane), result]
-            builder.line(builder.declare("void", _CALLBACK_NAME, arguments))
+            builder.call_back(_CALLBACK_NAME, address, arguments)
             lanes.append(builder.load(result, "double", 2))
         return tuple(builder.vector([builder.lane(ends, end) for ends in lanes]) for end in (0, 1))

@@ -3,20 +3,15 @@
 Sums are inline. Products and gates are functions with loops, defined once in a module.
 """
 
-import weakref
 from collections.abc import Callable, Hashable, Sequence
 
-from circuitc.backends.native.builder import WORD_BYTES, Builder, Module, Value
-from circuitc.backends.native.host import host
 from circuitc.backends.rings.base import Arithmetic, Element, Ring
+from circuitc.backends.rings.builder import WORD_BYTES, Builder, Value, VectorBuilder, with_vectors
 from circuitc.backends.rings.recurrences import Recurrence
 from circuitc.ir.build import Number
 from circuitc.ir.passes.composite import RSQRT_PI
 
 Pattern = tuple[bool, ...]  # which parts are not known to be zero
-
-# For each module's id, the functions that it has already.
-_defined: dict[int, dict[Hashable, str]] = {}
 
 
 def _pattern(element: Element) -> Pattern:
@@ -26,11 +21,13 @@ def _pattern(element: Element) -> Pattern:
 class LongSeriesArithmetic(Arithmetic):
     """Coefficients past the degree pad the vectors. They hold higher terms, which never reach lower ones."""
 
+    builder: VectorBuilder
+
     def __init__(self, ring: Ring, base: Arithmetic, degree: int) -> None:
-        super().__init__(ring, base.builder)
+        super().__init__(ring, with_vectors(base.builder, ring))
         self.base = base
         self.degree = degree
-        self.width = min(host().vector_bytes // WORD_BYTES[ring.word], ring.block)
+        self.width = min(self.builder.vector_bytes // WORD_BYTES[ring.word], ring.block)
 
     def zero_word(self) -> Value:
         return self.builder.widen(self.base.zero_word(), self.ring.block)
@@ -86,22 +83,10 @@ class LongSeriesArithmetic(Arithmetic):
 
     def _from_first(self, first: Element) -> Element:
         zero = self.zero_word()
-        return tuple(
-            part and self.builder.pure(f"insertelement {zero}, {part}, i32 0", zero.word, zero.width)
-            for part in first
-        )
+        return tuple(part and self.builder.with_lane(zero, 0, part) for part in first)
 
     def _function(self, key: Hashable, write: Callable[["LongSeriesArithmetic"], None]) -> str:
-        module = self.builder.module
-        if id(module) not in _defined:
-            _defined[id(module)] = {}
-            weakref.finalize(module, _defined.pop, id(module))
-        known = _defined[id(module)]
-        if (self.ring, key) not in known:
-            inner = self._in(Builder(module))
-            write(inner)
-            known[self.ring, key] = module.define("series", inner.builder)
-        return known[self.ring, key]
+        return self.builder.subroutine("series", (self.ring, key), lambda inner: write(self._in(inner)))
 
     def _in(self, builder: Builder) -> "LongSeriesArithmetic":
         inner = self.ring.arithmetic(builder)
@@ -110,7 +95,7 @@ class LongSeriesArithmetic(Arithmetic):
 
     def _product_pattern(self, *patterns: Pattern) -> Pattern:
         """Which parts a running sum of products can fill, found by writing one into a scratch function."""
-        base = self._in(Builder(Module())).base
+        base = self._in(self.builder.scratch()).base
         left, right, total = (
             tuple(Value(f"%{base.builder.fresh()}", self.ring.word) if own else None for own in pattern)
             for pattern in patterns
@@ -151,8 +136,7 @@ class LongSeriesArithmetic(Arithmetic):
         equal = "fcmp oeq" if self.ring.word in ("double", "float") else "icmp eq"
         for part in filter(None, self._load(series, 1, count, pattern)):
             zeros = builder.compare(equal, part, self.base.zero_word())
-            every = builder.declare("i1", f"llvm.vector.reduce.and.v{zeros.width}i1", [zeros])
-            result = builder.binary("and", result, builder.pure(every, "i1"))
+            result = builder.binary("and", result, builder.all_lanes(zeros))
         return result
 
     # The shared functions
@@ -173,7 +157,7 @@ class LongSeriesArithmetic(Arithmetic):
                     self._store(self.base.fma(first, terms, old), total[0], loop.index)
                 builder.return_if(builder.const("i1", 1))
         vectors = self.degree // width + 1
-        tile = max(1, min((host().registers - 4) // (2 * self.ring.parts), 8, vectors))
+        tile = max(1, min((builder.registers - 4) // (2 * self.ring.parts), 8, vectors))
         if vectors % tile:
             self._product_tile(total, a, b, 0, vectors % tile)
         with builder.loop(vectors % tile * width, vectors * width, tile * width) as loop:

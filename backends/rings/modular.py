@@ -1,8 +1,8 @@
 """Native arithmetic modulo a prime below 2⁶⁴. Vectors multiply 32-bit limbs, as every SIMD unit can."""
 
-from circuitc.backends.native.builder import Builder, Value
-from circuitc.backends.native.status import DIVISION_BY_ZERO
 from circuitc.backends.rings.base import Element, Ring, WordArithmetic
+from circuitc.backends.rings.builder import Builder, Value, with_vectors
+from circuitc.backends.status import DIVISION_BY_ZERO
 
 _LOW = 2**32 - 1
 GOLDILOCKS = 2**64 - 2**32 + 1
@@ -105,15 +105,12 @@ class Montgomery32(ModularArithmetic):
             signed = builder.cast("trunc", self.op("lshr", wide, 32), "i32")
         else:
             # Even and odd lanes are multiplied where they lie, as the halves of 64-bit lanes.
-            limbs = [self.limbs(self._bits(builder.widen(value, width), "i64")) for value in (left, right)]
-            even, odd = (self._bits(self._cancelled(a, b), "i32") for a, b in zip(*limbs))
-            uppers = ", ".join(f"i32 {lane + 1}, i32 {width + lane + 1}" for lane in range(0, width, 2))
-            signed = builder.pure(f"shufflevector {even}, {odd}, <{width} x i32> <{uppers}>", "i32", width)
+            vectors = with_vectors(builder, self.ring)
+            limbs = [self.limbs(vectors.reinterpret(builder.widen(x, width), "i64")) for x in (left, right)]
+            even, odd = (vectors.reinterpret(self._cancelled(a, b), "i32") for a, b in zip(*limbs))
+            uppers = [at for lane in range(0, width, 2) for at in (lane + 1, width + lane + 1)]
+            signed = vectors.shuffle(even, uppers, odd)
         return builder.intrinsic("umin", signed, self.op("add", signed, self.p))
-
-    def _bits(self, value: Value, word: str) -> Value:
-        result = Value("", word, value.width // 2 if word == "i64" else value.width * 2)
-        return self.builder.pure(f"bitcast {value} to {result.type}", word, result.width)
 
     def _cancelled(self, left: Value, right: Value) -> Value:
         """The product, less the multiple of p that makes its low half zero."""

@@ -3,15 +3,16 @@
 D is z·d/dz, which multiplies coefficient k by k. Each step is one or two vectorised inner products.
 """
 
-from circuitc.backends.native.builder import Index, Value
 from circuitc.backends.rings.base import Arithmetic, Element
+from circuitc.backends.rings.builder import Index, Value, with_vectors
 
 
 class _Terms:
     """The coefficients known so far, forwards and backwards. The unknown ones are zero."""
 
     def __init__(self, base: Arithmetic, degree: int, width: int, first: Element) -> None:
-        builder, word = base.builder, base.ring.word
+        self.builder = builder = with_vectors(base.builder, base.ring)
+        word = base.ring.word
         self.base, self.degree, self.width = base, degree, width
         self.length = (degree // width + 2) * width
         self.forwards = builder.allocate(word, 2 * base.ring.parts * self.length)
@@ -23,22 +24,22 @@ class _Terms:
         self.set(0, first)
 
     def _places(self, start: Value, position: Index) -> list[Value]:
-        builder, ring = self.base.builder, self.base.ring
+        builder, ring = self.builder, self.base.ring
         first = builder.offset(start, ring.word, position)
         return [builder.offset(first, ring.word, part * self.length) for part in range(ring.parts)]
 
     def _from_end(self, order: Index) -> Index:
-        return self.base.builder.plus(self.base.builder.times(order, -1), self.degree)
+        return self.builder.plus(self.builder.times(order, -1), self.degree)
 
     def set(self, order: Index, element: Element) -> None:
         for start, position in ((self.forwards, order), (self.backwards, self._from_end(order))):
             for part, place in zip(element, self._places(start, position)):
                 if part is not None:
-                    self.base.builder.store(part, place)
+                    self.builder.store(part, place)
 
     def times(self, other: "_Terms", order: Value) -> Element:
         """Coefficient `order` of the product, as far as the two are known."""
-        base, builder, width = self.base, self.base.builder, self.width
+        base, builder, width = self.base, self.builder, self.width
         zeros = [builder.widen(base.zero_word(), width)] * base.ring.parts
         with builder.loop(0, builder.plus(order, 1), width, carried=zeros) as loop:
             mirrored = builder.plus(self._from_end(order), loop.index)
@@ -69,6 +70,7 @@ class Recurrence:
         self, base: Arithmetic, degree: int, width: int, gate: str, point: Element, value: Element
     ) -> None:
         self.base, self.gate, self.value = base, gate, value
+        self.builder = with_vectors(base.builder, base.ring)
         one = base.constant(1)
         # `slope` is the gate's derivative along the series, or for the logarithm, Dy.
         slope = self.factor = base.zero
@@ -100,7 +102,7 @@ class Recurrence:
 
         x.set(order, term if self.gate in ("reciprocal", "log") else base.mul(count, term))
         if derivative is not None:
-            slope.set(base.builder.plus(order, -1), derivative)
+            slope.set(self.builder.plus(order, -1), derivative)
         match self.gate:
             case "reciprocal":  # x·y = 1
                 result = base.mul(self.factor, x.times(y, order))

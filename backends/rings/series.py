@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from circuitc.backends.native.builder import WORD_BYTES, Builder, Value
 from circuitc.backends.rings.base import ANALYTIC_GATES, Arithmetic, Element, Ring
+from circuitc.backends.rings.builder import WORD_BYTES, Builder, Value
 from circuitc.backends.rings.floats import Float64
 from circuitc.backends.rings.long_series import LongSeriesArithmetic
 from circuitc.backends.rings.taylor import taylor_coefficients

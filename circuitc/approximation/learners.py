@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from circuitc.approximation.guards import Runner
 from circuitc.approximation.options import make_request
 from circuitc.approximation.polynomials import calibrated
 from circuitc.checks import real_number
+from circuitc.evaluation.guards import Runner
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import InputError
 from circuitc.ir.polynomials.rewriting import gates_of

@@ -40,7 +40,7 @@ def declared_ranges(circuit: Circuit, ranges: Mapping[str, Any]) -> dict[Node, S
         raise TraceError(f"ranges should map an input's name to (low, high), not be {type(ranges).__name__}")
     declared: dict[Node, Span] = {}
     for key in sorted(ranges, key=lambda key: len(str(key))):
-        found = [node for node in circuit.inputs if f"{node.attrs[0]}.".startswith(f"{key}.")]
+        found = [node for node in circuit.inputs if f"{node.attrs.name}.".startswith(f"{key}.")]
         if not found:
             raise InputError(
                 f"{circuit.name} has no input {key!r}; its inputs are {list(circuit.input_names)}"
@@ -50,7 +50,7 @@ def declared_ranges(circuit: Circuit, ranges: Mapping[str, Any]) -> dict[Node, S
 
 
 def _span(node: Node, pair: Any) -> Span:
-    name = node.attrs[0]
+    name = node.attrs.name
     try:
         given = [np.asarray(end) for end in pair]
         if isinstance(pair, set) or any(end.dtype.kind not in "biufO" for end in given):

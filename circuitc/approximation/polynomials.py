@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from circuitc.approximation.guards import Runner, guards_of, ranges_seen
 from circuitc.approximation.options import declared_ranges, make_request, sample_arguments
 from circuitc.approximation.report import Report, describe
 from circuitc.checks import real_number
+from circuitc.evaluation.guards import Runner, guards_of, ranges_seen
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import InputError, NumericalError, TraceError, located
 from circuitc.ir.node import Node

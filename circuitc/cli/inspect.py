@@ -64,7 +64,7 @@ def _type(node: Node) -> str:
 
 
 def _signature(circuit: Circuit) -> str:
-    inputs = ", ".join(f"{name_text(node.attrs[0])}: {_type(node)}" for node in circuit.inputs)
+    inputs = ", ".join(f"{name_text(node.attrs.name)}: {_type(node)}" for node in circuit.inputs)
     return f"{name_text(circuit.name)}({inputs}) -> {', '.join(map(_type, circuit.outputs))}"
 
 
@@ -73,7 +73,7 @@ def _record(circuit: Circuit) -> dict[str, Any]:
     figures = ("gates", "adds", "muls", "by_kind", "depth", "mul_depth", "peak_live", "exact")
     return {
         "name": circuit.name,
-        "inputs": [{"name": n.attrs[0], "shape": n.shape, "index": n.control} for n in circuit.inputs],
+        "inputs": [{"name": n.attrs.name, "shape": n.shape, "index": n.control} for n in circuit.inputs],
         "outputs": [{"shape": node.shape, "index": node.control} for node in circuit.outputs],
         **{figure: getattr(stats, figure) for figure in figures},
         "degree": None if stats.degree == math.inf else stats.degree,

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
-from circuitc.backends.native.threads import run_on_threads
+from circuitc.backends.threads import run_on_threads
 from circuitc.deletion.container import Part, PartKey
 from circuitc.deletion.design import PLAIN, part_cost
 from circuitc.deletion.parts import PartMaker

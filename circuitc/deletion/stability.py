@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from circuitc.backends.native.threads import run_on_threads
+from circuitc.backends.threads import run_on_threads
 from circuitc.checks import thread_count, whole_number
 from circuitc.deletion.parts import random_directions
 from circuitc.deletion.progress import progress_bar

@@ -32,7 +32,9 @@ _VIEWS: dict[str, Callable[[Node, np.ndarray], np.ndarray]] = {
     "broadcast": _broadcast,
     "reshape": lambda node, entries: entries.reshape(len(entries), *node.shape),
     "transpose": lambda node, entries: entries.transpose(0, *(axis + 1 for axis in node.attrs)),
-    "slice": lambda node, entries: entries[(slice(None),) * (node.attrs[0] + 1) + (slice(*node.attrs[1:]),)],
+    "slice": lambda node, entries: entries[
+        (slice(None),) * (node.attrs.axis + 1) + (slice(node.attrs.start, node.attrs.stop),)
+    ],
 }
 
 
@@ -52,16 +54,16 @@ def find_bounds(circuit: Circuit) -> list[Bound]:
                     known[node] = argument, _VIEWS[node.op](node, entries)
             elif node.op in ("gather", "scatter") and node.operands[1] in known:
                 argument, entries = known[node.operands[1]]
-                length = node.operands[0].shape[node.attrs[0]] if node.op == "gather" else node.attrs[1]
+                length = node.operands[0].shape[node.attrs.batch] if node.op == "gather" else node.attrs.size
                 bound = Bound(argument, np.unique(entries), length, node.source)
                 bounds.setdefault((argument, length, bound.entries.tobytes()), bound)
             elif node.op in NESTED:
-                pending.append((node.attrs[0], dict(_passed_in(node, known))))
+                pending.append((node.attrs.body, dict(_passed_in(node, known))))
     return list(bounds.values())
 
 
 def _passed_in(node: Node, known: dict[Node, Origin]) -> Iterator[tuple[Node, Origin]]:
-    loop = Loop(*node.attrs) if node.op == "scan" else Loop(node.attrs[0], 0, 0, 1, False)
+    loop = node.attrs if node.op == "scan" else Loop(node.attrs.body, 0, 0, 1, False)
     for position, (inner, outer) in enumerate(zip(loop.body.inputs, node.operands)):
         if outer in known and position >= loop.carries and loop.length:
             argument, entries = known[outer]
@@ -75,6 +77,6 @@ def check_bounds(bounds: Sequence[Bound], circuit: Circuit, arguments: Sequence[
         outside = used[(used < 0) | (used >= length)]
         if outside.size:
             message = (
-                f"argument {node.attrs[0]!r} holds index {outside[0]}, outside an axis of length {length}"
+                f"argument {node.attrs.name!r} holds index {outside[0]}, outside an axis of length {length}"
             )
             raise IndexRangeError(located(source, message))

@@ -8,11 +8,11 @@ import numpy as np
 from numba.core import types
 from numba.extending import overload
 
+from circuitc.backends import status
 from circuitc.backends.engine import RUN, Engine, Entry, encodes_in_place
-from circuitc.backends.native import status
-from circuitc.backends.native.arena import ALIGNMENT
-from circuitc.backends.native.builder import WORD_DTYPES
+from circuitc.backends.kernels.arena import ALIGNMENT
 from circuitc.backends.rings import Interval, PrimeField, Ring
+from circuitc.backends.rings.builder import WORD_DTYPES
 from circuitc.backends.rings.series import scalars_of
 from circuitc.ir.errors import IndexRangeError, NumericalError, ShapeError, TraceError
 
@@ -97,7 +97,7 @@ def _direct(engine: Engine, entry: Entry) -> tuple[str, dict[str, Any]]:
         before.append(f"words{n} = memory[{start}:{end}].view(word{n})")
         before.append(f"pointers[{port.pointer}] = base + {start}")
         if n < inputs:
-            names[f"message{n}"] = f"argument {node.attrs[0]!r} should be one point, of shape {shape}"
+            names[f"message{n}"] = f"argument {node.attrs.name!r} should be one point, of shape {shape}"
             before.append(f"if np.shape(a{n}) != {shape}: raise ShapeError(message{n})")
             before.append(f"put(encode{n}(flat(a{n}, type{n})), words{n}, offsets{n}, {port.stride})")
         else:

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from circuitc.approximation.guards import find_guards
-from circuitc.backends.native.host import available_cores
+from circuitc.backends.cpu.host import available_cores
 from circuitc.backends.rings.base import Ring
 from circuitc.evaluation.arguments import Signature
 from circuitc.evaluation.bounds import check_bounds, find_bounds
+from circuitc.evaluation.guards import find_guards
 from circuitc.evaluation.tiers import make_engine
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import FormatError, InputError, ShapeError, TraceError

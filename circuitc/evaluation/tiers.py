@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from circuitc.backends.cpu.builder import LLVMBuilder, Module
+from circuitc.backends.cpu.flat.lowering import unrolled_size
+from circuitc.backends.cpu.flat.program import FlatProgram
+from circuitc.backends.cpu.program import Program, cached_program, evaluate_batch
 from circuitc.backends.engine import Engine, Entry, Port
-from circuitc.backends.flat.lowering import unrolled_size
-from circuitc.backends.flat.program import FlatProgram
 from circuitc.backends.interpreter import interpret
-from circuitc.backends.native.builder import Builder, Module
-from circuitc.backends.native.facts import ZERO
-from circuitc.backends.native.program import Program, cached_program, evaluate_batch
+from circuitc.backends.kernels.facts import ZERO
 from circuitc.backends.rings.base import Ring
 from circuitc.backends.rings.series import scalars_of
 from circuitc.ir.circuit import Circuit
@@ -30,7 +30,7 @@ def make_engine(circuit: Circuit, ring: Ring, tier: str | None) -> Engine:
         raise InputError(f"there is no tier {tier!r}; choose one of {', '.join(TIERS)}, or None")
     ring.check(circuit)
     _check_constants(circuit, scalars_of(ring))
-    native = ring.arithmetic(Builder(Module())) is not None
+    native = ring.arithmetic(LLVMBuilder(Module())) is not None
     if tier == "interpreter" or (tier is None and not native):
         return Interpreted(circuit, ring)
     if not native:
@@ -58,9 +58,9 @@ def _check_constants(circuit: Circuit, ring: Ring) -> None:
     for node in [node for node in circuit.walk(special=True) if not node.operands and not node.control]:
         try:
             if node.op == "const":
-                ring.constant(node.attrs[0])
+                ring.constant(node.attrs.value)
             elif node.op == "table":
-                ring.constants(node.attrs[0].array)
+                ring.constants(node.attrs.table.array)
         except CircuitError as error:
             users = (user.source for user in circuit.walk() if node in user.operands)
             raise type(error)(located(next(users, None), str(error))) from None

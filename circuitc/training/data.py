@@ -75,9 +75,9 @@ def _index_uses(circuit: Circuit) -> list[tuple[Node, int, Source | None]]:
     uses = []
     for node in circuit.nodes:
         if node.op == "gather":
-            uses.append((node.operands[1], node.operands[0].shape[node.attrs[0]], node.source))
+            uses.append((node.operands[1], node.operands[0].shape[node.attrs.batch], node.source))
         elif node.op == "scan":
-            body = node.attrs[0]
+            body = node.attrs.body
             inner = _index_uses(body)
             longer = with_body(
                 node, node.operands, body.with_outputs([*body.outputs, *(use[0] for use in inner)])

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from circuitc.backends.native import packing
-from circuitc.backends.native.facts import UNIFORM, VARYING, ZERO, Facts
-from circuitc.backends.native.packing import Packed
-from circuitc.backends.native.program import lanes_for
+from circuitc.backends.cpu import packing
+from circuitc.backends.cpu.packing import Packed
+from circuitc.backends.cpu.program import lanes_for
+from circuitc.backends.kernels.facts import UNIFORM, VARYING, ZERO, Facts
 from circuitc.backends.rings import Float64, Ring, Series
 from circuitc.backends.rings.complexes import Complexified
 

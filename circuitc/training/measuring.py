@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from circuitc.approximation.guards import guards_of
-from circuitc.backends.native.program import cached_program, evaluate_batch
+from circuitc.backends.cpu.program import cached_program, evaluate_batch
 from circuitc.backends.rings import Float64
+from circuitc.evaluation.guards import guards_of
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import NumericalError

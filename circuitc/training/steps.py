@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from circuitc.backends.native.lengths import Lengths
+from circuitc.backends.kernels.lengths import Lengths
 from circuitc.dsl.convert import to_ring
 from circuitc.dsl.tensor import Tensor
 from circuitc.ir import build, nested

@@ -6,12 +6,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from circuitc.approximation.guards import guards_of
-from circuitc.backends.native import packing
-from circuitc.backends.native.facts import UNIFORM, ZERO
-from circuitc.backends.native.packing import Packed
-from circuitc.backends.native.program import Program, cached_program, evaluate_batch
+from circuitc.backends.cpu import packing
+from circuitc.backends.cpu.packing import Packed
+from circuitc.backends.cpu.program import Program, cached_program, evaluate_batch
+from circuitc.backends.kernels.facts import UNIFORM, ZERO
 from circuitc.backends.rings import Float64
+from circuitc.evaluation.guards import guards_of
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import NumericalError

@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from circuitc import pytree
-from circuitc.approximation.guards import guards_of
-from circuitc.backends.native.threads import run_on_threads
+from circuitc.backends.threads import run_on_threads
 from circuitc.checks import thread_count, whole_number
 from circuitc.dsl.convert import to_ring
 from circuitc.dsl.tensor import Tensor
+from circuitc.evaluation.guards import guards_of
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.digest import digest

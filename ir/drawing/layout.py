@@ -9,7 +9,7 @@ _GAP = 14
 _SWEEPS = 8
 
 
-class Layout(NamedTuple):
+class Placement(NamedTuple):
     """Places are the boxes, then the bends of long edges."""
 
     rows: list[int]
@@ -18,7 +18,7 @@ class Layout(NamedTuple):
     width: float
 
 
-def lay_out(box_widths: Sequence[float], edges: Sequence[tuple[int, int]]) -> Layout:
+def lay_out(box_widths: Sequence[float], edges: Sequence[tuple[int, int]]) -> Placement:
     """Edges are sorted by their ends, and go from lower numbers to higher ones."""
     rows, widths = _rows(len(box_widths), edges), list(box_widths)
     routes = []
@@ -48,7 +48,7 @@ def lay_out(box_widths: Sequence[float], edges: Sequence[tuple[int, int]]) -> La
                 centres[place] = centre
     left = min((centre - width / 2 for centre, width in zip(centres, widths)), default=0)
     right = max((centre + width / 2 for centre, width in zip(centres, widths)), default=0)
-    return Layout(rows, [centre - left for centre in centres], routes, right - left)
+    return Placement(rows, [centre - left for centre in centres], routes, right - left)
 
 
 def _rows(count: int, edges: Sequence[tuple[int, int]]) -> list[int]:

@@ -86,16 +86,16 @@ def _box(node: Node, titles: dict[Circuit, str]) -> Box:
             (_short(f"{value:.6g}" if isinstance(value, float) else number_text(value)),), FILLS["constant"]
         )
     if node.op == "input":
-        return Box((_short(node.attrs[0]), *_shape(node)), FILLS["input"])
+        return Box((_short(node.attrs.name), *_shape(node)), FILLS["input"])
     if node.op in NESTED:
-        body = node.attrs[0]
-        times = f" × {node.attrs[3]:,}" if node.op == "scan" else ""
+        body = node.attrs.body
+        times = f" × {node.attrs.length:,}" if node.op == "scan" else ""
         return Box(
             (f"{node.op} {titles[body]}{times}", f"{count(body).gates.total():,} gates"), FILLS["folded"]
         )
     label = _SIGNS.get(node.op, node.op)
     if node.op == "slice":
-        label = "[{}{start}:{stop}]".format(":, " * node.attrs[0], **to_fields(node))
+        label = "[{}{start}:{stop}]".format(":, " * node.attrs.axis, **to_fields(node))
     if OPS[node.op].kind in (Kind.ANALYTIC, Kind.NONSMOOTH):
         role = "gate"
     else:
@@ -106,7 +106,7 @@ def _box(node: Node, titles: dict[Circuit, str]) -> Box:
 def _roles(node: Node) -> Sequence[str]:
     """Labels for the arriving edges, where it matters which is which."""
     if node.op in NESTED and len(node.operands) > 1:
-        return [_short(name) for name in node.attrs[0].input_names]
+        return [_short(name) for name in node.attrs.body.input_names]
     return ("left", "right") if node.op in _ORDERED else ()
 
 
@@ -121,8 +121,8 @@ def _panel(circuit: Circuit, titles: dict[Circuit, str]) -> Panel:
         for position, operand in enumerate(operands):
             label = roles[position] if roles else ""
             if operand.op == "output":
-                several = len(operand.operands[0].attrs[0].outputs) > 1
-                label = f"{f'out {operand.attrs[0]}' * several} {label}".strip()
+                several = len(operand.operands[0].attrs.body.outputs) > 1
+                label = f"{f'out {operand.attrs.position}' * several} {label}".strip()
                 operand = operand.operands[0]
             start = number[operand] if operand in number else add(_box(operand, titles), ())
             arriving.append((start, label))

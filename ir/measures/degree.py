@@ -32,11 +32,11 @@ def degree(circuit: Circuit) -> int | float:
             elif op in ("mul", "contract"):
                 degrees[node] = min(operands[0] + operands[1], UNBOUNDED)
             elif op == "output":
-                degrees[node] = operands[0][node.attrs[0]]
+                degrees[node] = operands[0][node.attrs.position]
             elif op in NESTED:
-                body = functools.partial(walk, node.attrs[0])
+                body = functools.partial(walk, node.attrs.body)
                 degrees[node] = (
-                    body(tuple(operands)) if op == "call" else _loop(body, Loop(*node.attrs), tuple(operands))
+                    body(tuple(operands)) if op == "call" else _loop(body, node.attrs, tuple(operands))
                 )
             else:
                 degrees[node] = UNBOUNDED if op in _NOT_POLYNOMIAL and any(operands) else max(operands)

@@ -14,7 +14,7 @@ from circuitc.ir.circuit import Circuit
 from circuitc.ir.measures.gates import ARITHMETIC, COSTS, WITH_BODY, varying_indices
 from circuitc.ir.node import Node
 from circuitc.ir.ops import NESTED, Loop
-from circuitc.ir.passes.smooth_softmax import body_of
+from circuitc.ir.smooth_softmax import body_of
 
 
 def depth(circuit: Circuit, products_only: bool = False) -> int:
@@ -32,10 +32,10 @@ def depth(circuit: Circuit, products_only: bool = False) -> int:
                 deepest = deeper(depths[operands[0]], depths[operands[-1]])
                 depths[node] = deepest + 1 if op == "mul" or not products_only else deepest
             elif op == "output":
-                depths[node] = depths[operands[0]][node.attrs[0]]
+                depths[node] = depths[operands[0]][node.attrs.position]
             elif op in WITH_BODY:
                 matrix = transfer(body_of(node), node in readers)
-                matrix = _repeated(matrix, Loop(*node.attrs)) if op == "scan" else matrix
+                matrix = _repeated(matrix, node.attrs) if op == "scan" else matrix
                 before = np.array([*(depths[operand] for operand in operands), zero], float)
                 after = _product(matrix, before.reshape(len(before), -1)).reshape(-1, *before.shape[1:])
                 depths[node] = after if op in NESTED else after[0]

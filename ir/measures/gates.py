@@ -9,7 +9,7 @@ from typing import NamedTuple
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.node import Node
 from circuitc.ir.ops import INTEGER, LEAVES, NESTED, UNARY_ANALYTIC, UNARY_NONSMOOTH, VIEWS
-from circuitc.ir.passes.smooth_softmax import SOFTMAXES, body_of
+from circuitc.ir.smooth_softmax import SOFTMAXES, body_of
 
 ARITHMETIC = frozenset({"add", "sub", "mul", "neg", "maximum", *UNARY_ANALYTIC, *UNARY_NONSMOOTH})
 WITH_BODY = NESTED | SOFTMAXES
@@ -39,12 +39,12 @@ def _contract(node: Node, _: bool) -> Cost:
 
 
 def _gather(node: Node, varying: bool) -> Cost:
-    return _tree("add", node.size, node.operands[0].shape[node.attrs[0]]) if varying else Cost()
+    return _tree("add", node.size, node.operands[0].shape[node.attrs.batch]) if varying else Cost()
 
 
 def _scatter(node: Node, varying: bool) -> Cost:
     updates, index = node.operands
-    sums = _tree("add", node.size, math.prod(index.shape[node.attrs[0] :]))
+    sums = _tree("add", node.size, math.prod(index.shape[node.attrs.batch :]))
     return sums if varying else Cost((("add", updates.size),), sums.depth)
 
 
@@ -91,7 +91,7 @@ def count(circuit: Circuit) -> Count:
                 scalars.append(node.op)
             elif node.op in WITH_BODY:
                 inner = visit(body_of(node), node in readers)
-                times = node.attrs[3] if node.op == "scan" else 1
+                times = node.attrs.length if node.op == "scan" else 1
                 gates.update({kind: times * number for kind, number in inner.gates.items()})
                 work += times * (inner.work + 1)
             else:

@@ -36,7 +36,7 @@ def peak_live(circuit: Circuit) -> int:
         for node, released in zip(current.nodes, freed):
             if node.op in NESTED:
                 live += results[node]
-                highest = max(highest, live + peak(node.attrs[0], False))
+                highest = max(highest, live + peak(node.attrs.body, False))
             elif node.operands and node.op != "output" and node.op not in VIEWS:
                 live += room(node, owns_inputs)
                 highest = max(highest, live)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from circuitc.ir import build, nested
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.node import Node, attribute, make
-from circuitc.ir.ops import ELEMENTWISE, LEAVES, Loop
+from circuitc.ir.ops import ELEMENTWISE, LEAVES, Attrs, Loop
 from circuitc.ir.traverse import rebuild
 
 # (old node, new operands, batch size) -> new node. An operand is batched if it has gained an axis.
@@ -20,7 +20,7 @@ def apply_batched(circuit: Circuit, arguments: Sequence[Node], size: int) -> lis
         if node in new:
             continue
         if node.op == "output" and node.operands[0] in results:
-            new[node] = results[node.operands[0]][node.attrs[0]]
+            new[node] = results[node.operands[0]][node.attrs.position]
             continue
         operands = tuple(new[operand] for operand in node.operands)
         if not any(map(_is_batched, node.operands, operands)):
@@ -40,7 +40,7 @@ def _batched(old: Node, new: Node, size: int) -> Node:
     return build.broadcast(new, (size, *old.shape))
 
 
-def _with_attrs(change: Callable[[tuple, int], tuple]) -> Rule:
+def _with_attrs(change: Callable[[Attrs, int], Attrs]) -> Rule:
     """Batch every operand, and adjust the attributes."""
 
     def rule(node: Node, operands: Sequence[Node], size: int) -> Node:
@@ -51,7 +51,8 @@ def _with_attrs(change: Callable[[tuple, int], tuple]) -> Rule:
 
 
 _unchanged = _with_attrs(lambda attrs, _: attrs)
-_first_attr_shifted = _with_attrs(lambda attrs, _: (attrs[0] + 1, *attrs[1:]))
+_axis_shifted = _with_attrs(lambda attrs, _: attrs._replace(axis=attrs.axis + 1))
+_batch_shifted = _with_attrs(lambda attrs, _: attrs._replace(batch=attrs.batch + 1))
 
 
 def _contract(node: Node, operands: Sequence[Node], size: int) -> Node:
@@ -67,19 +68,19 @@ def _broadcast(node: Node, operands: Sequence[Node], size: int) -> Node:
 
 
 def _gather(node: Node, operands: Sequence[Node], size: int) -> Node:
-    if node.attrs == (0,) and not _is_batched(node.operands[0], operands[0]):
+    if node.attrs.batch == 0 and not _is_batched(node.operands[0], operands[0]):
         return build.gather(operands[0], operands[1])
-    return _first_attr_shifted(node, operands, size)
+    return _batch_shifted(node, operands, size)
 
 
 def _call(node: Node, operands: Sequence[Node], size: int) -> list[Node]:
-    body = node.attrs[0]
+    body = node.attrs.body
     inputs = [build.input_(name, *new.type) for name, new in zip(body.input_names, operands)]
     return nested.call(Circuit(inputs, apply_batched(body, inputs, size), body.name), operands)
 
 
 def _scan(node: Node, operands: Sequence[Node], size: int) -> list[Node]:
-    loop = Loop(*node.attrs)
+    loop: Loop = node.attrs
     initial, sequences, invariants = nested.split_operands(loop, operands)
     old_initial, old_sequences, _ = nested.split_operands(loop, node.operands)
 
@@ -99,7 +100,8 @@ def _scan(node: Node, operands: Sequence[Node], size: int) -> list[Node]:
 RULES: dict[str, Rule] = {
     **dict.fromkeys([*LEAVES, *ELEMENTWISE, "softmax", "log_softmax"], _unchanged),
     **dict.fromkeys(["sum", "max"], _with_attrs(lambda axes, _: tuple(axis + 1 for axis in axes))),
-    **dict.fromkeys(["slice", "concat", "scatter"], _first_attr_shifted),
+    **dict.fromkeys(["slice", "concat"], _axis_shifted),
+    "scatter": _batch_shifted,
     "contract": _contract,
     "broadcast": _broadcast,
     "reshape": _with_attrs(lambda shape, size: (size, *shape)),

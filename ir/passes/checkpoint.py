@@ -19,9 +19,9 @@ def checkpoint(circuit: Circuit, entries: int) -> Circuit:
 
     def rule(node: Node, operands: tuple[Node, ...]) -> Node:
         if node.op == "output" and node.operands[0] in results:
-            return results[node.operands[0]][node.attrs[0]]
+            return results[node.operands[0]][node.attrs.position]
         if node.op == "scan":
-            loop = Loop(*node.attrs)
+            loop: Loop = node.attrs
             recorded = loop.length * sum(value.size for value in operands[: loop.carries])
             if recorded > entries and not loop.reverse and len(loop.body.outputs) == loop.carries:
                 results[node] = _in_segments(loop, operands)

@@ -40,7 +40,7 @@ def hvp(circuit: Circuit, wrt: Names = None) -> Circuit:
     taken = set(circuit.input_names)
     directions = []
     for node in variables:
-        name = f"d_{node.attrs[0]}"
+        name = f"d_{node.attrs.name}"
         while name in taken:
             name = f"d_{name}"
         taken.add(name)

@@ -14,7 +14,7 @@ from circuitc.ir.errors import IndexRangeError, LimitError, NumericalError, Sour
 from circuitc.ir.measures.gates import ARITHMETIC, count
 from circuitc.ir.node import Node, bulk_allocation, make
 from circuitc.ir.ops import ELEMENTWISE, Loop
-from circuitc.ir.passes.smooth_softmax import SOFTMAXES, body_of
+from circuitc.ir.smooth_softmax import SOFTMAXES, body_of
 from circuitc.ir.traverse import rebuild
 
 LIMIT = 5_000_000
@@ -100,13 +100,13 @@ def _gate(op: str, source: Source | None, *operands: Node) -> Node:
     first, last = operands[0], operands[-1]
     if last.control and last.op == "const":
         if op == "mask":
-            return first if last.attrs[0] else build.const(0, first.control)
+            return first if last.attrs.value else build.const(0, first.control)
         if op == "lift":
-            return build.const(last.attrs[0])
-        if op in ("floordiv", "mod") and last.attrs[0] == 0:
+            return build.const(last.attrs.value)
+        if op in ("floordiv", "mod") and last.attrs.value == 0:
             raise NumericalError(located(source, "an index is divided by zero"))
         if first.op == "const":
-            value = _INTEGER_FOLDS[op](*(operand.attrs[0] for operand in operands))
+            value = _INTEGER_FOLDS[op](*(operand.attrs.value for operand in operands))
             return build.const((value + 2**63) % 2**64 - 2**63, control=True)
     # Padding and masks fill tensors with zeros, and adding those is no work.
     if op == "add" and (first is _ZERO or last is _ZERO):
@@ -141,8 +141,8 @@ def _reduction(op: str) -> Callable[[Node, Entries], Entries]:
 
 
 def _contract(node: Node, *operands: Entries) -> Entries:
-    summed = [label for label in node.attrs[0] if label not in node.attrs[2]]
-    order = [*summed, *node.attrs[2]]
+    summed = [label for label in node.attrs.left if label not in node.attrs.result]
+    order = [*summed, *node.attrs.result]
     aligned = [
         np.expand_dims(
             _array(entries).transpose([own.index(label) for label in order if label in own]),
@@ -156,10 +156,10 @@ def _contract(node: Node, *operands: Entries) -> Entries:
 
 def _choices(node: Node, index: Node, size: int) -> list[tuple[int, Node]]:
     """Each position that `index` may name, with the mask that says whether it does."""
-    if index.op == "const" and 0 <= index.attrs[0] < size:
-        return [(index.attrs[0], build.const(1, control=True))]
+    if index.op == "const" and 0 <= index.attrs.value < size:
+        return [(index.attrs.value, build.const(1, control=True))]
     if index.op == "const":
-        message = f"index {index.attrs[0]} is outside an axis of length {size}"
+        message = f"index {index.attrs.value} is outside an axis of length {size}"
         raise IndexRangeError(located(node.source, message))
     # Looking the index up in 0, 1, 2, ... keeps the range check, which masks alone would lose.
     checked = make("gather", (build.iota(size), index), (0,), node.source)
@@ -196,7 +196,7 @@ def _scatter(node: Node, updates: Entries, index: Entries) -> Entries:
 
 
 def _scan(node: Node, *operands: Entries) -> list[Entries]:
-    loop = Loop(*node.attrs)
+    loop: Loop = node.attrs
     end = loop.carries + loop.sequences
     carries = list(operands[: loop.carries])
     stacked = [np.empty((loop.length, *result.shape), object) for result in loop.body.outputs[loop.carries :]]
@@ -210,7 +210,7 @@ def _scan(node: Node, *operands: Entries) -> list[Entries]:
 
 
 def _table(node: Node) -> Entries:
-    return shaped([build.const(n, node.control) for n in node.attrs[0].array.ravel().tolist()], node.shape)
+    return shaped([build.const(n, node.control) for n in node.attrs.table.array.ravel().tolist()], node.shape)
 
 
 RULES: dict[str, Callable[..., Any]] = {
@@ -223,12 +223,14 @@ RULES: dict[str, Callable[..., Any]] = {
     "broadcast": lambda node, x: np.broadcast_to(_array(x), node.shape),
     "reshape": lambda node, x: _array(x).reshape(node.shape),
     "transpose": lambda node, x: _array(x).transpose(node.attrs),
-    "slice": lambda node, x: x[(slice(None),) * node.attrs[0] + (slice(*node.attrs[1:]),)],
-    "concat": lambda node, *arrays: np.concatenate(arrays, node.attrs[0]),
+    "slice": lambda node, x: x[
+        (slice(None),) * node.attrs.axis + (slice(node.attrs.start, node.attrs.stop),)
+    ],
+    "concat": lambda node, *arrays: np.concatenate(arrays, node.attrs.axis),
     "gather": _gather,
     "scatter": _scatter,
     **dict.fromkeys(SOFTMAXES, lambda node, *operands: scalarize(body_of(node), operands)[0]),
-    "call": lambda node, *operands: scalarize(node.attrs[0], operands),
+    "call": lambda node, *operands: scalarize(node.attrs.body, operands),
     "scan": _scan,
-    "output": lambda node, results: results[node.attrs[0]],
+    "output": lambda node, results: results[node.attrs.position],
 }

@@ -89,7 +89,7 @@ def backpropagate(
             elif node in totals and node not in targets:
                 adjoint = totals.pop(node)
                 if node.op == "output":
-                    results_read.setdefault(node.operands[0], {})[node.attrs[0]] = adjoint
+                    results_read.setdefault(node.operands[0], {})[node.attrs.position] = adjoint
                     continue
                 for position, operand in enumerate(node.operands):
                     if operand not in active:
@@ -135,7 +135,7 @@ def _unreduce(node: Node, value: Node) -> Node:
 def _contract(node: Node, adjoint: Node, position: int) -> Node:
     other = 1 - position
     return build.contract(
-        adjoint, node.operands[other], node.attrs[2], node.attrs[other], node.attrs[position]
+        adjoint, node.operands[other], node.attrs.result, node.attrs[other], node.attrs[position]
     )
 
 
@@ -212,7 +212,7 @@ RULES: dict[str, Pullback] = {
     "slice": _slice,
     "concat": _concat,
     "gather": _gather,
-    "scatter": lambda node, adjoint, _: build.gather(adjoint, node.operands[1], node.attrs[0]),
+    "scatter": lambda node, adjoint, _: build.gather(adjoint, node.operands[1], node.attrs.batch),
     "mask": lambda node, adjoint, _: build.mask(adjoint, node.operands[1]),
     "reciprocal": _slope(lambda x, y: neg(mul(y, y))),
     "sqrt": _slope(lambda x, y: scale(Fraction(1, 2), gate("rsqrt", x))),
@@ -249,13 +249,13 @@ def _pullback_body(body: Circuit, results: Sequence[int], wanted: Sequence[int])
 def _call(node: Node, adjoints: dict[int, Node], wanted: list[int]) -> list[Node]:
     # The body is recomputed here. Once calls are inlined, hash-consing merges the two copies.
     results = sorted(adjoints)
-    body = _pullback_body(node.attrs[0], results, wanted)
+    body = _pullback_body(node.attrs.body, results, wanted)
     return nested.call(body, [*node.operands, *(adjoints[position] for position in results)])
 
 
 def _recording(node: Node) -> Node:
     """The same scan, which also stacks the carries that enter each step."""
-    loop = Loop(*node.attrs)
+    loop: Loop = node.attrs
     body = loop.body.with_outputs(loop.body.outputs + loop.body.inputs[: loop.carries])
     return nested.with_body(node, node.operands, body)
 
@@ -265,7 +265,7 @@ def _scan(node: Node, adjoints: dict[int, Node], wanted: list[int]) -> list[Node
 
     A scan within a scan is therefore checkpointed at the outer steps.
     """
-    loop = Loop(*node.attrs)
+    loop: Loop = node.attrs
     initial, sequences, invariants = nested.split_operands(loop, node.operands)
     history = build.outputs_of(_recording(node))[len(loop.body.outputs) :]
     carried = [position for position, value in enumerate(initial) if not value.control]

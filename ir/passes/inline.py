@@ -18,10 +18,10 @@ def inline(circuit: Circuit, keep: Callable[[Circuit], bool] = lambda body: Fals
 
         def rule(node: Node, operands: tuple[Node, ...]) -> Node:
             if node.op == "output" and node.operands[0] in results:
-                return results[node.operands[0]][node.attrs[0]]
+                return results[node.operands[0]][node.attrs.position]
             if node.op not in ("call", "scan"):
                 return rebuild(node, operands)
-            body = process(node.attrs[0])
+            body = process(node.attrs.body)
             if node.op == "scan" or keep(body):
                 return with_body(node, operands, body)
             results[node] = body.apply(operands)

@@ -112,7 +112,7 @@ def _everywhere(*transforms: Transform) -> Transform:
 
         def rule(node: Node, operands: tuple[Node, ...]) -> Node:
             nested = node.op in NESTED
-            return with_body(node, operands, done[node.attrs[0]]) if nested else rebuild(node, operands)
+            return with_body(node, operands, done[node.attrs.body]) if nested else rebuild(node, operands)
 
         for original in [*circuit.bodies_first(), circuit]:
             current = original.with_outputs(rewrite(original.outputs, rule)) if original.bodies else original

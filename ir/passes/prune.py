@@ -21,21 +21,21 @@ def prune(circuit: Circuit) -> Circuit:
             needed.update(node.operands[position] for position in trimmed[node][1])
             continue
         if node.op == "output":
-            read.setdefault(node.operands[0], set()).add(node.attrs[0])
+            read.setdefault(node.operands[0], set()).add(node.attrs.position)
         needed.update(node.operands)
 
     def rule(node: Node, operands: tuple[Node, ...]) -> Node:
         if node not in needed:
             return node
         if node.op == "output":
-            return make("output", operands, (trimmed[node.operands[0]][2].index(node.attrs[0]),))
+            return make("output", operands, (trimmed[node.operands[0]][2].index(node.attrs.position),))
         if node.op not in NESTED:
             return rebuild(node, operands)
         body, inputs, _ = trimmed[node]
         kept = tuple(operands[position] for position in inputs)
         if node.op == "call":
             return make("call", kept, (body,))
-        loop = Loop(*node.attrs)
+        loop: Loop = node.attrs
         carries = sum(position < loop.carries for position in inputs)
         sequences = sum(position < loop.carries + loop.sequences for position in inputs) - carries
         return make("scan", kept, (body, carries, sequences, loop.length, loop.reverse))
@@ -45,8 +45,8 @@ def prune(circuit: Circuit) -> Circuit:
 
 def _trim(node: Node, read: set[int]) -> tuple[Circuit, list[int], list[int]]:
     """The body cut down to what is read, with the positions of the inputs and outputs that remain."""
-    body = node.attrs[0]
-    carries = Loop(*node.attrs).carries if node.op == "scan" else 0
+    body = node.attrs.body
+    carries = node.attrs.carries if node.op == "scan" else 0
     while True:
         outputs = sorted(read)
         smaller = prune(body.with_outputs(body.outputs[position] for position in outputs))

@@ -24,13 +24,13 @@ _ROUNDS = 40
 Ranges = Mapping[Node, tuple[float, float]]
 
 
-class Certificate(NamedTuple):
+class ErrorBound(NamedTuple):
     choices: dict[Node, Choice]
     error: float  # proved
     rounding: float  # an estimate
 
 
-def certify(circuit: Circuit, declared: Mapping[Node, Span], request: Request) -> Certificate:
+def certify(circuit: Circuit, declared: Mapping[Node, Span], request: Request) -> ErrorBound:
     if (steps := steps_of(circuit)) > MOST_STEPS:
         raise LimitError(
             f"the analysis of {circuit.name} takes {steps:,} steps, over the {MOST_STEPS:,} allowed; "
@@ -43,7 +43,7 @@ def certify(circuit: Circuit, declared: Mapping[Node, Span], request: Request) -
         raise _explained(error, circuit, declared) from None
 
 
-def _certify(circuit: Circuit, inputs: Sequence[Span], request: Request, steps: int) -> Certificate:
+def _certify(circuit: Circuit, inputs: Sequence[Span], request: Request, steps: int) -> ErrorBound:
     analysis = Analysis(circuit, inputs, {})
     gates = list(analysis.ranges)
     # A gate in a loop of no steps never runs, so any range will do.
@@ -81,7 +81,7 @@ def _certify(circuit: Circuit, inputs: Sequence[Span], request: Request, steps: 
             f"the least error that could be proved is {analysis.error:.2g}", analysis.error
         )
     roundings = {gate: own.replacement.rounding for gate, own in choices.items()}
-    return Certificate(choices, analysis.error, Analysis(circuit, inputs, roundings).error)
+    return ErrorBound(choices, analysis.error, Analysis(circuit, inputs, roundings).error)
 
 
 def _shared(
@@ -148,12 +148,12 @@ def _explained(error: UnboundedError, circuit: Circuit, declared: Mapping[Node, 
     holders = [
         node
         for node in circuit.nodes
-        if node is gate or (node.op in NESTED and gate in gates_of(node.attrs[0]))
+        if node is gate or (node.op in NESTED and gate in gates_of(node.attrs.body))
     ]
     upstream = set(topological(holders or circuit.outputs))
     missing = [node for node in circuit.inputs if node in upstream and node not in declared]
     # An index seldom needs a range.
-    names = [node.attrs[0] for node in [node for node in missing if not node.control] or missing]
+    names = [node.attrs.name for node in [node for node in missing if not node.control] or missing]
     if names:
         example = f"ranges={{{names[0]!r}: (low, high)}}"
         advice = f" without a range for {', '.join(map(repr, names))}; give {example}, or calibrate="

@@ -46,7 +46,7 @@ def guarded_call(gate: Node, operands: tuple[Node, ...], guard: Guard, emit: Cal
 def guards_in(circuit: Circuit) -> dict[Node, Guard]:
     """The guarded calls, wherever they are nested."""
     calls = (node for node in circuit.walk(special=True) if node.op == "call")
-    return {node: guard for node in calls if (guard := guard_of(node.attrs[0]))}
+    return {node: guard for node in calls if (guard := guard_of(node.attrs.body))}
 
 
 def mask_position(node: Node) -> int | None:
@@ -72,12 +72,12 @@ def monitor(circuit: Circuit, watched: Mapping[Node, object]) -> Circuit:
             if node in watched and operands[0].size:
                 record(node, _extremes(operands[0], operands[1] if mask_position(node) else None))
             if node.op == "output" and node.operands[0] in moved:
-                return moved[node.operands[0]][node.attrs[0]]
-            if node.op not in NESTED or not extended(node.attrs[0])[1]:
+                return moved[node.operands[0]][node.attrs.position]
+            if node.op not in NESTED or not extended(node.attrs.body)[1]:
                 return rebuild(node, operands)
-            outputs, inner = extended(node.attrs[0])
+            outputs, inner = extended(node.attrs.body)
             pairs = [value for pair in inner.values() for value in pair]
-            wider = node.attrs[0].with_outputs([*outputs, *pairs])
+            wider = node.attrs.body.with_outputs([*outputs, *pairs])
             results = (
                 wider.apply(operands) if node.op == "call" else _tracked(node, operands, wider, len(pairs))
             )
@@ -104,7 +104,7 @@ def _extremes(value: Node, keep: Node | None) -> list[Node]:
 
 def _tracked(scan: Node, operands: tuple[Node, ...], body: Circuit, count: int) -> list[Node]:
     """The scan's results, and then the running maxima of the last `count` outputs of `body`."""
-    loop = Loop(*scan.attrs)
+    loop: Loop = scan.attrs
     initial, sequences, invariants = nested.split_operands(loop, operands)
 
     def step(carries: list[Node], entries: list[Node]) -> tuple[list[Node], list[Node]]:

@@ -65,7 +65,7 @@ class Analysis:
 def steps_of(circuit: Circuit) -> int:
     """How many nodes an analysis visits."""
     inner = (
-        steps_of(node.attrs[0]) * (Loop(*node.attrs).length if node.op == "scan" else 1)
+        steps_of(node.attrs.body) * (node.attrs.length if node.op == "scan" else 1)
         for node in circuit.nodes
         if node.op in NESTED
     )
@@ -211,7 +211,7 @@ def _equal(analysis: Analysis, values: Values, node: Node, left: Span, right: Sp
 
 
 def _scan(analysis: Analysis, values: Values, node: Node, *operands: Span) -> list[Span]:
-    loop = Loop(*node.attrs)
+    loop: Loop = node.attrs
     end = loop.carries + loop.sequences
     carries, rows = list(operands[: loop.carries]), {}
     for step in range(loop.length)[:: -1 if loop.reverse else 1]:
@@ -239,8 +239,8 @@ def _view(move: Callable[[Node, np.ndarray], np.ndarray]) -> Callable[..., Span]
 
 
 RULES: dict[str, Callable[..., Any]] = {
-    "const": _plain(lambda node: _numbers(np.array(node.attrs[0]))),
-    "table": _plain(lambda node: _numbers(node.attrs[0].array)),
+    "const": _plain(lambda node: _numbers(np.array(node.attrs.value))),
+    "table": _plain(lambda node: _numbers(node.attrs.table.array)),
     "add": _plain(lambda node, a, b: spans.add(a, b)),
     "sub": _plain(lambda node, a, b: spans.add(a, spans.negate(b))),
     "neg": _plain(lambda node, x: spans.negate(x)),
@@ -250,9 +250,13 @@ RULES: dict[str, Callable[..., Any]] = {
     "broadcast": _view(lambda node, array: np.broadcast_to(array, node.shape)),
     "reshape": _view(lambda node, array: np.reshape(array, node.shape)),
     "transpose": _view(lambda node, array: np.transpose(array, node.attrs)),
-    "slice": _view(lambda node, array: array[(slice(None),) * node.attrs[0] + (slice(*node.attrs[1:]),)]),
+    "slice": _view(
+        lambda node, array: array[
+            (slice(None),) * node.attrs.axis + (slice(node.attrs.start, node.attrs.stop),)
+        ]
+    ),
     "concat": _plain(
-        lambda node, *parts: _joined(lambda arrays: np.concatenate(arrays, node.attrs[0]), parts)
+        lambda node, *parts: _joined(lambda arrays: np.concatenate(arrays, node.attrs.axis), parts)
     ),
     "gather": _gather,
     "scatter": _scatter,
@@ -266,7 +270,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "softmax": _softmax,
     "log_softmax": _softmax,
     **{op: _refuse for op, entry in OPS.items() if entry.kind is Kind.NONSMOOTH},
-    "call": lambda analysis, values, node, *operands: analysis.run(node.attrs[0], operands),
+    "call": lambda analysis, values, node, *operands: analysis.run(node.attrs.body, operands),
     "scan": _scan,
-    "output": _plain(lambda node, results: results[node.attrs[0]]),
+    "output": _plain(lambda node, results: results[node.attrs.position]),
 }

@@ -76,11 +76,11 @@ def with_exact_constants(circuit: Circuit) -> Circuit:
     """Each finite float as the fraction that it is."""
 
     def rule(node: Node, operands: tuple[Node, ...]) -> Node:
-        if node.op == "const" and isinstance(node.attrs[0], float) and math.isfinite(node.attrs[0]):
-            return build.const(Fraction(node.attrs[0]))
+        if node.op == "const" and isinstance(node.attrs.value, float) and math.isfinite(node.attrs.value):
+            return build.const(Fraction(node.attrs.value))
         if (
             node.op == "table"
-            and (array := node.attrs[0].array).dtype.kind == "f"
+            and (array := node.attrs.table.array).dtype.kind == "f"
             and np.isfinite(array).all()
         ):
             return build.table(np.frompyfunc(Fraction, 1, 1)(array))
@@ -91,7 +91,7 @@ def with_exact_constants(circuit: Circuit) -> Circuit:
 
 def _everywhere(circuit: Circuit, rule: Rule) -> Circuit:
     def outer_rule(node: Node, operands: tuple[Node, ...]) -> Node:
-        return with_body(node, operands, done[node.attrs[0]]) if node.op in NESTED else rule(node, operands)
+        return with_body(node, operands, done[node.attrs.body]) if node.op in NESTED else rule(node, operands)
 
     done: dict[Circuit, Circuit] = {}
     for body in [*circuit.bodies_first(), circuit]:

@@ -52,7 +52,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Plan:
+class SoftmaxRecipe:
     """A stage is a sum, with its range and its reciprocal. For log-softmax each also has a logarithm."""
 
     row: Row
@@ -200,7 +200,7 @@ def _share(
 
 def _plan(
     row: Row, root: Replacement, squarings: int, roughness: float, error: float, derivatives: int
-) -> Plan:
+) -> SoftmaxRecipe:
     # The mean of exp over values with mean 0 and a spread w is between 1 and Specht's ratio of exp(w).
     width, delta = (ball(row.high) - row.low) / 2**squarings, ball(root.errors[0])
     chord = width.expm1() / width
@@ -216,10 +216,10 @@ def _plan(
         )
         # Positive numbers with a sum s have squares with a sum from s²/n to s².
         low, high = reciprocals[-1].low ** 2 / row.size, (reciprocals[-1].high ** 2).max(ball(1))
-    return Plan(row, root, tuple(sums), tuple(reciprocals))
+    return SoftmaxRecipe(row, root, tuple(sums), tuple(reciprocals))
 
 
-def _with_logarithms(plan: Plan, request: Request, tolerance: float) -> Plan:
+def _with_logarithms(plan: SoftmaxRecipe, request: Request, tolerance: float) -> SoftmaxRecipe:
     """log softmax = z − mean z + Σ 2^(squarings − i) · log(factor i) − log(last sum)."""
     logarithms = []
     for stage, ((low, high), reciprocal) in enumerate(zip(plan.sums, plan.reciprocals)):
@@ -231,7 +231,7 @@ def _with_logarithms(plan: Plan, request: Request, tolerance: float) -> Plan:
     return replace(plan, logarithms=tuple(logarithms))
 
 
-def _derivative_errors(plan: Plan, order: int) -> list[float]:
+def _derivative_errors(plan: SoftmaxRecipe, order: int) -> list[float]:
     """By majorants: series in the distance τ along the direction, each term of which bounds a true one."""
     if not order:
         return []

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import circuitc as cc
-from circuitc.backends.indices import INDICES
+from circuitc.backends.cpu import cache
+from circuitc.backends.cpu.packing import pack_uniform
+from circuitc.backends.cpu.program import Program, evaluate_batch
 from circuitc.backends.interpreter import interpret
-from circuitc.backends.native import cache
-from circuitc.backends.native.packing import pack_uniform
-from circuitc.backends.native.program import Program, evaluate_batch
+from circuitc.backends.rings.indices import INDICES
 from circuitc.ir.errors import IndexRangeError, LimitError, NumericalError
 from circuitc.ir.ops import UNARY_ANALYTIC
 from circuitc.training.lanes import PART, Mode, lane_count, to_groups

@@ -199,7 +199,7 @@ def _root(square: Fraction) -> Fraction | None:
 
 
 def _const(reader: _Reader, node: Node) -> Form:
-    value = node.attrs[0]
+    value = node.attrs.value
     if isinstance(value, complex) or (isinstance(value, float) and not math.isfinite(value)):
         raise CertificationError(f"the loss holds the constant {value}, which is not a real number")
     return _constant(value)

@@ -28,7 +28,7 @@ def negative_point(curvature: Circuit, scores: Iterable[float], label: float) ->
     """The first of `scores` at which the circuit is certainly negative."""
     if any(node.operands and node.op not in _GATES for node in curvature.nodes):
         return None
-    constants = {node: arb(rational(node.attrs[0])) for node in curvature.nodes if node.op == "const"}
+    constants = {node: arb(rational(node.attrs.value)) for node in curvature.nodes if node.op == "const"}
     for score in scores:
         values = {**constants, **dict(zip(curvature.inputs, (arb(score), arb(label))))}
         for node in curvature.nodes:

@@ -14,12 +14,10 @@ def hoist(circuit: Circuit, context: Context) -> Circuit:
 
     def rule(node: Node, operands: tuple[Node, ...]) -> Node:
         if node.op == "output" and node.operands[0] in results:
-            return results[node.operands[0]][node.attrs[0]]
+            return results[node.operands[0]][node.attrs.position]
         # A loop of no steps never runs its body, so nothing in it may run outside.
-        if node.op == "scan" and Loop(*node.attrs).length:
-            results[node] = [
-                attribute(n, node.source) for n in _hoisted(Loop(*node.attrs), operands, context)
-            ]
+        if node.op == "scan" and node.attrs.length:
+            results[node] = [attribute(n, node.source) for n in _hoisted(node.attrs, operands, context)]
             return node
         return rebuild(node, operands)
 

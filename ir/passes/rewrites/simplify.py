@@ -57,7 +57,9 @@ def _fold_tables(node: Node, context: Context) -> Node | None:
         value = uniform_value(operand)
         if value is None and operand.op != "table":
             return None
-        columns.append([value] * node.size if value is not None else operand.attrs[0].array.ravel().tolist())
+        columns.append(
+            [value] * node.size if value is not None else operand.attrs.table.array.ravel().tolist()
+        )
     results = [fold(node.op, list(values), context) for values in zip(*columns)]
     if None in results:
         return None
@@ -67,7 +69,7 @@ def _fold_tables(node: Node, context: Context) -> Node | None:
 
 @_rule("reduce a constant", "const", MODULAR)
 def _reduce_constant(node: Node, context: Context) -> Node | None:
-    return None if node.control else build.const(residue(node.attrs[0], context))
+    return None if node.control else build.const(residue(node.attrs.value, context))
 
 
 @_rule("x + 0", "add")
@@ -170,9 +172,11 @@ def _view_of_constant(node: Node, _: Context) -> Node | None:
         return build.full(value, node)
     if inner.op != "table" or node.op == "broadcast" or node.size > _MAX_TABLE:
         return None
-    array = inner.attrs[0].array
+    array = inner.attrs.table.array
     if node.op == "slice":
-        return build.table(array.take(range(*node.attrs[1:]), node.attrs[0]), node.control)
+        return build.table(
+            array.take(range(node.attrs.start, node.attrs.stop), node.attrs.axis), node.control
+        )
     return build.table(getattr(array, node.op)(node.attrs), node.control)
 
 

@@ -8,10 +8,10 @@ from random_circuits import flat_circuit
 from ring_cases import BABY_BEAR, MERSENNE, check_against_interpreter, random_elements
 
 import circuitc as cc
-from circuitc.backends.flat import chunks, program, scheduling
-from circuitc.backends.flat.instructions import NUMBERS
-from circuitc.backends.flat.lowering import lower, unrolled_size
-from circuitc.backends.native.host import host
+from circuitc.backends.cpu.flat import chunks, program, scheduling
+from circuitc.backends.cpu.flat.instructions import NUMBERS
+from circuitc.backends.cpu.flat.lowering import lower, unrolled_size
+from circuitc.backends.cpu.host import host
 from circuitc.ir.ops import UNARY_ANALYTIC, UNARY_NONSMOOTH
 from circuitc.ir.passes.composite import EXPANSIONS
 

@@ -9,7 +9,7 @@ import pytest
 from learners import query, small_learner
 
 import circuitc as cc
-from circuitc.approximation.guards import RangeError
+from circuitc.evaluation.guards import RangeError
 from circuitc.models import microgpt
 
 EXAMPLES = Path(__file__).parents[3] / "examples"

@@ -8,7 +8,7 @@ import pytest
 from precise import differences
 
 import circuitc as cc
-from circuitc.approximation.guards import RangeError
+from circuitc.evaluation.guards import RangeError
 from circuitc.ir.polynomials.guards import guards_in
 
 

@@ -10,7 +10,7 @@ import sympy
 from ring_cases import BABY_BEAR, TIERS
 
 import circuitc as cc
-from circuitc.backends.flat import program
+from circuitc.backends.cpu.flat import program
 from circuitc.evaluation import evaluator
 
 every_tier = pytest.mark.parametrize("tier", TIERS)

@@ -1,0 +1,1 @@
+"""The default target: vector code for this processor, written as LLVM."""

@@ -1,0 +1,89 @@
+"""The loops of an element-wise kernel."""
+
+from dataclasses import replace
+
+from circuitc.backends.cpu.builder import LLVMBuilder, Module
+from circuitc.backends.cpu.frame import Frame, Place, Target
+from circuitc.backends.cpu.staging import CHUNK, StagedBuilder
+from circuitc.backends.kernels.facts import VARYING
+from circuitc.backends.kernels.lower import is_polynomial, sources
+from circuitc.backends.kernels.steps import Map, operands_of, views_in
+from circuitc.backends.rings.base import Element
+from circuitc.ir.node import Node
+from circuitc.ir.ops import UNARY_ANALYTIC
+
+
+def emit_map(kernel: Map, target: Target, module: Module) -> Frame:
+    builder = StagedBuilder(module, target.lanes) if _is_staged(kernel, target) else LLVMBuilder(module)
+    frame = Frame(kernel, target, builder)
+    axes = list(range(len(kernel.extents)))
+    if isinstance(builder, StagedBuilder):
+        frame.nest(axes[:-1], frame.origin, lambda point: _stages(kernel, frame, builder, point))
+    elif axes and frame.width_along(-1) > 1 and _vectorises(kernel):
+        frame.nest(axes[:-1], frame.origin, lambda point: _vectors(kernel, frame, point))
+    else:
+        frame.nest(axes, frame.origin, lambda point: emit_entry(kernel, frame, point, {}))
+    return frame
+
+
+def emit_entry(kernel: Map, frame: Frame, point: Place, values: dict[Node, Element]) -> None:
+    """The kernel's work at one point. `values` holds what is already in registers."""
+    frame.builder.active = point.mask
+    for node in [*kernel.nodes, *(node for node, _ in kernel.writes)]:
+        # Reading as late as possible keeps few values in registers.
+        for source in [node] if node in kernel.reads else sources(node):
+            if source not in values:
+                values[source] = frame.read(kernel.reads[source], point)
+        if node not in values:
+            values[node] = frame.emit(node, [values[source] for source in sources(node)])
+    for node, view in kernel.writes:
+        value = values[node]
+        if kernel.accumulate:
+            value = frame.arithmetic(node.control).add(frame.read(view, point), value)
+        frame.write(view, point, value)
+
+
+def _vectors(kernel: Map, frame: Frame, point: Place) -> None:
+    axis, width = len(kernel.extents) - 1, frame.width_along(-1)
+    for start, stop, masked in frame.vector_spans(axis, width):
+        with frame.builder.loop(start, stop, width) as loop:
+            emit_entry(kernel, frame, frame.vector_at(point, axis, loop.index, width, masked), {})
+
+
+def _stages(kernel: Map, frame: Frame, builder: StagedBuilder, point: Place) -> None:
+    axis, width = len(kernel.extents) - 1, builder.shared_width
+    whole, count = frame.spans(axis, width)
+    with builder.loop(0, count, CHUNK) as chunk:
+        left = builder.binary("sub", builder.index(count), chunk.index)
+        size = builder.intrinsic("smin", left, builder.index(CHUNK))
+        with builder.loop(0, size, width) as loop:
+            vector = frame.vector_at(
+                point, axis, builder.plus(chunk.index, loop.index), width, whole != count
+            )
+            with builder.stage(shared=True, position=loop.index):
+                emit_entry(kernel, frame, vector, {})
+        with builder.loop(0, size) as loop, builder.stage(shared=False, position=loop.index):
+            entry = replace(point.at(axis, builder.plus(chunk.index, loop.index)), axis=axis, width=width)
+            emit_entry(kernel, frame, entry, {})
+
+
+def _vectorises(kernel: Map) -> bool:
+    indices = views_in([view.lookup.index for view in views_in(operands_of(kernel)) if view.lookup])
+    return all(view.strides[-1] == 1 for _, view in kernel.writes) and all(
+        index.strides[-1] == 0 for index in indices
+    )
+
+
+def _is_staged(kernel: Map, target: Target) -> bool:
+    """Whether gates are applied to floating-point series whose constant terms the lanes share."""
+    all_facts = [view.buffer.facts for view in views_in(operands_of(kernel))]
+    return (
+        target.lanes >= 4
+        and target.ring.word in ("double", "float")
+        and bool(kernel.extents)
+        and any(node.op in UNARY_ANALYTIC or is_polynomial(node) for node in kernel.nodes)
+        and not any(node.op in ("floordiv", "mod") for node in kernel.nodes)  # their checks branch
+        and any(VARYING in facts for facts in all_facts)
+        and all(VARYING not in facts[:1] for facts in all_facts)
+        and _vectorises(kernel)
+    )

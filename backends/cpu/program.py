@@ -1,0 +1,256 @@
+"""A tensor circuit compiled for one ring."""
+
+import ctypes
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from circuitc.backends.cpu import jit, packing
+from circuitc.backends.cpu.builder import LLVMBuilder, Module
+from circuitc.backends.cpu.codegen import generate
+from circuitc.backends.cpu.frame import Target
+from circuitc.backends.cpu.host import host
+from circuitc.backends.cpu.listing import listing
+from circuitc.backends.cpu.packing import Packed
+from circuitc.backends.kernels.facts import CONTROL, UNIFORM, VARYING, Facts, Inference, holds_complex
+from circuitc.backends.kernels.lengths import is_counting
+from circuitc.backends.kernels.lower import lower
+from circuitc.backends.kernels.plan import make_plan
+from circuitc.backends.kernels.steps import Plan, work
+from circuitc.backends.memory import memory_bytes
+from circuitc.backends.rings.base import Ring
+from circuitc.backends.rings.builder import WORD_BYTES
+from circuitc.backends.rings.indices import INDICES
+from circuitc.backends.status import FAULT, FIRST_STEP, LAST_STEP, new_status, raise_fault
+from circuitc.backends.threads import run_on_threads
+from circuitc.ir.circuit import Circuit
+from circuitc.ir.digest import digest
+from circuitc.ir.errors import LimitError
+from circuitc.ir.node import Node
+from circuitc.ir.ops import Shape
+
+_RUN_MANY = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4, ctypes.c_int64)
+
+# A run with more operations than this goes to a thread, where Ctrl-C can stop it.
+_LONG_RUN = 10**8
+
+
+def lanes_for(ring: Ring) -> int:
+    """How many points or directions fill one of this processor's vectors."""
+    return 1 if ring.block > 1 else host().vector_bytes // WORD_BYTES[ring.word]
+
+
+class Program:
+    """`facts` says what is known of each input; by default every part is present and there is one lane."""
+
+    def __init__(
+        self, circuit: Circuit, ring: Ring, lanes: int = 1, facts: Sequence[Facts] | None = None
+    ) -> None:
+        ring.check(circuit)
+        self.circuit = circuit
+        self.ring = ring
+        self.lanes = lanes
+        self.input_facts = list(facts or [(UNIFORM,) * self.ring_of(node).parts for node in circuit.inputs])
+        self._target = Target(ring, lanes, host())
+        self._table_nodes = list(dict.fromkeys(node for node in circuit.walk() if node.op == "table"))
+        # The cache cannot see the source of a user's ring, so there the generated text is the key.
+        key = repr((ring, lanes, self.input_facts, self._structure())) if _is_builtin(ring) else None
+        self._library = jit.load(key, self._generate)
+        metadata = self._library.metadata
+        self.arena_bytes: int = metadata["arena_bytes"]
+        self.work: int = metadata["work"]
+        external = [tuple(own) for own in metadata["facts"]][len(circuit.inputs) :]
+        self.output_facts: list[Facts] = external[: len(circuit.outputs)]
+        self.tables = [
+            packing.pack_constants(self.ring_of(node), node.attrs.table.array, own)
+            for node, own in zip(self._table_nodes, external[len(circuit.outputs) :])
+        ]
+        self.address = self._library.address("run")
+        self._run_many = _RUN_MANY(self._library.address("run_many"))
+        self._idle_arenas: list[np.ndarray] = []
+        needed = self.arena_bytes + self.output_bytes
+        if needed > memory_bytes():
+            raise LimitError(
+                f"{circuit.name} needs {needed / 2**30:.1f} GiB to run in {ring}, "
+                f"and this machine has {memory_bytes() / 2**30:.1f} GiB"
+            )
+
+    def ring_of(self, node: Node) -> Ring:
+        return INDICES if node.control else self.ring
+
+    @property
+    def output_bytes(self) -> int:
+        return sum(
+            node.size
+            * WORD_BYTES[ring.word]
+            * (own.count(UNIFORM) * ring.block + own.count(VARYING) * self.lanes)
+            for node, ring, own in zip(
+                self.circuit.outputs, map(self.ring_of, self.circuit.outputs), self.output_facts
+            )
+        )
+
+    @property
+    def source(self) -> str:
+        """The generated loops, written for people."""
+        return listing(self._plan(), self.circuit, self._target)
+
+    @property
+    def llvm(self) -> str:
+        return self._generate()[0]
+
+    def evaluate(self, arguments: Sequence[np.ndarray], steps: range | None = None) -> list[np.ndarray]:
+        """The outputs at one point, as `interpret` gives them."""
+        inputs = [
+            packing.pack_uniform(self.ring_of(node), array)
+            for node, array in zip(self.circuit.inputs, arguments)
+        ]
+        return [array[0, ...] for array in self.unpack(self.run(inputs, steps=steps))]
+
+    def unpack(self, outputs: Sequence[Packed]) -> list[np.ndarray]:
+        """Each output as an array of shape (groups..., lanes, *shape)."""
+        return [
+            packing.unpack(self.ring_of(node), own, node.shape)
+            for node, own in zip(self.circuit.outputs, outputs)
+        ]
+
+    def run(
+        self,
+        inputs: Sequence[Packed],
+        groups: Shape = (),
+        status: np.ndarray | None = None,
+        steps: range | None = None,
+    ) -> list[Packed]:
+        """Run once, or `groups[0]` times with each input that has a first axis moving along it.
+
+        `steps` limits the outermost loop to some of its steps. Whoever passes `status` handles Ctrl-C.
+        """
+        count = groups[0] if groups else 1
+        if status is None:
+            if self.work * count * self.ring.parts * self.ring.block > _LONG_RUN:
+                ((_, outputs),) = run_on_threads(
+                    lambda _, own: self.run(inputs, groups, own, steps), [None], 1
+                )
+                return outputs
+            status = new_status()
+        assert [packed.facts for packed in inputs] == self.input_facts
+        # A last step of 0 means all of them, so an empty range is given as 1 to 1.
+        status[FIRST_STEP], status[LAST_STEP] = (
+            (0, 0) if steps is None else (steps.start, steps.stop) if steps else (1, 1)
+        )
+        outputs = [
+            packing.empty(self.ring_of(node), own, node.size, self.lanes, groups)
+            for node, own in zip(self.circuit.outputs, self.output_facts)
+        ]
+        regions = [region for packed in (*inputs, *outputs, *self.tables) for region in packed[1:]]
+        table = np.array(
+            [
+                [region.ctypes.data for region in regions],
+                [region.strides[0] * (region.ndim > 3) for region in regions],
+            ],
+            np.int64,
+        )
+        try:
+            arena = self._idle_arenas.pop()
+        except IndexError:
+            arena = packing.aligned_empty((self.arena_bytes,), np.uint8)
+        pointers = table.ctypes.data
+        self._run_many(status.ctypes.data, pointers, arena.ctypes.data, pointers + table.strides[0], count)
+        self._idle_arenas.append(arena)
+        raise_fault(int(status[FAULT]))
+        return outputs
+
+    def _plan(self) -> Plan:
+        return make_plan(
+            lower(self.circuit),
+            self._table_nodes,
+            self.input_facts,
+            Inference(self.ring, self.lanes, LLVMBuilder(Module())),
+        )
+
+    def _generate(self) -> tuple[str, dict[str, Any]]:
+        plan = self._plan()
+        facts = [buffer.facts for buffer in plan.externals]
+        return generate(plan, self._target), {
+            "arena_bytes": plan.arena_bytes,
+            "work": work(plan.steps),
+            "facts": facts,
+        }
+
+    def _structure(self) -> str:
+        """A digest that leaves out what tables hold, so that new data needs no new code."""
+        numbers = {node: position for position, node in enumerate(self._table_nodes)}
+        return digest(
+            self.circuit, lambda node: (numbers[node], node.type, is_counting(node), holds_complex(node))
+        )
+
+
+def _is_builtin(ring: Ring) -> bool:
+    inner = [value for value in vars(ring).values() if isinstance(value, Ring)]
+    return type(ring).__module__.startswith("circuitc.backends.") and all(map(_is_builtin, inner))
+
+
+@functools.lru_cache(maxsize=32)
+def cached_program(
+    circuit: Circuit, ring: Ring, lanes: int = 1, facts: tuple[Facts, ...] | None = None
+) -> Program:
+    return Program(circuit, ring, lanes, facts)
+
+
+def evaluate_batch(
+    circuit: Circuit, ring: Ring, arguments: Sequence[np.ndarray], batched: Sequence[bool], threads: int = 1
+) -> list[np.ndarray]:
+    """The outputs for each point along the first axis of the `batched` arguments, with points in lanes."""
+    rings = [INDICES if node.control else ring for node in circuit.inputs]
+    (count,) = {len(array) for array, varies in zip(arguments, batched) if varies}
+    # Lanes share their indices, so points with indices of their own run one at a time.
+    lanes = (
+        1
+        if any(varies and node.control for node, varies in zip(circuit.inputs, batched))
+        else lanes_for(ring)
+    )
+    facts = tuple(
+        CONTROL if node.control else (VARYING if varies and lanes > 1 else UNIFORM,) * ring.parts
+        for node, varies in zip(circuit.inputs, batched)
+    )
+    program = cached_program(circuit, ring, lanes, facts)
+    shared = [
+        None if varies else packing.pack_uniform(own, array)
+        for own, array, varies in zip(rings, arguments, batched)
+    ]
+    results = [
+        np.empty((count, *node.shape, *program.ring_of(node).element_shape), program.ring_of(node).dtype)
+        for node in circuit.outputs
+    ]
+
+    def job(points: slice, status: np.ndarray) -> None:
+        size = points.stop - points.start
+        inputs = [
+            same
+            or (
+                packing.pack_points(own, array[points], lanes)
+                if lanes > 1
+                else packing.pack_uniform(own, array[points], (size,))
+            )
+            for same, own, array in zip(shared, rings, arguments)
+        ]
+        for result, array in zip(results, program.unpack(program.run(inputs, (-(-size // lanes),), status))):
+            result[points] = array.reshape(array.shape[0] * lanes, *array.shape[2:])[:size]
+
+    # Pieces small enough to be repacked within the cache, and at least one for each thread.
+    point_bytes = (
+        1
+        + program.output_bytes // lanes
+        + sum(array[:1].nbytes for array, varies in zip(arguments, batched) if varies)
+    )
+    piece = lanes * max(1, min(2**20 // (point_bytes * lanes), -(-count // (lanes * threads))))
+    pieces = [slice(start, min(start + piece, count)) for start in range(0, count, piece)]
+    total = program.work * count * ring.parts * ring.block
+    if total > _LONG_RUN or (threads > 1 and total > _LONG_RUN // 100):
+        for _ in run_on_threads(job, pieces, threads):
+            pass
+    else:
+        for points in pieces:
+            job(points, new_status())
+    return results

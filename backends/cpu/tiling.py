@@ -1,0 +1,145 @@
+"""How a reduction uses the vector unit, the registers and the cache."""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+from circuitc.backends.cpu.frame import Frame
+from circuitc.backends.kernels.facts import UNIFORM, VARYING, ZERO, Facts
+from circuitc.backends.kernels.steps import Operand, Reduce, View
+from circuitc.backends.rings.builder import WORD_BYTES
+
+_LARGEST_TILE = 8
+_TILE_PRODUCTS = 160  # machine multiplications in a tile's body: more only lengthens the compile
+_BLOCK_BYTES = 192 * 1024  # what one block of the inner operand may take of the second-level cache
+_NEAR_BLOCK_BYTES = 32 * 1024  # and of the first-level one, where each whole tensor is within
+_SMALL_TENSOR_BYTES = 512 * 1024  # this, and so is cheap to sweep again for each block
+
+
+@dataclass
+class Tiling:
+    total: Facts  # of an accumulator
+    order: list[int]  # the result's axes, outermost first
+    tiles: dict[int, int]  # how many accumulators lie along an axis
+    vector_axis: int | None
+    width: int
+    block: int | None  # the innermost result axis is cut into runs of this length, each swept in turn
+
+
+def choose_tiling(kernel: Reduce, frame: Frame) -> Tiling:
+    vector_axis = _vector_axis(kernel, frame)
+    width = 1 if vector_axis is None else frame.width_along(vector_axis)
+    # For each operand, a result axis along which it alone moves: stepping there reuses the other one.
+    private = [_private_axis(kernel, position, vector_axis) for position in range(len(kernel.operands))]
+    # The ring's own form of a total saves multiplications, which is lost if it crowds the registers.
+    roomy = _live(kernel.total) <= 0.6 * frame.target.host.registers
+    total = kernel.total if roomy else kernel.result.buffer.facts
+    tiles = _register_tiles(kernel, frame, _live(total), private, vector_axis, width)
+    # The larger operand goes outside, and so is read once.
+    inner = sorted(
+        (axis for axis in private if axis is not None), key=lambda axis: -kernel.extents[axis].size
+    )
+    if inner and _terms(kernel) <= kernel.extents[inner[-1]].size:
+        inner.sort()  # the result is larger than either operand, so it is the one to walk in order
+    order = [axis for axis in range(kernel.kept) if axis not in inner] + inner
+    block = None
+    if len(inner) == 2 and vector_axis != inner[1]:
+        block = _cache_block(
+            kernel, frame, inner[1], kernel.operands[private.index(inner[1])], tiles[inner[1]]
+        )
+    return Tiling(total, order, tiles, vector_axis, width, block)
+
+
+def _stride(operand: Operand, axis: int) -> int:
+    return operand.strides[axis] if isinstance(operand, View) else 0
+
+
+def _live(facts: Facts) -> int:
+    return sum(fact != ZERO for fact in facts)
+
+
+def _live_parts(operand: Operand) -> int:
+    return _live(operand.buffer.facts) if isinstance(operand, View) else 1
+
+
+def _terms(kernel: Reduce) -> int:
+    return math.prod(extent.size for extent in kernel.extents[kernel.kept :])
+
+
+def _entries(kernel: Reduce, operand: Operand) -> int:
+    strides = operand.strides if isinstance(operand, View) else ()
+    return math.prod(extent.size for extent, stride in zip(kernel.extents, strides) if stride)
+
+
+def _vector_axis(kernel: Reduce, frame: Frame) -> int | None:
+    """The axis that gives the fewest instructions for each term, if any beats scalar code."""
+
+    def cost(axis: int) -> float:
+        width, size = frame.width_along(axis), kernel.extents[axis].size
+        vectors = math.ceil(size / width) / max(size, 1)
+        loads = vectors * (1 + width * sum(_stride(operand, axis) > 1 for operand in kernel.operands))
+        return loads if axis < kernel.kept else loads + math.log2(width) / max(_terms(kernel), 1)
+
+    axes = [
+        axis for axis in range(len(kernel.extents)) if axis >= kernel.kept or kernel.result.strides[axis] == 1
+    ]
+    return min(
+        (axis for axis in axes if frame.width_along(axis) > 1 and cost(axis) < 1), key=cost, default=None
+    )
+
+
+def _private_axis(kernel: Reduce, position: int, vector_axis: int | None) -> int | None:
+    others = [operand for i, operand in enumerate(kernel.operands) if i != position]
+    axes = [
+        axis
+        for axis in range(kernel.kept)
+        if others and _stride(kernel.operands[position], axis) and not _stride(others[0], axis)
+    ]
+    return (
+        vector_axis if vector_axis in axes else max(axes, key=lambda n: kernel.extents[n].size, default=None)
+    )
+
+
+def _register_tiles(
+    kernel: Reduce, frame: Frame, total: int, private: list[int | None], vector_axis: int | None, width: int
+) -> dict[int, int]:
+    """The tile with the fewest loads for each product that the registers can hold."""
+    if len(private) < 2 or frame.target.ring.block > 1:
+        return {axis: 1 for axis in private if axis is not None}
+    left, right = map(_live_parts, kernel.operands)
+    products = max(left * right // 2, total)
+
+    def choices(axis: int | None) -> list[int]:
+        if axis is None:
+            return [1]
+        extent = kernel.extents[axis]
+        step = width if axis == vector_axis else 1
+        # A tile that leaves a remainder costs a second copy of the loop, which only a long axis repays.
+        divides = extent.size if extent.limit is None else extent.scale
+        sizes = range(1, min(_LARGEST_TILE, max(extent.size // step, 1)) + 1)
+        return [n for n in sizes if n == 1 or divides % (n * step) == 0 or extent.size >= 12 * n * step]
+
+    def fits(tile: tuple[int, ...]) -> bool:
+        area = tile[0] * tile[1]
+        held = min(tile[0] * left, tile[1] * right)
+        return area == 1 or (
+            area * total + held + 1 <= frame.target.host.registers and area * products <= _TILE_PRODUCTS
+        )
+
+    best = min(
+        filter(fits, itertools.product(*map(choices, private))),
+        key=lambda tile: (tile[0] * left + tile[1] * right) / (tile[0] * tile[1]),
+    )
+    return {axis: size for axis, size in zip(private, best) if axis is not None}
+
+
+def _cache_block(kernel: Reduce, frame: Frame, axis: int, operand: Operand, tile: int) -> int | None:
+    assert isinstance(operand, View)
+    facts, target = operand.buffer.facts, frame.target
+    words = facts.count(UNIFORM) * target.ring.block + facts.count(VARYING) * target.lanes
+    element_bytes = words * WORD_BYTES[target.ring.word]
+    row_bytes = max(_terms(kernel) * element_bytes, 1)
+    largest = max(_entries(kernel, view) for view in (*kernel.operands, kernel.result))
+    near = largest * element_bytes <= _SMALL_TENSOR_BYTES and 2 * row_bytes <= _NEAR_BLOCK_BYTES
+    block = max((_NEAR_BLOCK_BYTES if near else _BLOCK_BYTES) // row_bytes // tile, 1) * tile
+    return block if 2 * block <= kernel.extents[axis].size else None

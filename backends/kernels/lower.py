@@ -1,0 +1,74 @@
+"""Rewrites that leave only the ops for which there are kernels."""
+
+import functools
+
+from circuitc.ir import build
+from circuitc.ir.circuit import Circuit
+from circuitc.ir.nested import with_body
+from circuitc.ir.node import Node
+from circuitc.ir.ops import ELEMENTWISE
+from circuitc.ir.passes.composite import EXPANSIONS
+from circuitc.ir.passes.inline import inline
+from circuitc.ir.passes.prune import prune
+from circuitc.ir.traverse import rebuild, rewrite, use_counts
+
+# With fewer products than this, a polynomial costs less gate by gate than composed as a series.
+_LONG_POLYNOMIAL = 4
+
+
+def lower(circuit: Circuit) -> Circuit:
+    """Calls that remain are long polynomials of one value, which a ring may apply as a single gate."""
+    return _fuse_products(_expand(prune(inline(circuit, keep=_is_long_polynomial))))
+
+
+def is_elementwise(node: Node) -> bool:
+    return node.op in ELEMENTWISE or is_polynomial(node)
+
+
+def is_polynomial(node: Node) -> bool:
+    return node.op == "output" and node.operands[0].op == "call"
+
+
+def sources(node: Node) -> tuple[Node, ...]:
+    """The operands, seeing through the call of a polynomial."""
+    return node.operands[0].operands if is_polynomial(node) else node.operands
+
+
+@functools.lru_cache(maxsize=64)
+def _is_long_polynomial(body: Circuit) -> bool:
+    if len(body.inputs) != 1 or len(body.outputs) != 1 or body.inputs[0].control:
+        return False
+    gates = [node for node in body.nodes if node.op != "input" and build.uniform_value(node) is None]
+    products = [node for node in gates if node.op == "mul"]
+    return (
+        len(products) >= _LONG_POLYNOMIAL
+        and all(
+            node.op in ("add", "sub", "mul", "neg") and node.type == body.inputs[0].type for node in gates
+        )
+        and body.outputs[0].type == body.inputs[0].type
+    )
+
+
+def _expand(circuit: Circuit) -> Circuit:
+    def rule(node: Node, operands: tuple[Node, ...]) -> Node:
+        if node.op == "scan":
+            return with_body(node, operands, _expand(node.attrs.body))
+        return EXPANSIONS[node.op](*operands) if node.op in EXPANSIONS else rebuild(node, operands)
+
+    return circuit.with_outputs(rewrite(circuit.outputs, rule))
+
+
+def _fuse_products(circuit: Circuit) -> Circuit:
+    """A sum of products that nothing else reads is a contraction, which stores no products."""
+    uses = use_counts(circuit.nodes, circuit.outputs)
+
+    def rule(node: Node, operands: tuple[Node, ...]) -> Node:
+        if node.op == "scan":
+            return with_body(node, operands, _fuse_products(node.attrs.body))
+        if node.op == "sum" and not node.control and operands[0].op == "mul" and uses[node.operands[0]] == 1:
+            axes = range(len(operands[0].shape))
+            left, right = operands[0].operands
+            return build.contract(left, right, axes, axes, [axis for axis in axes if axis not in node.attrs])
+        return rebuild(node, operands)
+
+    return circuit.with_outputs(rewrite(circuit.outputs, rule))

@@ -1,1 +1,0 @@
-"""From a circuit to machine code: lowering, scheduling, emission and the disk cache."""
