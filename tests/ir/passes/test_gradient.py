@@ -9,8 +9,8 @@ from random_circuits import random_point, tensor_circuit
 
 import circuitc as cc
 from circuitc.backends import interpreter
-from circuitc.backends.cpu import elementwise, plan
 from circuitc.backends.interpreter import interpret
+from circuitc.backends.kernels import elementwise, plan
 from circuitc.ir import build
 from circuitc.ir.ops import OPS, UNARY_ANALYTIC
 from circuitc.ir.passes import batch, gradient
