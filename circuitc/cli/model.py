@@ -18,7 +18,7 @@ from circuitc.removal.store.database import require_free
 from circuitc.removal.store.release import probabilities
 from circuitc.removal.store.store import ModelStore
 from circuitc.tables import read_table
-from circuitc.tables.delimited import decode
+from circuitc.tables.decoding import decode
 from circuitc.tables.table import folded
 
 Arguments = argparse.Namespace

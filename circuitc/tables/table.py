@@ -30,8 +30,13 @@ class Table:
         lines: Sequence[int] | None = None,
         decimal: str | None = None,
         usual_decimal: str = ".",
+        implied: Iterable[str] = (),
     ) -> None:
-        """`columns` holds Arrow arrays. `lines` gives each row's line, if the source is text."""
+        """`columns` holds Arrow arrays. `lines` gives each row's line, if the source is text.
+
+        An `implied` column, such as a pandas RangeIndex, is read only when it is asked for by name.
+        """
+        self._implied = {name.strip() for name in implied}
         self.source = source
         self._lines = lines
         self._decimal = decimal
@@ -71,12 +76,12 @@ class Table:
     def names_except(self, *excluded: str | None) -> list[str]:
         """The other columns, such as the features beside a label and an id."""
         skipped = {self.find(name) for name in excluded if name is not None}
-        return [name for name in self._columns if name not in skipped]
+        return [name for name in self._columns if name not in skipped | self._implied]
 
     def text(self, name: str) -> list[str]:
         """A column without its padding. `007` stays `007`."""
         name = self.find(name)
-        values = [_as_text(value) for value in self._columns[name].to_pylist()]
+        values = [as_text(value) for value in self._columns[name].to_pylist()]
         if "" in values:
             raise InputError(f"{self._cell(values.index(''), name)}: the value is missing")
         return values
@@ -133,7 +138,7 @@ class Table:
         bad = ~np.isfinite(matrix)
         if bad.any():
             row, position = divmod(int(bad.argmax()), len(names))
-            value = _as_text(self._columns[names[position]][row].as_py())
+            value = as_text(self._columns[names[position]][row].as_py())
             fault = "the value is missing" if value in _MISSING else f"{value!r} is not a finite number"
             others = f" (the first of {bad.sum()} such values)" if bad.sum() > 1 else ""
             raise InputError(f"{self._cell(row, names[position])}: {fault}{others}")
@@ -141,7 +146,7 @@ class Table:
     def _refuse_totals(self, matrix: np.ndarray, names: Sequence[str]) -> None:
         """A spreadsheet's last row of sums would otherwise be learned as one more example."""
         last = len(self) - 1
-        if last < 2 or not any(_TOTAL.match(_as_text(own[last].as_py())) for own in self._columns.values()):
+        if last < 2 or not any(_TOTAL.match(as_text(own[last].as_py())) for own in self._columns.values()):
             return
         sums = np.isclose(matrix[:last].sum(axis=0), matrix[last], rtol=1e-3) & (matrix[last] != 0)
         if sums.any():
@@ -153,7 +158,8 @@ class Table:
         return f"{self.source}, row {row + 1}{line}, column {name!r}"
 
 
-def _as_text(value: Any) -> str:
+def as_text(value: Any) -> str:
+    """A cell as a spreadsheet shows it, without padding. A missing one is empty."""
     if value is None or value != value:
         return ""
     if isinstance(value, float) and value.is_integer():

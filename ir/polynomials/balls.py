@@ -18,11 +18,11 @@ _SETTINGS = threading.RLock()  # Arb's precision is one global
 
 
 @contextlib.contextmanager
-def working_precision(order: int = 0) -> Iterator[None]:
-    """128 bits, and series that end with the term of degree `order`."""
+def working_precision(order: int = 0, bits: int = 128) -> Iterator[None]:
+    """So many bits, and series that end with the term of degree `order`."""
     with _SETTINGS:
         before = ctx.prec, ctx.cap
-        ctx.prec, ctx.cap = 128, order + 1
+        ctx.prec, ctx.cap = bits, order + 1
         try:
             yield
         finally:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import NamedTuple
 
-from flint import arb, ctx
+from flint import arb
 
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
@@ -20,6 +20,7 @@ from circuitc.ir.passes.certify.forms import Chart, Terms
 from circuitc.ir.passes.flatten import flatten
 from circuitc.ir.passes.gradient import backpropagate
 from circuitc.ir.passes.inline import inline
+from circuitc.ir.polynomials.balls import working_precision
 
 _BITS = 256
 
@@ -87,7 +88,7 @@ def _certify(loss: Circuit, labels: tuple[float, ...] | None) -> Certificate:
     chain = list(flat.outputs)
     for _ in range(4):  # ℓ‴ is largest where the fourth derivative is 0
         chain += backpropagate(chain[-1:], [build.const(1)], [score])[1]
-    with ctx.workprec(_BITS):
+    with working_precision(bits=_BITS):
         cases = [_attempt(flat.with_outputs(chain), value, labels) for value in labels or [None]]
     t = score if labels else build.sub(score, label)
     slopes = [(case.label, emit.evaluate(case.slope, case.chart, t)) for case in cases]

@@ -1,9 +1,13 @@
 import numpy as np
+import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 from circuitc import CircuitError
 from circuitc.tables import read_table
+from circuitc.tables.decoding import decode
 
 CLEAN = "id,size,weight,kind\n007,1.5,1200.25,café\n8,-2,0.125,tea\n"
 SAVED = {
@@ -92,3 +96,58 @@ def test_a_row_of_totals_is_refused_but_a_customer_called_total_is_not(tmp_path)
         read_table(path).numbers(["size", "weight"])
     path.write_text(CLEAN + "Total,3,4,oil\n")
     assert read_table(path).numbers(["size", "weight"])[-1].tolist() == [3, 4]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("text", ["é", "€5", "Zoë\n", "ß", "½ °", "Šárka;Žižka", "naïve – “x”", "+AGE-", "a"])
+def test_short_text_decodes(text, encoding):
+    mark = "\ufeff" if encoding == "utf-16-be" else ""
+    assert decode((mark + text).encode(encoding), "file") == text
+
+
+@pytest.mark.parametrize("content", [b"a\0b\0", b"\x81\x8d caf\xe9", "abc".encode("utf-16")[:-1]])
+def test_what_is_not_text_is_refused(content):
+    with pytest.raises(CircuitError, match="file is not text"):
+        decode(content, "file")
+
+
+@pytest.mark.parametrize(
+    "rest", ["\n3,bolt\n4,nut\n", "", "\n", '\n3,bolt\n4,"7 inch\n5,nut\n', '\n3,"bolt"\n4,nut\n']
+)
+def test_a_quote_left_open_is_refused_with_its_line(tmp_path, rest):
+    (tmp_path / "t.csv").write_text('a,b\n1,screw\n2,"5 inch' + rest)
+    with pytest.raises(CircuitError, match="line 3: a quote is left open"):
+        read_table(tmp_path / "t.csv")
+
+
+def test_long_cells_inches_and_cells_of_several_lines(tmp_path):
+    long = "word " * 28_000 + "end"
+    (tmp_path / "t.csv").write_text(f'a,b\n1,{long}\n2,5" nail\n"3" ,"two\n""lines""" \n4,"{long}"')
+    assert read_table(tmp_path / "t.csv").text("b") == [long, '5" nail', 'two\n"lines"', long]
+
+
+def test_parquet_with_a_range_index_and_string_views(tmp_path):
+    pd.DataFrame({"a": [1.0, 2.0]}, index=pd.RangeIndex(10, 14, 2, name="id")).to_parquet(tmp_path / "t")
+    table = read_table(tmp_path / "t")
+    assert table.text("id") == ["10", "12"] and table.names_except() == ["a"]
+    parquet.write_table(pa.table({"a": pa.array(["1,5", " 2"], pa.string_view())}), tmp_path / "t")
+    assert read_table(tmp_path / "t").numbers(["a"]).tolist() == [[1.5], [2]]
+
+
+def test_workbooks(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["Orders"], [], ["id", "size", "weight", "kind"], ["007", 1.5, 1200.25, "café"]):
+        book.active.append(row)
+    book.active.append([8, -2, 0.125, "tea"])
+    book.save(tmp_path / "t.xlsx")
+    check(read_table(tmp_path / "t.xlsx", decimal=","))
+    book.create_sheet("Notes").append(["from", "the shop"])
+    book.active.append([9, None, 1, "oil"])
+    book.save(tmp_path / "t.xlsx")
+    with pytest.raises(CircuitError, match=r"row 3 \(line 6\), column 'size': the value is missing"):
+        read_table(tmp_path / "t.xlsx", ["id"]).numbers(["size"])
+    with pytest.raises(CircuitError, match=r"any of the sheets \['Sheet', 'Notes'\]"):
+        read_table(tmp_path / "t.xlsx")
+    (tmp_path / "cut.xlsx").write_bytes((tmp_path / "t.xlsx").read_bytes()[:900])
+    with pytest.raises(CircuitError, match="damaged workbook"):
+        read_table(tmp_path / "cut.xlsx")

@@ -1,5 +1,8 @@
 import math
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
+import flint
 import mpmath
 import numpy as np
 import pytest
@@ -156,3 +159,17 @@ def test_a_loss_takes_two_scalars():
 def test_every_op_has_a_rule():
     assert forms.RULES.keys() == OPS.keys()
     assert set(UNARY_ANALYTIC) <= witness._GATES.keys()
+
+
+def test_threads_leave_flints_precision_as_it_was():
+    def prove(scale):
+        return certify(cc.trace(lambda s, y: softplus(-scale * y * s), s=(), y=())).M / scale**3
+
+    before, interval = flint.ctx.prec, sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            constants = list(pool.map(prove, range(2, 14)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert flint.ctx.prec == before and constants == pytest.approx([1 / (6 * 3**0.5)] * 12)
