@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from circuitc import nn
 from circuitc.backends import rings
+from circuitc.dsl import calls as _calls  # noqa: F401 (registers NumPy's functions)
 from circuitc.dsl.functions import (
     abs,
     arange,

@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from circuitc.dsl.integers import lifted
 from circuitc.ir import build
 from circuitc.ir.errors import ShapeError, TraceError
-from circuitc.ir.node import Node, make
+from circuitc.ir.node import Node
+
+Axis = int | Sequence[int] | None
 
 
 class Traced:
@@ -19,11 +22,33 @@ class Traced:
     def __init__(self, node: Node) -> None:
         self.node = node
 
+    @property
+    def dtype(self) -> np.dtype:
+        """What NumPy would call the entries: bool, int64 or float64. The ring decides how they are held."""
+        return np.dtype(np.int64 if self.node.control else np.float64)
 
-def _holds_traced(value: Any) -> bool:
+
+# Whatever can stand for a value: a traced one, a number, an array, or nested lists of those.
+Operand = Traced | build.Number | np.generic | np.ndarray | Sequence[Any]
+
+
+def kind_of(value: Any) -> str:
+    """NumPy's letter for the entries: "b" for booleans, "i" for integers, and "f" for anything else."""
+    if isinstance(value, Traced):
+        return value.dtype.kind
+    if holds_traced(value):
+        return common_kind(value.ravel().tolist() if isinstance(value, np.ndarray) else value)
+    return {"b": "b", "i": "i", "u": "i"}.get(np.asarray(value).dtype.kind, "f")
+
+
+def common_kind(values: Sequence[Any]) -> str:
+    return max(map(kind_of, values), key="bif".index, default="f")
+
+
+def holds_traced(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return value.dtype == object and any(isinstance(entry, Traced) for entry in value.flat)
-    return isinstance(value, Traced) or (isinstance(value, list | tuple) and any(map(_holds_traced, value)))
+    return isinstance(value, Traced) or (isinstance(value, list | tuple) and any(map(holds_traced, value)))
 
 
 def to_node(value: Any, index: bool = False) -> Node:
@@ -36,8 +61,11 @@ def to_node(value: Any, index: bool = False) -> Node:
         return build.const(int(value), control=index and -(2**63) <= value < 2**63)
     if isinstance(value, Fraction | float | complex):
         return build.const(value)
-    if _holds_traced(value):
-        return build.stack(same_shape(alike(value.tolist() if isinstance(value, np.ndarray) else value)))
+    if holds_traced(value):
+        if not isinstance(value, np.ndarray):
+            return build.stack(same_shape(alike(value)))
+        entries = to_node(value.ravel().tolist())
+        return build.reshape(entries, value.shape + entries.shape[1:])
     try:
         array = np.asarray(value)
     except ValueError:
@@ -66,14 +94,13 @@ def to_index(value: Any) -> Node:
     return node
 
 
-def lifted(node: Node) -> Node:
-    return make("lift", (node,)) if node.control else node
-
-
 def alike(values: Sequence[Any]) -> list[Node]:
     """Nodes that are all control values, if every traced one is and the rest are integers; else all ring."""
-    traced = [value.node.control for value in values if isinstance(value, Traced)]
-    nodes = [to_node(value, index=bool(traced) and all(traced)) for value in values]
+    traced = {position: to_node(value) for position, value in enumerate(values) if holds_traced(value)}
+    index = bool(traced) and all(node.control for node in traced.values())
+    nodes = [traced.get(position) or to_node(value, index) for position, value in enumerate(values)]
+    if not index:
+        return list(map(lifted, nodes))
     return nodes if all(node.control for node in nodes) else [to_ring(value) for value in values]
 
 
@@ -97,10 +124,16 @@ def broadcast_together(nodes: Sequence[Node]) -> tuple[Node, ...]:
     return tuple(build.broadcast(node, shape) for node in nodes)
 
 
-def to_axes(axis: int | Sequence[int] | None, rank: int) -> tuple[int, ...]:
+def to_axes(axis: Axis, rank: int) -> tuple[int, ...]:
     if axis is None:
         return tuple(range(rank))
     given = [int(axis)] if isinstance(axis, int | np.integer) else [int(entry) for entry in axis]
     if not all(-rank <= entry < rank for entry in given) or len({n % rank for n in given}) < len(given):
         raise ShapeError(f"axis {axis} does not fit a value with {rank} axes")
     return tuple(entry % rank for entry in given)
+
+
+def to_axis(axis: int, rank: int) -> int:
+    if not isinstance(axis, int | np.integer):
+        raise ShapeError(f"expected one axis, got {axis!r}")
+    return to_axes(axis, rank)[0]

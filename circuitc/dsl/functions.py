@@ -5,10 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from circuitc.dsl import contraction, indexing, tensor
-from circuitc.dsl.convert import alike, broadcast_together, same_shape, to_axes, to_index, to_node, to_ring
+from circuitc.dsl import contraction, indexing
+from circuitc.dsl.convert import (
+    Axis,
+    alike,
+    broadcast_together,
+    common_kind,
+    kind_of,
+    same_shape,
+    to_axis,
+    to_index,
+    to_node,
+    to_ring,
+)
 from circuitc.dsl.source import names_line
-from circuitc.dsl.tensor import Axis, Tensor, traced
+from circuitc.dsl.tensor import Tensor, traced
 from circuitc.ir import build
 from circuitc.ir.errors import ShapeError
 from circuitc.ir.node import make
@@ -17,13 +28,13 @@ from circuitc.ir.node import make
 @names_line
 def asarray(value: Any) -> Tensor:
     """A constant, or a nested list of traced values, as one traced value."""
-    return value if isinstance(value, Tensor) else traced(to_node(value))
+    return value if isinstance(value, Tensor) else traced(to_node(value), kind_of(value))
 
 
 @names_line
 def asindex(value: Any) -> Tensor:
     """Constant integers as an index: something to gather with, compare or count in."""
-    return Tensor(to_index(value))
+    return traced(to_index(value), kind_of(value))
 
 
 @names_line
@@ -38,7 +49,9 @@ def arange(length: int) -> Tensor:
 
 @names_line
 def broadcast_to(value: Any, shape: int | Sequence[int]) -> Tensor:
-    return traced(build.broadcast(to_node(value), tuple(int(size) for size in np.atleast_1d(shape))))
+    return traced(
+        build.broadcast(to_node(value), tuple(int(size) for size in np.atleast_1d(shape))), kind_of(value)
+    )
 
 
 def reshape(value: Any, shape: int | Sequence[int]) -> Tensor:
@@ -63,28 +76,34 @@ def max(value: Any, axis: Axis = None, keepdims: bool = False) -> Tensor:
 
 @names_line
 def stack(values: Sequence[Any], axis: int = 0) -> Tensor:
+    values = list(values)
     nodes = same_shape(_some(values))
-    return traced(build.stack(nodes, to_axes(axis, len(nodes[0].shape) + 1)[0]))
+    return traced(build.stack(nodes, to_axis(axis, len(nodes[0].shape) + 1)), common_kind(values))
 
 
 @names_line
-def concatenate(values: Sequence[Any], axis: int = 0) -> Tensor:
+def concatenate(values: Sequence[Any], axis: int | None = 0) -> Tensor:
+    values = list(values)
     nodes = _some(values)
-    return traced(build.concat(nodes, to_axes(axis, len(nodes[0].shape))[0]))
+    if axis is None:
+        nodes, axis = [build.reshape(node, (node.size,)) for node in nodes], 0
+    return traced(build.concat(nodes, to_axis(axis, len(nodes[0].shape))), common_kind(values))
 
 
 def _some(values: Sequence[Any]) -> list[Any]:
-    nodes = alike(list(values))
+    nodes = alike(values)
     if not nodes:
         raise ShapeError("there is nothing to join")
     return nodes
 
 
 @names_line
-def gather(value: Any, indices: Any, axis: int = 0) -> Tensor:
+def gather(value: Any, indices: Any, axis: int | None = 0) -> Tensor:
     """The entries at `indices` along `axis`, as `numpy.take` gives them."""
     node = to_node(value)
-    return traced(indexing.take(node, indices, to_axes(axis, len(node.shape))[0]))
+    if axis is None:
+        node, axis = build.reshape(node, (node.size,)), 0
+    return traced(indexing.take(node, indices, to_axis(axis, len(node.shape))), kind_of(value))
 
 
 @names_line
@@ -94,7 +113,7 @@ def where(mask: Any, chosen: Any, otherwise: Any) -> Tensor:
     result = build.mask(first, keep)
     if build.uniform_value(second) != 0:
         result = build.add(result, build.mask(second, build.logical_not(keep)))
-    return traced(result)
+    return traced(result, common_kind([chosen, otherwise]))
 
 
 @names_line
@@ -130,45 +149,3 @@ cos = unary("cos", "The cosine.")
 erf = unary("erf", "The error function.")
 tanh = unary("tanh", "The hyperbolic tangent.")
 abs = unary("abs", "The absolute value. It is not smooth.")
-
-
-def _dot(left: Any, right: Any) -> Tensor:
-    left, right = asarray(left), asarray(right)
-    if not left.ndim or not right.ndim:
-        return left * right
-    if right.ndim > 2:
-        raise ShapeError("numpy.dot is traced for a vector or matrix on the right; use cc.einsum")
-    return left @ right
-
-
-tensor.NUMPY_FUNCTIONS.update(
-    {
-        np.add: lambda a, b: tensor.elementwise("add", a, b),
-        np.subtract: lambda a, b: tensor.elementwise("sub", a, b),
-        np.multiply: lambda a, b: tensor.elementwise("mul", a, b),
-        np.less: lambda a, b: tensor.integer_op("less", a, b),
-        np.greater: lambda a, b: tensor.integer_op("less", b, a),
-        np.less_equal: lambda a, b: tensor.integer_op("less", b, a, negate=True),
-        np.greater_equal: lambda a, b: tensor.integer_op("less", a, b, negate=True),
-        np.equal: lambda a, b: tensor.integer_op("equal", a, b),
-        np.not_equal: lambda a, b: tensor.integer_op("equal", a, b, negate=True),
-        np.bitwise_and: lambda a, b: asindex(a) & b,
-        np.bitwise_or: lambda a, b: asindex(a) | b,
-        np.divide: tensor.divide,
-        np.power: tensor.power,
-        np.matmul: tensor.matmul,
-        np.negative: lambda x: -x,
-        np.square: lambda x: x * x,
-        np.dot: _dot,
-        np.outer: lambda a, b: einsum("i,j->ij", asarray(a).ravel(), asarray(b).ravel()),
-        np.shape: lambda x: x.shape,
-        np.ndim: lambda x: x.ndim,
-        **{
-            getattr(np, function.__name__): function
-            for function in (
-                *(exp, log, sqrt, reciprocal, sin, cos, tanh, abs, maximum, minimum, max, sum, mean),
-                *(stack, concatenate, reshape, transpose, broadcast_to, where, einsum),
-            )
-        },
-    }
-)

@@ -2,56 +2,61 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, NoReturn
 
 import numpy as np
 
-from circuitc.dsl import contraction, indexing
+from circuitc.dsl import contraction, dispatch, indexing, integers
 from circuitc.dsl.convert import (
+    Axis,
+    Operand,
     Traced,
     alike,
     broadcast_together,
-    lifted,
+    common_kind,
     to_axes,
     to_index,
     to_node,
     to_ring,
 )
+from circuitc.dsl.integers import lifted
 from circuitc.dsl.source import at_user_line, names_line, user_line
 from circuitc.ir import build
-from circuitc.ir.errors import CircuitError, NumericalError, ShapeError, TraceError
+from circuitc.ir.errors import CircuitError, LimitError, NumericalError, ShapeError, TraceError
 from circuitc.ir.node import Node, attribute, make
 from circuitc.ir.ops import Shape
 
-Axis = int | Sequence[int] | None
-
-# NumPy's functions that accept a Tensor. `functions` fills this in.
-NUMPY_FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
+# `numpy.array` of a traced value holds one Python object for each entry.
+MOST_ARRAY_ENTRIES = 100_000
 
 _NO_BRANCHING = (
-    "a traced value has no number yet, so Python's if, while, comparisons and float() cannot use it; "
-    "choose with cc.where(mask, a, b) on an integer mask, use a gate such as cc.maximum or "
-    "cc.nn.sigmoid, or loop with cc.scan"
+    "a traced value has no number yet, so Python's if, while and float() cannot use it, nor can an array of "
+    "floats hold it; choose with cc.where(mask, a, b), loop with cc.scan, and build arrays with cc.stack"
 )
 
 
-def traced(node: Node) -> Tensor:
-    """Wrap a new node, noting the user's line on it."""
+def traced(node: Node, kind: str = "f") -> Tensor:
+    """Wrap a new node, noting the user's line on it. `kind` is as `kind_of` gives it."""
     if node.operands:
         node.source = None
         attribute(node, user_line())
-    return Tensor(node)
+    return Mask(node) if kind == "b" else Tensor(node)
 
 
 def elementwise(op: str, left: Any, right: Any) -> Tensor:
+    """A sum, a difference or a product. On two masks, + is "or" and × is "and", as in NumPy."""
     try:
         if type(left) is Tensor and type(right) is Tensor:
             operands: tuple[Node, ...] = (left.node, right.node)
             if operands[0].shape == operands[1].shape and operands[0].control == operands[1].control:
                 return Tensor(make(op, operands, (), user_line()))
+        elif op != "sub" and Mask in (type(left), type(right)) and common_kind([left, right]) == "b":
+            return bitwise("or" if op == "add" else "and", left, right)
         return traced(make(op, broadcast_together(alike((left, right)))))
     except CircuitError as error:
         at_user_line(error)
@@ -74,7 +79,8 @@ def divide(left: Any, right: Any) -> Tensor:
 def power(base: Any, exponent: Any) -> Tensor:
     value = to_node(exponent).attrs[0] if to_node(exponent).op == "const" else None
     if isinstance(value, int) and value >= 0:
-        return traced(build.power(to_node(base), value))
+        node = to_node(base)
+        return traced(integers.power(node, value) if node.control else build.power(node, value))
     node = to_ring(base)
     if (
         isinstance(value, int | Fraction | float)
@@ -101,7 +107,29 @@ def integer_op(op: str, left: Any, right: Any, negate: bool = False) -> Tensor:
             _NO_BRANCHING if op in ("less", "equal") else "// and % work on integer indices only"
         )
     result = make(op, broadcast_together(operands))
-    return traced(build.logical_not(result) if negate else result)
+    return traced(build.logical_not(result) if negate else result, "b" if op in ("less", "equal") else "i")
+
+
+@names_line
+def bitwise(op: str, left: Any, right: Any) -> Tensor:
+    """`op` is "and", "or" or "xor"."""
+    nodes = [
+        to_index(value != 0 if isinstance(value, Mask) and not integers.is_binary(value.node) else value)
+        for value in (left, right)
+    ]
+    function = {"and": integers.bitwise_and, "or": integers.bitwise_or, "xor": integers.bitwise_xor}[op]
+    return traced(function(*broadcast_together(nodes)), common_kind([left, right]))
+
+
+def _method(name: str) -> Callable[..., Any]:
+    """The method that stands for NumPy's function of the same name."""
+
+    def method(self: Tensor, *args: Any, **kwargs: Any) -> Any:
+        return dispatch.apply(name, (self, *args), kwargs)
+
+    method.__name__ = name
+    method.__doc__ = f"As `numpy.{name}`."
+    return method
 
 
 class Tensor(Traced):
@@ -134,7 +162,7 @@ class Tensor(Traced):
 
     def __radd__(self, other: Any) -> Tensor:
         # Python's sum() starts from 0, which should not cost a gate.
-        return self if type(other) is int and other == 0 else elementwise("add", other, self)
+        return Tensor(self.node) if type(other) is int and other == 0 else elementwise("add", other, self)
 
     def __sub__(self, other: Any) -> Tensor:
         return elementwise("sub", self, other)
@@ -146,7 +174,7 @@ class Tensor(Traced):
         return elementwise("mul", self, other)
 
     def __rmul__(self, other: Any) -> Tensor:
-        return self if type(other) is int and other == 1 else elementwise("mul", other, self)
+        return Tensor(self.node) if type(other) is int and other == 1 else elementwise("mul", other, self)
 
     def __truediv__(self, other: Any) -> Tensor:
         return divide(self, other)
@@ -207,38 +235,60 @@ class Tensor(Traced):
     def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
         return integer_op("equal", self, other, negate=True)
 
-    @names_line
     def __and__(self, other: Any) -> Tensor:
-        return traced(build.mul(*broadcast_together([to_index(self), to_index(other)])))
+        return bitwise("and", self, other)
 
     def __or__(self, other: Any) -> Tensor:
-        return ~(~self & (other == 0))
+        return bitwise("or", self, other)
 
+    def __xor__(self, other: Any) -> Tensor:
+        return bitwise("xor", self, other)
+
+    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
+
+    @names_line
     def __invert__(self) -> Tensor:
-        return self == 0
-
-    __rand__, __ror__ = __and__, __or__
+        if isinstance(self, Mask):
+            return self == 0
+        result = integers.invert(to_index(self))
+        return traced(result, "b" if integers.is_binary(result) else "i")
 
     def __bool__(self) -> NoReturn:
         raise at_user_line(TraceError(_NO_BRANCHING))
 
     __float__ = __int__ = __index__ = __complex__ = __bool__
 
-    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise at_user_line(
-            TraceError("a traced value cannot become a NumPy array; use cc.stack or cc.asarray")
-        )
+    @names_line
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        """An array of objects, with a traced scalar for each entry."""
+        if dtype is not None and np.dtype(dtype) != object:
+            raise TraceError(
+                f"an array of {np.dtype(dtype)} cannot hold traced values; leave out the dtype, or use "
+                "cc.asarray or cc.stack"
+            )
+        if self.size > MOST_ARRAY_ENTRIES:
+            raise LimitError(
+                f"numpy.array would split a traced value into {self.size:,} scalars, and the limit is "
+                f"{MOST_ARRAY_ENTRIES:,}; use cc.asarray, which keeps it whole"
+            )
+        entries = self.ravel() if self.shape else [self]
+        return np.fromiter(entries, object, self.size).reshape(self.shape)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        if method != "__call__" or kwargs:
-            message = f"numpy.{ufunc.__name__} cannot write or reduce a traced value; write a = a + b, not +="
+        if "out" in kwargs:
+            message = f"numpy.{ufunc.__name__} cannot write into an array; write a = a + b, not +="
             raise at_user_line(TraceError(message))
-        return self.__array_function__(ufunc, (), inputs, {})
+        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+        return dispatch.apply(name, inputs, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if function not in NUMPY_FUNCTIONS:
-            raise at_user_line(TraceError(f"numpy.{function.__name__} cannot be traced; see docs/dsl.md"))
-        return NUMPY_FUNCTIONS[function](*args, **kwargs)
+        return dispatch.apply(dispatch.name_of(function), args, kwargs)
+
+    def __getattr__(self, name: str) -> Callable[..., Tensor]:
+        # On an array of objects, NumPy's `sin` calls the method `sin` of each entry.
+        if name in dispatch.CALLS and isinstance(getattr(np, name, None), np.ufunc):
+            return functools.partial(_method(name), self)
+        raise AttributeError(f"a traced value has no attribute {name!r}; docs/dsl.md lists what it has")
 
     def __len__(self) -> int:
         if not self.shape:
@@ -252,40 +302,127 @@ class Tensor(Traced):
 
     @names_line
     def __getitem__(self, key: Any) -> Tensor:
-        return traced(indexing.index(self.node, key))
+        return self._moved(indexing.index(self.node, key))
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
         raise at_user_line(
-            TraceError("a traced value cannot be changed; build a new one with cc.stack or cc.where")
+            TraceError("a traced value cannot be changed; write x = x.at[key].set(value), or use cc.where")
         )
 
+    @property
+    def at(self) -> Updates:
+        """`x.at[key].set(values)` and `x.at[key].add(values)` give a changed copy."""
+        return Updates(self)
+
+    def _moved(self, node: Node) -> Tensor:
+        """The same kind of entries, arranged as in `node`."""
+        return type(self)(traced(node).node)
+
     @names_line
-    def reshape(self, *shape: Any) -> Tensor:
+    def reshape(self, *shape: Any, order: str = "C") -> Tensor:
         sizes = [int(size) for size in (shape[0] if len(shape) == 1 and np.ndim(shape[0]) else shape)]
         if sizes.count(-1) == 1 and (known := -math.prod(sizes)) > 0 and self.size % known == 0:
             sizes[sizes.index(-1)] = self.size // known
         if min(sizes, default=0) < 0 or math.prod(sizes) != self.size:
             raise ShapeError(f"cannot reshape {self.shape}, which has {self.size} entries, to {tuple(sizes)}")
-        return traced(build.reshape(self.node, tuple(sizes)))
+        if order not in ("C", "F"):
+            raise TraceError(f'the order of a traced value is "C" or "F", not {order!r}')
+        if order == "F":
+            return self.T.reshape(sizes[::-1]).T
+        return self._moved(build.reshape(self.node, tuple(sizes)))
 
-    def ravel(self) -> Tensor:
-        return self.reshape(self.size)
+    def ravel(self, order: str = "C") -> Tensor:
+        return self.reshape(self.size, order=order)
 
     flatten = ravel
 
     @names_line
     def transpose(self, *order: Any) -> Tensor:
-        axes = order[0] if len(order) == 1 and not isinstance(order[0], int) else order
-        return traced(build.transpose(self.node, to_axes(axes or range(self.ndim)[::-1], self.ndim)))
+        axes = order[0] if len(order) == 1 and not isinstance(order[0], int | np.integer) else order
+        if axes is None or not len(axes):
+            axes = range(self.ndim)[::-1]
+        return self._moved(build.transpose(self.node, to_axes(axes, self.ndim)))
 
     @names_line
-    def sum(self, axis: Axis = None, keepdims: bool = False) -> Tensor:
-        return traced(build.reduce("sum", self.node, to_axes(axis, self.ndim), keepdims))
+    def astype(self, dtype: Any, copy: bool = True) -> Tensor:
+        """Booleans, integers or values. How wide a value is remains for the ring to say."""
+        kind = np.dtype(dtype).kind
+        if kind == "b":
+            return self if isinstance(self, Mask) else self != 0
+        if kind in "fcO":
+            return traced(lifted(self.node))
+        if np.dtype(dtype) not in (np.int32, np.int64):
+            raise TraceError(f"a traced value cannot become {np.dtype(dtype)}; use bool, int or float")
+        return traced(to_index(self), "i")
+
+    def copy(self) -> Tensor:
+        return self
 
     @names_line
-    def mean(self, axis: Axis = None, keepdims: bool = False) -> Tensor:
-        return self.sum(axis, keepdims) / math.prod(self.shape[n] for n in to_axes(axis, self.ndim))
+    def sum(self, axis: Axis = None, keepdims: bool = False, *, dtype: Any = None) -> Tensor:
+        value = self._reducible(keepdims, dtype)
+        return traced(build.reduce("sum", value.node, to_axes(axis, self.ndim), keepdims))
+
+    @names_line
+    def mean(self, axis: Axis = None, keepdims: bool = False, *, dtype: Any = None) -> Tensor:
+        count = math.prod(self.shape[n] for n in to_axes(axis, self.ndim))
+        return self.sum(axis, keepdims, dtype=dtype) / count
 
     @names_line
     def max(self, axis: Axis = None, keepdims: bool = False) -> Tensor:
-        return traced(build.reduce("max", lifted(self.node), to_axes(axis, self.ndim), keepdims))
+        value = self._reducible(keepdims, None)
+        return traced(build.reduce("max", lifted(value.node), to_axes(axis, self.ndim), keepdims))
+
+    def _reducible(self, keepdims: object, dtype: Any) -> Tensor:
+        # NumPy's second argument is a dtype or an array to write into, and must not pass for a flag.
+        if not isinstance(keepdims, int | np.bool_ | None):
+            raise TraceError(f"the argument after the axis is keepdims here, not {keepdims!r}; name it")
+        if dtype is not None and np.dtype(dtype).kind == "b":
+            raise TraceError("a sum cannot be taken in booleans; use any()")
+        return self if dtype is None else self.astype(dtype)
+
+    cumprod = _method("cumprod")
+    cumsum = _method("cumsum")
+    diagonal = _method("diagonal")
+    dot = _method("dot")
+    prod = _method("prod")
+    repeat = _method("repeat")
+    squeeze = _method("squeeze")
+    std = _method("std")
+    swapaxes = _method("swapaxes")
+    take = _method("take")
+    trace = _method("trace")
+    var = _method("var")
+
+
+class Mask(Tensor):
+    """A traced array of booleans, held as 0 and 1."""
+
+    __slots__ = ()
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(bool)
+
+
+@dataclass(frozen=True, eq=False)
+class Updates:
+    """What `x.at` and `x.at[key]` give."""
+
+    target: Tensor
+    key: Any = Ellipsis
+
+    def __getitem__(self, key: Any) -> Updates:
+        return Updates(self.target, key)
+
+    @names_line
+    def set(self, values: Operand) -> Tensor:
+        """A copy with `values` at the key. Where a position is named twice, the last value stays."""
+        node, new = alike([self.target, values])
+        return traced(indexing.replaced(node, self.key, new), common_kind([self.target, values]))
+
+    @names_line
+    def add(self, values: Operand) -> Tensor:
+        """A copy with `values` added at the key. A position that is named twice gains twice."""
+        node, gains = alike([self.target, values])
+        return traced(indexing.added(node, self.key, gains))

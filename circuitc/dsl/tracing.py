@@ -2,14 +2,16 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from circuitc import pytree
-from circuitc.dsl.convert import lifted, to_node
+from circuitc.dsl.convert import common_kind, kind_of, to_node
+from circuitc.dsl.integers import lifted
+from circuitc.dsl.randomness import warn_of_random_draws
 from circuitc.dsl.source import at_user_line, names_line
 from circuitc.dsl.tensor import Tensor, traced
 from circuitc.ir import build, nested
@@ -19,6 +21,8 @@ from circuitc.ir.node import Node, bulk_allocation
 from circuitc.ir.ops import Type
 from circuitc.ir.passes.batch import apply_batched
 from circuitc.ir.verify import require_closed
+
+_VARIADIC = inspect.Parameter.VAR_POSITIONAL
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,9 @@ def trace(function: Callable[..., Any], /, **shapes: Any) -> Circuit:
         arguments[name] = pytree.rebuild(shapes[name], map(Tensor, nodes), _is_shape)
         inputs += nodes
     with bulk_allocation():
-        outputs = [to_node(leaf) for leaf in pytree.leaves(function(**arguments))]
+        with warn_of_random_draws(function):
+            returned = _called(function, arguments)
+        outputs = _nodes(returned)
         circuit = Circuit(inputs, outputs, name_of(function))
         if not outputs:
             raise at_user_line(TraceError(f"{circuit.name} returned nothing; return the values to compute"))
@@ -58,13 +64,42 @@ def name_of(function: Callable[..., Any]) -> str:
     return name if name.isidentifier() else "circuit"
 
 
-def _in_parameter_order(function: Callable[..., Any], shapes: dict[str, Any]) -> list[str]:
+def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter] | None:
+    """None for a ufunc or a built-in function that does not say what it takes."""
     try:
-        signature = inspect.signature(function)
-        signature.bind(**shapes)
+        return None if isinstance(function, np.ufunc) else inspect.signature(function).parameters
+    except ValueError:
+        return None
     except TypeError as error:
         raise at_user_line(TraceError(f"cannot trace {name_of(function)}: {error}")) from None
-    return list(dict.fromkeys([*(name for name in signature.parameters if name in shapes), *shapes]))
+
+
+def _in_parameter_order(function: Callable[..., Any], shapes: dict[str, Any]) -> list[str]:
+    return list(dict.fromkeys([*(name for name in _parameters(function) or () if name in shapes), *shapes]))
+
+
+def _called(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    """Arguments go by name where they can. Those that no name can reach go by position, in their order."""
+    parameters = _parameters(function)
+    if parameters is None:
+        return function(*arguments.values())
+    kinds = {parameter.kind for parameter in parameters.values()}
+    unnamed = [name for name in arguments if name not in parameters or parameters[name].kind == _VARIADIC]
+    spills = bool(unnamed) and _VARIADIC in kinds and inspect.Parameter.VAR_KEYWORD not in kinds
+    keywords, positional = dict(arguments), []
+    for name, parameter in parameters.items():
+        if parameter.kind == _VARIADIC and spills:
+            positional += [keywords.pop(extra) for extra in unnamed]
+        elif parameter.kind == parameter.POSITIONAL_ONLY or (spills and parameter.kind < _VARIADIC):
+            if name not in keywords and parameter.default is parameter.empty:
+                message = f"cannot trace {name_of(function)}: missing a required argument: {name!r}"
+                raise at_user_line(TraceError(message))
+            positional.append(keywords.pop(name, parameter.default))
+    try:
+        inspect.signature(function).bind(*positional, **keywords)
+    except TypeError as error:
+        raise at_user_line(TraceError(f"cannot trace {name_of(function)}: {error}")) from None
+    return function(*positional, **keywords)
 
 
 def _is_shape(spec: Any) -> bool:
@@ -84,8 +119,13 @@ def _nodes(tree: Any) -> list[Node]:
     return [to_node(leaf) for leaf in pytree.leaves(tree)]
 
 
-def _tensors(tree: Any, nodes: Sequence[Node]) -> Any:
-    return pytree.rebuild(tree, map(traced, nodes))
+def tensors_like(tree: Any, nodes: Sequence[Node]) -> Any:
+    """`tree` with `nodes` for leaves. What stands for booleans is still a mask."""
+    return pytree.rebuild(tree, map(traced, nodes, _kinds(tree)))
+
+
+def _kinds(tree: Any) -> list[str]:
+    return [kind_of(leaf) for leaf in pytree.leaves(tree)]
 
 
 def _common_length(nodes: Sequence[Node], given: int | None, what: str) -> int:
@@ -114,15 +154,21 @@ def scan(
     """
     sequences = [to_node(leaf, index=True) for leaf in pytree.leaves(xs)]
     paths = [path for path, _ in pytree.named_leaves(init, "carry")]
+    kinds = _kinds(init)
     results: list[Any] = []
 
     def body(carries: list[Node], entries: list[Node]) -> tuple[list[Node], list[Node]]:
-        returned = step(_tensors(init, carries), _tensors(xs, entries))
+        entering = list(map(traced, carries, kinds))
+        returned = step(pytree.rebuild(init, entering), tensors_like(xs, entries))
         if not isinstance(returned, tuple) or len(returned) != 2:
             raise TraceError("the step of a scan must return (carry, y); y may be None")
         following = dict(pytree.named_leaves(returned[0], "carry"))
         if sorted(following) != sorted(paths):
             raise ShapeError(f"the step of a scan got {paths} and returned {list(following)}")
+        widened = [common_kind([old, following[path]]) for path, old in zip(paths, entering)]
+        if any(kind_of(traced(old.node, kind)) != kind_of(old) for old, kind in zip(entering, widened)):
+            kinds[:] = widened  # say, a carry that starts as False and then counts
+            return body(carries, entries)
         results.append(returned[1])
         return [_as_carry(following[path], old, path) for path, old in zip(paths, carries)], _nodes(
             returned[1]
@@ -130,7 +176,7 @@ def scan(
 
     count = _common_length(sequences, length, "scan")
     final, stacked = nested.scan(body, _nodes(init), sequences, count, bool(reverse), name_of(step))
-    return _tensors(init, final), _tensors(results[0], stacked)
+    return pytree.rebuild(init, map(traced, final, kinds)), tensors_like(results[0], stacked)
 
 
 def _as_carry(value: Any, old: Node, path: str) -> Node:
@@ -171,11 +217,11 @@ def function(body: Callable[..., Any]) -> Callable[..., Any]:
             for i, leaf in enumerate(leaves)
             if isinstance(leaf, Tensor)
         }
-        inner = [Tensor(slots[i]) if i in slots else leaf for i, leaf in enumerate(leaves)]
+        inner = [type(leaf)(slots[i]) if i in slots else leaf for i, leaf in enumerate(leaves)]
         inner_args, inner_kwargs = pytree.rebuild((args, kwargs), inner)
         result = body(*inner_args, **inner_kwargs)
         circuit, captured = nested.enclose(list(slots.values()), _nodes(result), name_of(body))
-        return _tensors(result, nested.call(circuit, [*(leaves[i].node for i in slots), *captured]))
+        return tensors_like(result, nested.call(circuit, [*(leaves[i].node for i in slots), *captured]))
 
     return wrapper
 
@@ -185,12 +231,13 @@ def vmap(body: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(body)
     @names_line
-    def wrapper(*args: Any) -> Any:
-        batched = [to_node(leaf, index=True) for leaf in pytree.leaves(args)]
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        batched = [to_node(leaf, index=True) for leaf in pytree.leaves((args, kwargs))]
         size = _common_length(batched, None, "vmap")
         slots = [nested.placeholder(node.shape[1:], node.control) for node in batched]
-        result = body(*_tensors(args, slots))
+        inner_args, inner_kwargs = tensors_like((args, kwargs), slots)
+        result = body(*inner_args, **inner_kwargs)
         circuit, captured = nested.enclose(slots, _nodes(result), name_of(body))
-        return _tensors(result, apply_batched(circuit, batched + captured, size))
+        return tensors_like(result, apply_batched(circuit, batched + captured, size))
 
     return wrapper

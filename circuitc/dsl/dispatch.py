@@ -1,0 +1,77 @@
+"""The table of NumPy's and SciPy's calls that accept traced values. The modules of `calls` fill it in."""
+
+import difflib
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from circuitc.dsl.source import names_line
+from circuitc.ir.errors import CircuitError, ShapeError, TraceError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Keyed by the name after "numpy.", such as "sum" or "linalg.det". SciPy's ufuncs have their bare names.
+CALLS: dict[str, Callable[..., Any]] = {}
+
+# The nearest call in meaning, where the spelling would not find it.
+_NEAREST = {
+    **dict.fromkeys(["nonzero", "flatnonzero", "argwhere", "extract", "putmask", "place", "copyto"], "where"),
+    **dict.fromkeys(["unique", "partition", "percentile", "quantile"], "sort"),
+    **dict.fromkeys(["linalg.lstsq", "linalg.pinv", "linalg.tensorsolve", "polyfit"], "linalg.solve"),
+    **dict.fromkeys(["linalg.eig", "linalg.eigh", "linalg.svd", "linalg.qr"], "linalg.cholesky"),
+    **dict.fromkeys(["fft.fft", "fft.ifft", "fft.rfft", "fft.irfft", "fft.fft2"], "matmul"),
+    **dict.fromkeys(["histogram", "bincount"], "searchsorted"),
+    "fill_diagonal": "diag",
+    "put": "take",
+}
+
+
+def traces(*names: str) -> Callable[[F], F]:
+    """Register a function, whose positional parameters follow NumPy's, under each of `names`."""
+
+    def register(function: F) -> F:
+        CALLS.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    if isinstance(function, np.ufunc):
+        return function.__name__
+    return f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
+
+
+def _shown(name: str) -> str:
+    return f"numpy.{name}" if hasattr(np, name.partition(".")[0]) else f"scipy.special.{name}"
+
+
+@names_line
+def apply(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if name not in CALLS:
+        nearest = _NEAREST.get(name) or difflib.get_close_matches(name, CALLS, n=1, cutoff=0)[0]
+        raise TraceError(
+            f"{_shown(name)} cannot be traced; the nearest call that can is {_shown(nearest)}, "
+            "and docs/dsl.md lists them all"
+        )
+    try:
+        return CALLS[name](*args, **kwargs)
+    except CircuitError:
+        raise
+    except (ValueError, IndexError) as error:  # from NumPy, which works out shapes and positions for us
+        raise ShapeError(f"{_shown(name)}: {error}") from error
+    except TypeError as error:
+        signature = inspect.signature(CALLS[name])
+        try:
+            signature.bind(*args, **kwargs)
+        except TypeError as mismatch:
+            known = ", ".join(signature.parameters)
+            raise TraceError(f"{_shown(name)} is traced with the arguments ({known}): {mismatch}") from None
+        raise TraceError(f"{_shown(name)}: {error}") from error
+
+
+def require_no_out(out: object) -> None:
+    if out is not None:
+        raise TraceError("a traced value cannot be written into an array; use the result in place of `out`")
