@@ -13,6 +13,8 @@ from circuitc.ir.node import Node
 
 Axis = int | Sequence[int] | None
 
+_KINDS = {"b": "b", "i": "i", "u": "i"}
+
 
 class Traced:
     """Holds a node. `Tensor` adds the operators."""
@@ -24,8 +26,8 @@ class Traced:
 
     @property
     def dtype(self) -> np.dtype:
-        """What NumPy would call the entries: bool, int64 or float64. The ring decides how they are held."""
-        return np.dtype(np.int64 if self.node.control else np.float64)
+        """bool, int64, or for ring values object: an array of that dtype can hold traced values."""
+        return np.dtype(np.int64 if self.node.control else object)
 
 
 # Whatever can stand for a value: a traced one, a number, an array, or nested lists of those.
@@ -35,10 +37,10 @@ Operand = Traced | build.Number | np.generic | np.ndarray | Sequence[Any]
 def kind_of(value: Any) -> str:
     """NumPy's letter for the entries: "b" for booleans, "i" for integers, and "f" for anything else."""
     if isinstance(value, Traced):
-        return value.dtype.kind
+        return _KINDS.get(value.dtype.kind, "f")
     if holds_traced(value):
         return common_kind(value.ravel().tolist() if isinstance(value, np.ndarray) else value)
-    return {"b": "b", "i": "i", "u": "i"}.get(np.asarray(value).dtype.kind, "f")
+    return _KINDS.get(np.asarray(value).dtype.kind, "f")
 
 
 def common_kind(values: Sequence[Any]) -> str:

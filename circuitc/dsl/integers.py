@@ -54,9 +54,9 @@ def range_of(root: Node) -> Range:
 def _range(node: Node, terms: list[Range]) -> Range:
     match node.op, terms:
         case "const", _:
-            ends = [node.attrs[0]]
+            ends = [node.attrs.value]
         case "table", _:
-            array = node.attrs[0].array
+            array = node.attrs.table.array
             ends = [int(array.min()), int(array.max())] if array.size else [0]
         case (("less" | "equal"), _):
             ends = [0, 1]

@@ -66,7 +66,7 @@ def elementwise(op: str, left: Any, right: Any) -> Tensor:
 @names_line
 def divide(left: Any, right: Any) -> Tensor:
     divisor = to_ring(right)
-    value = divisor.attrs[0] if divisor.op == "const" else None
+    value = divisor.attrs.value if divisor.op == "const" else None
     if value == 0:
         raise NumericalError("division by the constant zero")
     if isinstance(value, int | Fraction) or (isinstance(value, float) and math.isfinite(value)):
@@ -77,7 +77,7 @@ def divide(left: Any, right: Any) -> Tensor:
 
 @names_line
 def power(base: Any, exponent: Any) -> Tensor:
-    value = to_node(exponent).attrs[0] if to_node(exponent).op == "const" else None
+    value = to_node(exponent).attrs.value if to_node(exponent).op == "const" else None
     if isinstance(value, int) and value >= 0:
         node = to_node(base)
         return traced(integers.power(node, value) if node.control else build.power(node, value))

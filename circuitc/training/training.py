@@ -18,7 +18,9 @@ from circuitc import pytree
 from circuitc.backends.threads import run_on_threads
 from circuitc.checks import thread_count, whole_number
 from circuitc.dsl.convert import to_ring
+from circuitc.dsl.randomness import warn_of_random_draws
 from circuitc.dsl.tensor import Tensor
+from circuitc.dsl.tracing import tensors_like
 from circuitc.evaluation.guards import guards_of
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
@@ -106,9 +108,8 @@ class Training:
         example = [
             build.input_(f"column{i}", c.shape[1:], c.dtype.kind == "i") for i, c in enumerate(columns)
         ]
-        value = to_ring(
-            loss(self.layout.tree(map(Tensor, parameters)), pytree.rebuild(data, map(Tensor, example)))
-        )
+        with warn_of_random_draws(loss):
+            value = to_ring(loss(self.layout.tree(map(Tensor, parameters)), tensors_like(data, example)))
         if value.shape:
             raise ShapeError(f"the loss of one example must be a scalar, not of shape {value.shape}; sum it")
         circuit = Circuit(parameters + example, [value], "loss")

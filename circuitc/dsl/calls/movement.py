@@ -276,7 +276,7 @@ def _filled(like: Tensor, fill: Any, shape: int | Sequence[int]) -> Tensor:
     if like.dtype.kind in "bi" and not isinstance(fill, Tensor):
         number = like.dtype.type(fill)
         value = asindex(number) if like.node.control else asarray(number)
-    elif like.dtype.kind == "f":
+    elif like.dtype == np.object_:
         value = value.astype(float)
     return broadcast_to(value, shape)
 

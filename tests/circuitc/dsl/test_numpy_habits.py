@@ -154,7 +154,7 @@ MISTAKES = [
     (lambda x: x if x.sum() > 0 else -x, TypeError, "cc.where"),
     (lambda x: x if x.sum() else -x, TypeError, "cc.where"),
     (lambda x: math.exp(x.sum()), TypeError, "no number yet"),
-    (lambda x: np.linalg.det(x), TypeError, "numpy.det"),
+    (lambda x: np.linalg.eig(x), TypeError, "numpy.linalg.eig cannot be traced"),
     (lambda x: x + "1", TypeError, "got str"),
     (lambda x: x / 0, ArithmeticError, "constant zero"),
     (lambda x: cc.stack([x, x[0]]), ValueError, "cannot stack"),
