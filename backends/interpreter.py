@@ -13,7 +13,7 @@ from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import CircuitError, IndexRangeError, NumericalError, located
 from circuitc.ir.node import Node
-from circuitc.ir.ops import NESTED, UNARY_ANALYTIC, UNARY_NONSMOOTH, Loop
+from circuitc.ir.ops import EVALUATED, NESTED, Loop
 from circuitc.ir.passes.composite import EXPANSIONS
 
 # Called with each node that has operands, and their values, just before it is evaluated.
@@ -51,7 +51,7 @@ class Interpreter:
             try:
                 values[node] = np.asarray(RULES[node.op](self, node, *operands), self.ring_of(node).dtype)
             except CircuitError as error:
-                raise type(error)(located(node.source, str(error))) from None
+                raise type(error)(located(circuit.line_of(node), str(error))) from None
         return [values[node] for node in circuit.outputs]
 
 
@@ -142,7 +142,7 @@ def _scan(run: Interpreter, node: Node, *operands: np.ndarray) -> list[np.ndarra
 RULES: dict[str, Callable[..., Any]] = {
     "const": lambda run, node: run.ring_of(node).constant(node.attrs.value),
     "table": lambda run, node: run.ring_of(node).constants(node.attrs.table.array),
-    **{op: _in_ring(op) for op in ("add", "sub", "mul", "neg", "maximum")},
+    **{op: _in_ring(op) for op in ("add", "sub", "mul", "neg")},
     "sum": lambda run, node, x: run.ring_of(node).total(_reduced_first(run, node, x)),
     "max": _max,
     "contract": lambda run, node, a, b: run.ring.contract(a, b, node.attrs),
@@ -161,7 +161,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "equal": lambda run, node, a, b: a == b,
     "floordiv": _divided(np.floor_divide),
     "mod": _divided(np.mod),
-    **dict.fromkeys(UNARY_ANALYTIC + UNARY_NONSMOOTH, lambda run, node, x: run.ring.gate(node.op, x)),
+    **dict.fromkeys(EVALUATED, lambda run, node, *operands: run.ring.evaluate(node.op, *operands)),
     **dict.fromkeys(EXPANSIONS, _composite),
     "call": lambda run, node, *operands: run.run(node.attrs.body, operands),
     "scan": _scan,

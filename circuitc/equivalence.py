@@ -109,10 +109,10 @@ def _degree(circuit: Circuit) -> int:
     bound = degree(circuit)
     gates = [node for node in circuit.walk() if node.op in ALL_GATES]
     # The reciprocal of a constant is a constant of the field, and leaves the degree finite.
-    for node in sorted(gates, key=lambda gate: gate.op == "reciprocal"):
-        if node.op != "reciprocal" or bound == math.inf:
+    for node in sorted(gates, key=lambda gate: gate.op in ("reciprocal", "div")):
+        if node.op not in ("reciprocal", "div") or bound == math.inf:
             message = f"equivalent compares polynomials, and {node.op} is not one; see cc.polynomialize"
-            raise UnsupportedError(located(node.source, message))
+            raise UnsupportedError(located(circuit.line_of(node), message))
     if not isinstance(bound, int):
         raise LimitError(
             f"the degree of {circuit.name} may pass 2^4096, the limit; compare its parts instead"

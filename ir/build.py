@@ -6,11 +6,11 @@ from fractions import Fraction
 
 import numpy as np
 
+from circuitc.ir.gates.term import Formula, run
+from circuitc.ir.gates.term import Number as Number
 from circuitc.ir.node import Node, make
 from circuitc.ir.ops import VIEWS, Shape
 from circuitc.ir.table import Table
-
-Number = int | Fraction | float | complex
 
 
 def input_(name: str, shape: Shape = (), control: bool = False) -> Node:
@@ -67,8 +67,29 @@ def scale(factor: Number, operand: Node) -> Node:
     return mul(full(factor, operand), operand)
 
 
-def gate(name: str, operand: Node) -> Node:
-    return make(name, (operand,))
+def gate(name: str, operand: Node, *others: Node) -> Node:
+    """A gate of `ir.gates`, or `maximum`, `select` or `stop_gradient`, on operands of one shape."""
+    return make(name, (operand, *others))
+
+
+class Nodes:
+    """The algebra of ring values of one shape."""
+
+    add = staticmethod(add)
+    sub = staticmethod(sub)
+    mul = staticmethod(mul)
+    neg = staticmethod(neg)
+    evaluate = staticmethod(gate)
+
+    def __init__(self, shape: Shape) -> None:
+        self.shape = shape
+
+    def constant(self, value: Number) -> Node:
+        return broadcast(const(value), self.shape)
+
+
+def formula(of_terms: Formula, *operands: Node) -> Node:
+    return run(of_terms, Nodes(operands[0].shape), *operands)
 
 
 def mask(operand: Node, keep: Node) -> Node:

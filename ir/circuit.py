@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from circuitc.ir.errors import FormatError, LimitError, Source
+from circuitc.ir.guard import Guard, version_1_guard
 from circuitc.ir.node import Node, bulk_allocation, make
 from circuitc.ir.ops import NESTED
 from circuitc.ir.traverse import rewrite, topological
@@ -22,10 +23,17 @@ _ARITHMETIC = frozenset({"add", "sub", "mul", "neg"})
 class Circuit:
     """An immutable function from inputs to outputs. Two circuits are equal when their graphs are."""
 
-    def __init__(self, inputs: Iterable[Node], outputs: Iterable[Node], name: str = "circuit") -> None:
+    def __init__(
+        self,
+        inputs: Iterable[Node],
+        outputs: Iterable[Node],
+        name: str = "circuit",
+        guard: Guard | None = None,
+    ) -> None:
         self.inputs = tuple(inputs)
         self.outputs = tuple(outputs)
         self.name = name
+        self.guard = guard
         self._lines: dict[Node, Source] = {}
 
     @property
@@ -59,7 +67,7 @@ class Circuit:
         return list(done)
 
     def remember_lines(self) -> None:
-        """Keep the lines of the nodes that can be refused, which `walk` then puts back.
+        """Keep the lines of the nodes that can be refused, for `line_of`.
 
         Nodes are shared, so a later trace that builds an equal one gives it another line.
         """
@@ -71,10 +79,12 @@ class Circuit:
         self._lines = original._lines
         return self
 
+    def line_of(self, node: Node) -> Source | None:
+        """The line that made `node` when this circuit, or the one that it came from, was traced."""
+        return self._lines.get(node, node.source)
+
     def walk(self, special: bool = False) -> Iterator[Node]:
         """The nodes, or the special ones, of this circuit and of every body nested in it, each body once."""
-        for node, source in self._lines.items():
-            node.source = source
         circuits, seen = [self], {self}
         for circuit in circuits:
             yield from circuit.special_nodes if special else circuit.nodes
@@ -86,7 +96,7 @@ class Circuit:
         return rewrite(self.outputs, replace=dict(zip(self.inputs, arguments, strict=True)))
 
     def with_outputs(self, outputs: Iterable[Node]) -> Circuit:
-        return Circuit(self.inputs, outputs, self.name)
+        return Circuit(self.inputs, outputs, self.name, self.guard).with_lines_of(self)
 
     # These import on use: their modules import this one, and some import large libraries.
 
@@ -147,7 +157,7 @@ class Circuit:
 
     @property
     def _identity(self) -> tuple[Any, ...]:
-        return self.inputs, self.outputs, self.name
+        return self.inputs, self.outputs, self.name, self.guard
 
     def __repr__(self) -> str:
         return f"<Circuit {self.name}({', '.join(self.input_names)}) with {len(self.outputs)} outputs>"
@@ -157,18 +167,23 @@ class Circuit:
         order = topological(self.inputs + self.outputs)
         number = {node: position for position, node in enumerate(order)}
         records = [
-            (n.op, [number[operand] for operand in n.operands], tuple(n.attrs), n.source) for n in order
+            (n.op, [number[operand] for operand in n.operands], tuple(n.attrs), self.line_of(n))
+            for n in order
         ]
         inputs, outputs = ([number[node] for node in nodes] for nodes in (self.inputs, self.outputs))
-        return _restore, (1, records, inputs, outputs, self.name)
+        return _restore, (2, records, inputs, outputs, self.name, self.guard and tuple(self.guard))
 
 
-def _restore(version: int, records: list[Any], inputs: list[int], outputs: list[int], name: str) -> Circuit:
+def _restore(
+    version: int, records: list[Any], inputs: list[int], outputs: list[int], name: str, *later: Any
+) -> Circuit:
     """Pickles name this function, so it keeps its place and reads every version."""
-    if version != 1:
+    if version not in (1, 2):
         raise FormatError(f"this circuit was pickled in format {version}, by a newer circuitc")
     nodes: list[Node] = []
     with bulk_allocation():
         for op, operands, attrs, source in records:
             nodes.append(make(op, tuple([nodes[position] for position in operands]), attrs, source))
-    return Circuit((nodes[i] for i in inputs), (nodes[i] for i in outputs), name)
+    circuit = Circuit((nodes[i] for i in inputs), (nodes[i] for i in outputs), name)
+    guard = version_1_guard(name, circuit.input_names) if version == 1 else later[0] and Guard(*later[0])
+    return Circuit(circuit.inputs, circuit.outputs, name, guard)

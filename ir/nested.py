@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.node import Node, make
-from circuitc.ir.ops import VIEWS, Loop, Shape
-from circuitc.ir.traverse import dependents, rewrite, topological
+from circuitc.ir.ops import NESTED, VIEWS, Loop, Shape
+from circuitc.ir.traverse import Rule, dependents, rewrite, topological
 
 Step = Callable[[list[Node], list[Node]], tuple[Sequence[Node], Sequence[Node]]]
 
@@ -70,3 +70,15 @@ def split_operands(loop: Loop, operands: Sequence[Node]) -> tuple[list[Node], li
 def with_body(node: Node, operands: Sequence[Node], body: Circuit) -> Node:
     """A call or scan like `node`, with other operands and another body of the same signature."""
     return make(node.op, tuple(operands), node.attrs._replace(body=body), node.source)
+
+
+def rewrite_everywhere(circuit: Circuit, rule: Rule) -> Circuit:
+    """`rewrite` the circuit and every body in it. `rule` sees no call or scan."""
+
+    def outer_rule(node: Node, operands: tuple[Node, ...]) -> Node:
+        return with_body(node, operands, done[node.attrs.body]) if node.op in NESTED else rule(node, operands)
+
+    done: dict[Circuit, Circuit] = {}
+    for body in [*circuit.bodies_first(), circuit]:
+        done[body] = body.with_outputs(rewrite(body.outputs, outer_rule))
+    return done[circuit]

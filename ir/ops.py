@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from circuitc.ir import attributes
 from circuitc.ir.attributes import Loop as Loop
 from circuitc.ir.errors import ShapeError, TraceError
+from circuitc.ir.gates import GATES
 
 if TYPE_CHECKING:
     from circuitc.ir.node import Node
@@ -61,6 +62,7 @@ def _alike(operands: Operands, attrs: Attrs) -> Type:
 
 def _gate(operands: Operands, attrs: Attrs) -> Type:
     _expect(operands[0], control=False)
+    _alike(operands[:2], attrs)
     return _alike(operands, attrs)
 
 
@@ -219,18 +221,19 @@ def _output(operands: Operands, attrs: Attrs) -> Type:
     return ((parent.attrs.length, *shape) if stacked else shape), control
 
 
-UNARY_ANALYTIC = (
-    *("reciprocal", "sqrt", "rsqrt", "exp", "log", "sin", "cos"),
-    *("erf", "tanh", "sigmoid", "softplus", "gelu"),
-)
-UNARY_NONSMOOTH = ("relu", "abs", "step")  # step(x) is 1 where x > 0, and 0 elsewhere
+UNARY_ANALYTIC = tuple(name for name, gate in GATES.items() if gate.arity == 1 and gate.smooth)
+UNARY_NONSMOOTH = tuple(name for name, gate in GATES.items() if gate.arity == 1 and not gate.smooth)
+# The element-wise ops on ring values beyond +, − and ×, with their numbers of operands.
+EVALUATED = {name: gate.arity for name, gate in GATES.items()} | {
+    "maximum": 2,
+    "select": 3,
+    "stop_gradient": 1,
+}
 INTEGER = ("less", "equal", "floordiv", "mod")
 LEAVES = frozenset({"input", "const", "table"})
 VIEWS = frozenset({"broadcast", "reshape", "transpose", "slice"})
 NESTED = frozenset({"call", "scan"})  # they have a body, and their results are read through `output`
-ELEMENTWISE = frozenset(
-    {"add", "sub", "mul", "neg", "mask", "lift", "maximum", *INTEGER, *UNARY_ANALYTIC, *UNARY_NONSMOOTH}
-)
+ELEMENTWISE = frozenset({"add", "sub", "mul", "neg", "mask", "lift", *INTEGER, *EVALUATED})
 
 OPS: dict[str, Op] = {
     "input": Op(Kind.RING, (0,), lambda _, attrs: (_shape(attrs.shape), attrs.control), attributes.Input),
@@ -254,11 +257,17 @@ OPS: dict[str, Op] = {
     "mask": Op(Kind.RING, (2,), _mask),  # the value where keep is not 0, else the ring's zero
     "lift": Op(Kind.RING, (1,), _lift),  # an integer as a ring element
     **dict.fromkeys(INTEGER, Op(Kind.CONTROL, (2,), _integer)),
-    **dict.fromkeys(UNARY_ANALYTIC, Op(Kind.ANALYTIC, (1,), _gate)),
+    **{
+        name: Op(Kind.ANALYTIC if gate.smooth else Kind.NONSMOOTH, (gate.arity,), _gate)
+        for name, gate in GATES.items()
+    },
     # Over the last axis. With a second operand, only kept entries count, and the others give 0.
     "softmax": Op(Kind.ANALYTIC, (1, 2), _softmax),
     "log_softmax": Op(Kind.ANALYTIC, (1, 2), _softmax),
-    **dict.fromkeys(UNARY_NONSMOOTH, Op(Kind.NONSMOOTH, (1,), _gate)),
+    # (condition, a, b): a where the condition's constant term is not 0, and b elsewhere
+    "select": Op(Kind.NONSMOOTH, (3,), _gate),
+    # The value, with no slope. Of a series it keeps the constant term.
+    "stop_gradient": Op(Kind.RING, (1,), _gate),
     "maximum": Op(Kind.NONSMOOTH, (2,), _gate),
     "max": Op(Kind.NONSMOOTH, (1,), _max),  # the axes, ascending
     "call": Op(Kind.STRUCTURE, None, _call, attributes.Call),

@@ -9,16 +9,19 @@ from typing import Any
 from circuitc.ir.build import Number
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.fields import FIELDS, to_fields
+from circuitc.ir.guard import version_1_guard
 from circuitc.ir.node import Node
 from circuitc.ir.ops import NESTED
 
-VERSION = 1
+VERSION = 2  # it added guards. A circuit without any is still written as version 1
 RESERVED = frozenset({"inf", "nan", "infj", "nanj", "true", "false", "index", "return"})
 
 
 def to_text(circuit: Circuit) -> str:
     labels = {body: f"@{number}" for number, body in enumerate(circuit.bodies_first())}
-    lines = [f"circuitc {VERSION}"]
+    # In version 1 a name could stand for a guard.
+    plain = not any(body.guard or version_1_guard(body.name, body.input_names) for body in labels)
+    lines = [f"circuitc {1 if plain and not circuit.guard else VERSION}"]
     for body, label in labels.items():
         lines += _block(f"body {label}", body, labels)
     return "\n".join([*lines, *_block("circuit", circuit, labels), ""])
@@ -60,7 +63,9 @@ def _type(node: Node) -> str:
 
 def _block(keyword: str, circuit: Circuit, labels: Mapping[Circuit, str]) -> list[str]:
     inputs = ", ".join(name_text(node.attrs.name) + _type(node) for node in circuit.inputs)
-    lines = ["", f"{keyword} {name_text(circuit.name)}({inputs}) {{"]
+    guard = circuit.guard
+    ranged = f" guard {name_text(guard.gate)} [{guard.low!r}, {guard.high!r}]" if guard else ""
+    lines = ["", f"{keyword} {name_text(circuit.name)}({inputs}){ranged} {{"]
     names: dict[Node, str] = {}
     for node in circuit.nodes:
         if node.op == "input":

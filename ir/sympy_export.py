@@ -10,6 +10,7 @@ import sympy
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import InputError, LimitError, UnsupportedError
+from circuitc.ir.gates import GATES
 from circuitc.ir.measures.degree import degree
 from circuitc.ir.node import Node
 from circuitc.ir.passes.flatten import listed, require_size, scalarize, shaped
@@ -20,16 +21,10 @@ MAX_NESTING = 120
 _DEFINITION_NESTING = 20
 
 RULES: dict[str, Callable[..., Any]] = {
-    **{op: getattr(sympy, op) for op in ("sqrt", "exp", "log", "sin", "cos", "erf", "tanh")},
+    **{name: gate.in_sympy for name, gate in GATES.items()},
     "mul": sympy.Mul,
-    "reciprocal": lambda x: 1 / x,
-    "rsqrt": lambda x: 1 / sympy.sqrt(x),
-    "sigmoid": lambda x: 1 / (1 + sympy.exp(-x)),
-    "softplus": lambda x: sympy.log(1 + sympy.exp(x)),
-    "gelu": lambda x: x * (1 + sympy.erf(x / sympy.sqrt(2))) / 2,
-    "relu": lambda x: sympy.Max(x, 0),
-    "abs": sympy.Abs,
-    "step": lambda x: sympy.Heaviside(x, 0),
+    "select": lambda condition, a, b: sympy.Piecewise((a, sympy.Ne(condition, 0)), (b, True)),
+    "stop_gradient": lambda x: x,
     "maximum": sympy.Max,
 }
 SIGNS = {"add": (1, 1), "sub": (1, -1), "neg": (-1,)}

@@ -13,6 +13,7 @@ from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import CircuitError, FormatError, InputError, TraceError
 from circuitc.ir.fields import FIELDS, from_fields
+from circuitc.ir.guard import Guard, version_1_guard
 from circuitc.ir.node import Node, bulk_allocation
 from circuitc.ir.ops import NESTED, Type
 from circuitc.ir.printing import RESERVED, VERSION
@@ -67,6 +68,7 @@ class _Reader:
     def __init__(self, text: str) -> None:
         self.lines: Iterator[tuple[int, str]] = enumerate(re.split(r"\r\n?|\n", text.lstrip("\ufeff")), 1)
         self.line = 1
+        self.version = VERSION
         self.tokens: list[str] = []
         self.bodies: dict[str, Circuit] = {}
         self.nesting: dict[Circuit, int] = {}
@@ -114,9 +116,12 @@ class _Reader:
 
     def file(self) -> Circuit:
         if not (self.next_line() and self.accept("circuitc")):
-            raise InputError(f"this is not a circuit: its text must start with 'circuitc {VERSION}'")
-        if (version := self.take()) != str(VERSION):
-            raise InputError(f"the text form has version {_shown(version)}; this circuitc reads {VERSION}")
+            raise InputError("this is not a circuit: its text must start with 'circuitc 1'")
+        if (version := self.take()) not in map(str, range(1, VERSION + 1)):
+            raise InputError(
+                f"the text form has version {_shown(version)}; this circuitc reads 1 to {VERSION}"
+            )
+        self.version = int(version)
         self.need_line("the circuit")
         while self.accept("body"):
             label = self.take()
@@ -134,12 +139,13 @@ class _Reader:
         name, self.values = self.name(), {}
         self.expect("(")
         inputs = self.items(self.input, ")")
+        guard = self.guard(name, inputs)
         self.expect("{")
         self.need_line("'return'")
         while not self.accept("return"):
             self.statement()
             self.need_line("'return'")
-        circuit = Circuit(inputs, self.items(self.operand, ""), name)
+        circuit = Circuit(inputs, self.items(self.operand, ""), name, guard)
         if any(node.op in NESTED for node in circuit.outputs):
             raise InputError("a whole call or scan cannot be returned; read its results with output")
         self.nesting[circuit] = 1 + max((self.nesting[body] for body in circuit.bodies), default=0)
@@ -148,6 +154,18 @@ class _Reader:
         self.need_line("'}'")
         self.expect("}")
         return circuit
+
+    def guard(self, name: str, inputs: list[Node]) -> Guard | None:
+        if self.version == 1:
+            return version_1_guard(name, [node.attrs.name for node in inputs])
+        if not self.accept("guard"):
+            return None
+        gate = self.name()
+        self.expect("[")
+        ends: list[Any] = self.numbers()
+        if len(ends) != 2 or not all(type(end) is float for end in ends) or not inputs or inputs[0].control:
+            raise InputError("a guard bounds a first input that is no index, as in: guard exp [-1.0, 1.0]")
+        return Guard(gate, *ends)
 
     def name(self) -> str:
         token = self.take()

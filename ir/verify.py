@@ -27,7 +27,7 @@ def verify(circuit: Circuit, ring_only: bool = False) -> None:
     if ring_only:
         for node in circuit.walk():
             if OPS[node.op].kind in (Kind.ANALYTIC, Kind.NONSMOOTH):
-                raise UnsupportedError(located(node.source, f"{node.op} is not a ring op"))
+                raise UnsupportedError(located(circuit.line_of(node), f"{node.op} is not a ring op"))
 
 
 def _verify_one(circuit: Circuit) -> None:
@@ -41,11 +41,13 @@ def _verify_one(circuit: Circuit) -> None:
     for node in circuit.nodes:
         op = OPS[node.op]
         if op.arities is not None and len(node.operands) not in op.arities:
-            raise InputError(located(node.source, f"{node.op} cannot take {len(node.operands)} operands"))
+            raise InputError(
+                located(circuit.line_of(node), f"{node.op} cannot take {len(node.operands)} operands")
+            )
         if node.op != "output" and any(operand.op in NESTED for operand in node.operands):
-            raise InputError(located(node.source, f"{node.op} reads a whole call or scan"))
+            raise InputError(located(circuit.line_of(node), f"{node.op} reads a whole call or scan"))
         if op.infer(node.operands, node.attrs) != node.type:
-            raise InputError(located(node.source, f"{node.op} has the wrong type"))
+            raise InputError(located(circuit.line_of(node), f"{node.op} has the wrong type"))
 
 
 def require_closed(circuit: Circuit) -> None:
@@ -64,4 +66,5 @@ def require_smooth(circuit: Circuit, purpose: str, allowed: Collection[str] = ()
             # After the gradient pass, a step may be all that is left of the user's gate.
             gate = "the slope of relu, abs or maximum (a step)" if node.op == "step" else node.op
             message = f"{gate} is not smooth, and {purpose} needs smooth gates"
-            raise UnsupportedError(located(node.source, f"{message}; use {SMOOTH_SUBSTITUTES[node.op]}"))
+            substitute = SMOOTH_SUBSTITUTES.get(node.op, "a blend by cc.nn.sigmoid")
+            raise UnsupportedError(located(circuit.line_of(node), f"{message}; use {substitute}"))

@@ -10,7 +10,7 @@ from circuitc.backends.kernels.lower import is_polynomial, sources
 from circuitc.backends.kernels.steps import Map, operands_of, views_in
 from circuitc.backends.rings.base import Element
 from circuitc.ir.node import Node
-from circuitc.ir.ops import UNARY_ANALYTIC
+from circuitc.ir.ops import OPS, Kind
 
 
 def emit_map(kernel: Map, target: Target, module: Module) -> Frame:
@@ -81,7 +81,7 @@ def _is_staged(kernel: Map, target: Target) -> bool:
         target.lanes >= 4
         and target.ring.word in ("double", "float")
         and bool(kernel.extents)
-        and any(node.op in UNARY_ANALYTIC or is_polynomial(node) for node in kernel.nodes)
+        and any(OPS[node.op].kind is Kind.ANALYTIC or is_polynomial(node) for node in kernel.nodes)
         and not any(node.op in ("floordiv", "mod") for node in kernel.nodes)  # their checks branch
         and any(VARYING in facts for facts in all_facts)
         and all(VARYING not in facts[:1] for facts in all_facts)

@@ -9,7 +9,7 @@ from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import UnsupportedError
 from circuitc.ir.node import Node
-from circuitc.ir.ops import INTEGER, UNARY_ANALYTIC, UNARY_NONSMOOTH
+from circuitc.ir.ops import EVALUATED, INTEGER
 
 
 class Emitter:
@@ -60,8 +60,8 @@ def _polynomial(emitter: Emitter, node: Node, operand: Element) -> Element:
 
 
 RULES: dict[str, Callable[..., Element]] = {
-    **{op: _method(op) for op in ("add", "sub", "mul", "neg", "maximum")},
-    **dict.fromkeys(UNARY_ANALYTIC + UNARY_NONSMOOTH, lambda emitter, node, x: emitter.ring.gate(node.op, x)),
+    **{op: _method(op) for op in ("add", "sub", "mul", "neg")},
+    **dict.fromkeys(EVALUATED, lambda emitter, node, *operands: emitter.ring.evaluate(node.op, *operands)),
     **dict.fromkeys(
         INTEGER,
         lambda emitter, node, a, b: emitter.indices.integer_op(

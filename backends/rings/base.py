@@ -14,6 +14,8 @@ from circuitc.backends.rings.builder import WORD_DTYPES, Builder, Value
 from circuitc.ir.build import Number
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import TraceError, UnsupportedError, located
+from circuitc.ir.gates import GATES
+from circuitc.ir.gates.term import gates_used, run
 from circuitc.ir.ops import OPS, Kind, Shape
 from circuitc.ir.verify import require_smooth
 
@@ -23,6 +25,27 @@ Element = tuple[Value | None, ...]
 
 ANALYTIC_GATES = frozenset(name for name, op in OPS.items() if op.kind is Kind.ANALYTIC)
 ALL_GATES = ANALYTIC_GATES | {name for name, op in OPS.items() if op.kind is Kind.NONSMOOTH}
+# A real ring has no use for the gates that part a complex number: their spellings are exact.
+REAL_GATES = ALL_GATES - {name for name, gate in GATES.items() if gate.mixes}
+
+
+@functools.cache
+def _with_spelled(gates: frozenset[str]) -> frozenset[str]:
+    """`gates`, and those that can be spelled in them."""
+    return gates | {
+        name
+        for name, gate in GATES.items()
+        if gate.spelling and gates_used(gate.spelling, gate.arity) <= gates
+    }
+
+
+def _evaluate(algebra: Ring | Arithmetic, gates: frozenset[str], op: str, operands: Sequence[Any]) -> Any:
+    if op not in GATES:
+        return getattr(algebra, op)(*operands)
+    spelling = GATES[op].spelling
+    if spelling and (op not in gates or GATES[op].composite):
+        return run(spelling, algebra, *operands)
+    return algebra.gate(op, *operands) if len(operands) == 1 else algebra.binary_gate(op, *operands)
 
 
 class Ring(abc.ABC):
@@ -63,6 +86,19 @@ class Ring(abc.ABC):
     def maximum(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """The larger element. A ring without an order gives the larger leading real part, for softmax."""
         raise UnsupportedError(f"{self} has no order")
+
+    def binary_gate(self, name: str, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        raise UnsupportedError(f"{self} has no {name}")
+
+    def select(self, condition: np.ndarray, chosen: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
+        return np.where(condition != 0, chosen, otherwise)
+
+    def stop_gradient(self, operand: np.ndarray) -> np.ndarray:
+        return operand
+
+    def evaluate(self, op: str, *operands: np.ndarray) -> np.ndarray:
+        """Any element-wise op beyond +, − and ×. A gate that is not in `gates` is spelled in others."""
+        return _evaluate(self, self.gates, op, operands)
 
     def constants(self, numbers: np.ndarray) -> np.ndarray:
         """`constant`, for every entry of an array."""
@@ -113,12 +149,12 @@ class Ring(abc.ABC):
 
     def check(self, circuit: Circuit) -> None:
         """Raise, naming the user's line, if `circuit` holds a gate that has no meaning here."""
-        missing = ALL_GATES - self.gates
+        missing = ALL_GATES - _with_spelled(frozenset(self.gates))
         for node in circuit.walk(special=True) if missing else ():
             if node.op in missing:
                 require_smooth(circuit, str(self), allowed=self.gates)
                 message = f"{self} has no {node.op}; cc.polynomialize replaces it by + and × gates"
-                raise UnsupportedError(located(node.source, message))
+                raise UnsupportedError(located(circuit.line_of(node), message))
 
     # Native code. An element is `parts` values of the LLVM type `word`.
 
@@ -211,6 +247,25 @@ class Arithmetic(abc.ABC):
 
     def maximum(self, left: Element, right: Element) -> Element:
         raise UnsupportedError(f"{self.ring} has no order")
+
+    def binary_gate(self, name: str, left: Element, right: Element) -> Element:
+        raise UnsupportedError(f"{self.ring} has no {name}")
+
+    def select(self, condition: Element, chosen: Element, otherwise: Element) -> Element:
+        raise UnsupportedError(f"{self.ring} has no select")
+
+    def stop_gradient(self, operand: Element) -> Element:
+        return operand
+
+    def evaluate(self, op: str, *operands: Element) -> Element:
+        return _evaluate(self, self.ring.gates, op, operands)
+
+    def choose(self, holds: Value, chosen: Element, otherwise: Element) -> Element:
+        """Part by part, by a condition of the builder's."""
+        zero = self.zero_word()
+        return tuple(
+            (a or b) and self.builder.select(holds, a or zero, b or zero) for a, b in zip(chosen, otherwise)
+        )
 
     def apply(self, function: Callable[[Arithmetic, Element], Element], operand: Element) -> Element:
         """A long function of one element. A ring may know a cheaper way than gate by gate."""

@@ -1,13 +1,16 @@
 """Complex numbers, as a real and an imaginary part."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
 
-from circuitc.backends.rings.base import ANALYTIC_GATES, Arithmetic, Element
+from circuitc.backends.rings.base import ANALYTIC_GATES, REAL_GATES, Arithmetic, Element
 from circuitc.backends.rings.builder import Builder, Value
 from circuitc.backends.rings.floats import Float64, FloatArithmetic, NumPyRing
 from circuitc.ir.build import Number
+from circuitc.ir.gates import GATES
+from circuitc.ir.gates.term import run
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,13 @@ class Complex128(NumPyRing):
 
     @property
     def gates(self) -> frozenset[str]:
-        return ANALYTIC_GATES
+        return ANALYTIC_GATES - {"arctan2"}
+
+    def _on_arrays(self, name: str, *operands: np.ndarray) -> np.ndarray:
+        if name not in Complex128().gates:
+            return super()._on_arrays(name, *(operand.real for operand in operands))
+        # Adding zero turns −0 into +0, so that a point on a branch cut gets its principal value.
+        return super()._on_arrays(name, *(operand + 0j for operand in operands))
 
     @property
     def parts(self) -> int:
@@ -34,8 +43,13 @@ class Complex128(NumPyRing):
 class Complexified(Complex128):
     """For a real computation perturbed in complex directions: a gate of a known real stays real.
 
-    So the logarithm of a negative real is NaN, as it is in the computation itself.
+    So the logarithm of a negative real is NaN, as it is in the computation itself, and real parts choose
+    between pieces.
     """
+
+    @property
+    def gates(self) -> frozenset[str]:
+        return REAL_GATES
 
     def arithmetic(self, builder: Builder) -> Arithmetic:
         return ComplexifiedArithmetic(self, builder)
@@ -75,15 +89,49 @@ class ComplexArithmetic(Arithmetic):
         return (*self.real.maximum(left[:1], right[:1]), None)
 
     def gate(self, name: str, operand: Element) -> Element:
-        x, y = (part or self.zero_word() for part in operand)
-        match name:
-            case "reciprocal":
-                return self._reciprocal(x, y)
-            case "rsqrt":
-                return self.gate("reciprocal", self.gate("sqrt", operand))
-            case "sigmoid" | "softplus":
-                return self._logistic(name, (x, y))
-        return self.builder.complex_library(name, x, y)
+        gate, zero = GATES[name], self.zero_word()
+        x, y = (part or zero for part in operand)
+        if gate.mixes:
+            return tuple(self._signed_part(signs, operand) for signs in gate.mixes)
+        if gate.in_complex:
+            return run(gate.in_complex, self, operand)
+        if name == "reciprocal":
+            return self._reciprocal(x, y)
+        if name in ("sigmoid", "softplus"):
+            return self._logistic(name, (x, y))
+        # Adding zero turns −0 into +0, so that a point on a branch cut gets its principal value.
+        x, y = (self.builder.binary("fadd", part, zero) for part in (x, y))
+        return self.builder.complex_library(gate.library or name, x, y)
+
+    def _signed_part(self, signs: tuple[int, int], operand: Element) -> Value | None:
+        for sign, part in zip(signs, operand):
+            if sign:
+                return part if sign > 0 else self.real.neg((part,))[0]
+        return None
+
+    def binary_gate(self, name: str, left: Element, right: Element) -> Element:
+        if name == "div":
+            return self._quotient(left, right)
+        # At a base of zero, exp(y·log x) is NaN, and the real power of 0 is right.
+        at_zero = (*self.real.binary_gate("pow", self.real.zero, right[:1]), None)
+        return self.select(left, self.gate("exp", self.mul(right, self.gate("log", left))), at_zero)
+
+    def _quotient(self, top: Element, bottom: Element) -> Element:
+        """Smith's method: it does not overflow, and a real divisor divides each part exactly."""
+        real, builder = self.real, self.builder
+        sizes = (builder.intrinsic("fabs", part or self.zero_word()) for part in bottom)
+        turned = builder.compare("fcmp olt", *sizes)
+        top, bottom = (self.choose(turned, z[1:] + real.neg(z[:1]), z) for z in (top, bottom))
+        ratio = real.binary_gate("div", bottom[1:], bottom[:1])
+        scale = real.fma(bottom[1:], ratio, bottom[:1])
+        first, second = real.fma(top[1:], ratio, top[:1]), real.sub(top[1:], real.mul(top[:1], ratio))
+        return real.binary_gate("div", first, scale) + real.binary_gate("div", second, scale)
+
+    def select(self, condition: Element, chosen: Element, otherwise: Element) -> Element:
+        holds = self.real.is_not_zero(condition[:1])
+        if condition[1]:
+            holds = self.builder.binary("or", holds, self.real.is_not_zero(condition[1:]))
+        return self.choose(holds, chosen, otherwise)
 
     def _reciprocal(self, x: Value, y: Value) -> Element:
         # Dividing twice by the modulus cannot overflow where dividing by its square would.
@@ -96,13 +144,7 @@ class ComplexArithmetic(Arithmetic):
 
     def _logistic(self, name: str, z: tuple[Value, Value]) -> Element:
         negative = self.builder.compare("fcmp olt", z[0], self.zero_word())
-
-        def choose(chosen: Element, otherwise: Element) -> Element:
-            zero = self.zero_word()
-            return tuple(
-                self.builder.select(negative, a or zero, b or zero) for a, b in zip(chosen, otherwise)
-            )
-
+        choose = functools.partial(self.choose, negative)
         small = self.gate("exp", choose(z, self.neg(z)))
         total = self.add(self.constant(1), small)
         if name == "sigmoid":
@@ -118,7 +160,14 @@ class ComplexifiedArithmetic(ComplexArithmetic):
     """
 
     def gate(self, name: str, operand: Element) -> Element:
-        return super().gate(name, operand) if operand[1] else (*self.real.gate(name, operand[:1]), None)
+        if operand[1] and GATES[name].smooth:
+            return super().gate(name, operand)
+        return (*self.real.gate(name, operand[:1]), None)
+
+    def binary_gate(self, name: str, left: Element, right: Element) -> Element:
+        if (left[1] or right[1]) and name in ("div", "pow"):
+            return super().binary_gate(name, left, right)
+        return (*self.real.binary_gate(name, left[:1], right[:1]), None)
 
     @property
     def empty_total(self) -> Element:

@@ -1,63 +1,92 @@
-"""Proved enclosures of the transcendental gates over an interval, from Arb's ball arithmetic."""
+"""Proved enclosures of the transcendental gates over intervals, from Arb's ball arithmetic."""
 
+import itertools
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
+
+from circuitc.ir.gates import GATES
+from circuitc.ir.gates.record import Gate
+
+Ends = tuple[float, float]
+
+_NAN = math.nan, math.nan
+_PI_ABOVE = math.nextafter(math.pi, math.inf)
+
+# The other smooth gates are correctly rounded, or are spelled out.
+TRANSCENDENTAL = tuple(
+    name
+    for name, gate in GATES.items()
+    if name == "pow" or (gate.smooth and not gate.spelling and name not in ("reciprocal", "sqrt", "rsqrt"))
+)
 
 
-class _Gate(NamedTuple):
-    ball: Callable[[Any], Any]
-    least: float
-    most: float
-    crest: float | None = None  # a wave is 1 at π·(crest + 2k), and −1 halfway between; the others increase
+def enclose(name: str, *ends: float) -> Ends:
+    """Floats around every value of the gate, given each operand's two ends; or NaN outside its domain."""
+    gate = GATES[name]
+    if any(map(math.isnan, ends)):
+        return _NAN
+    if gate.arity == 2:
+        return (_power if name == "pow" else _angle)(gate, (ends[0], ends[1]), (ends[2], ends[3]))
+    lower, upper = ends[:2]
+    if lower < gate.domain[0] or upper > gate.domain[1]:
+        return _NAN
+    at_lower, at_upper = _at(gate, lower), _at(gate, upper)
+    if gate.crest is not None:
+        return _wave(gate, lower, upper, _hull([at_lower, at_upper]))
+    if gate.valley is not None and lower < gate.valley < upper:
+        return _at(gate, gate.valley)[0], max(at_lower[1], at_upper[1])
+    if gate.falls or (gate.valley is not None and upper <= gate.valley):
+        return at_upper[0], at_lower[1]
+    return at_lower[0], at_upper[1]
 
 
-_GATES = {
-    "exp": _Gate(lambda x: x.exp(), 0.0, math.inf),
-    "log": _Gate(lambda x: x.log(), -math.inf, math.inf),
-    "erf": _Gate(lambda x: x.erf(), -1.0, 1.0),
-    "tanh": _Gate(lambda x: x.tanh(), -1.0, 1.0),
-    "sigmoid": _Gate(lambda x: 1 / (1 + (-x).exp()), 0.0, 1.0),
-    "softplus": _Gate(lambda x: x + (-x).exp().log1p() if x > 0 else x.exp().log1p(), 0.0, math.inf),
-    "sin": _Gate(lambda x: x.sin(), -1.0, 1.0, crest=0.5),
-    "cos": _Gate(lambda x: x.cos(), -1.0, 1.0, crest=0.0),
-}
-TRANSCENDENTAL = tuple(_GATES)
+def _hull(enclosures: list[Ends]) -> Ends:
+    return min(lower for lower, _ in enclosures), max(upper for _, upper in enclosures)
 
 
-def enclose(name: str, lower: float, upper: float) -> tuple[float, float]:
-    """Floats around every value of the gate from `lower` to `upper`, or NaN outside its domain."""
+def _wave(gate: Gate, lower: float, upper: float, at_ends: Ends) -> Ends:
     from flint import arb
 
-    gate = _GATES[name]
-    if math.isnan(lower) or math.isnan(upper) or (name == "log" and lower < 0):
-        return math.nan, math.nan
-    at_lower, at_upper = (_floats(gate, gate.ball(arb(end))) for end in (lower, upper))
-    if gate.crest is None:
-        return at_lower[0], at_upper[1]
+    assert gate.crest is not None
     if not upper - lower < 7:
-        return gate.least, gate.most
+        return gate.image
     first, last = (arb(end) / arb.pi() - gate.crest for end in (lower, upper))
 
     def may_hold(offset: int) -> bool:
         """Whether first ≤ 2k + offset ≤ last might hold for an integer k."""
         return not ((first - offset) / 2).lower().ceil() > ((last - offset) / 2).upper()
 
-    return (
-        gate.least if may_hold(1) else min(at_lower[0], at_upper[0]),
-        gate.most if may_hold(0) else max(at_lower[1], at_upper[1]),
-    )
+    return gate.image[0] if may_hold(1) else at_ends[0], gate.image[1] if may_hold(0) else at_ends[1]
 
 
-def _floats(gate: _Gate, ball: Any) -> tuple[float, float]:
-    """Each end is stepped outwards, and falls back on the gate's range unless Arb confirms it."""
+def _power(gate: Gate, base: Ends, exponent: Ends) -> Ends:
+    """On either side of a base of 0, a power is monotone in each operand."""
+    if base[0] < 0 and not (exponent[0] == exponent[1] and exponent[0].is_integer()):
+        return _NAN
+    bases = [*base, 0.0] if base[0] < 0 < base[1] else base
+    corners = [
+        (1.0, 1.0) if y == 0 else (0.0, 0.0) if x == 0 and y > 0 else _at(gate, x, y)
+        for x, y in itertools.product(bases, exponent)
+    ]
+    return _hull(corners)
+
+
+def _angle(gate: Gate, y: Ends, x: Ends) -> Ends:
+    """A box that keeps off the cut is seen between two of its corners."""
+    if x[0] <= 0 and y[0] <= 0 <= y[1]:
+        return -_PI_ABOVE, _PI_ABOVE
+    lower, upper = _hull([_at(gate, *corner) for corner in itertools.product(y, x)])
+    return max(lower, -_PI_ABOVE), min(upper, _PI_ABOVE)
+
+
+def _at(gate: Gate, *point: float) -> Ends:
+    """Each end is stepped outwards, and falls back on the gate's image unless Arb confirms it."""
+    from flint import arb
+
+    ball: Any = gate.on_balls(*map(arb, point))
+    least, most = gate.image
     if not ball.is_finite():
-        return gate.least, gate.most
-    lower, upper = (
-        math.nextafter(float(ball.lower()), -math.inf),
-        math.nextafter(float(ball.upper()), math.inf),
-    )
-    return (
-        max(lower, gate.least) if ball >= lower else gate.least,
-        min(upper, gate.most) if ball <= upper else gate.most,
-    )
+        return least, most
+    lower = math.nextafter(float(ball.lower()), -math.inf)
+    upper = math.nextafter(float(ball.upper()), math.inf)
+    return max(lower, least) if ball >= lower else least, min(upper, most) if ball <= upper else most

@@ -1,52 +1,21 @@
 """IEEE floating point."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from circuitc.backends.rings import elementary
-from circuitc.backends.rings.base import ALL_GATES, Arithmetic, Element, Ring, WordArithmetic
+from circuitc.backends.rings.base import REAL_GATES, Arithmetic, Element, Ring, WordArithmetic
 from circuitc.backends.rings.builder import Builder, Value
 from circuitc.ir.build import Number
 from circuitc.ir.errors import UnsupportedError
+from circuitc.ir.gates import GATES
+from circuitc.ir.gates.record import NUMPY
+from circuitc.ir.gates.term import run
 
-
-def _erf(x: np.ndarray) -> np.ndarray:
-    from scipy.special import erf
-
-    return erf(x)
-
-
-def _sigmoid(x: np.ndarray) -> np.ndarray:
-    negative = x.real < 0
-    small = np.exp(np.where(negative, x, -x))
-    return np.where(negative, small, 1) / (1 + small)
-
-
-def _softplus(x: np.ndarray) -> np.ndarray:
-    negative = x.real < 0
-    return np.where(negative, 0, x) + np.log1p(np.exp(np.where(negative, x, -x)))
-
-
-_GATES: dict[str, Callable[[np.ndarray], Any]] = {
-    "reciprocal": lambda x: 1 / x,
-    "sqrt": np.sqrt,
-    "rsqrt": lambda x: 1 / np.sqrt(x),
-    "exp": np.exp,
-    "log": np.log,
-    "sin": np.sin,
-    "cos": np.cos,
-    "erf": _erf,
-    "tanh": np.tanh,
-    "sigmoid": _sigmoid,
-    "softplus": _softplus,
-    "relu": lambda x: np.maximum(x, 0),
-    "abs": np.abs,
-    "step": lambda x: np.heaviside(x, 0),
-}
+_COMPARISONS = {"below": "fcmp olt", "at_most": "fcmp ole", "equals": "fcmp oeq"}
 
 
 class NumPyRing(Ring):
@@ -85,7 +54,13 @@ class NumPyRing(Ring):
         return np.einsum(left, list(labels[0]), right, list(labels[1]), list(labels[2]), optimize=large)
 
     def gate(self, name: str, operand: np.ndarray) -> np.ndarray:
-        return np.asarray(_GATES[name](operand), self.dtype)
+        return self._on_arrays(name, operand)
+
+    def binary_gate(self, name: str, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return self._on_arrays(name, left, right)
+
+    def _on_arrays(self, name: str, *operands: np.ndarray) -> np.ndarray:
+        return np.asarray(GATES[name].on_arrays(NUMPY, *operands), self.dtype)
 
     def maximum(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         return np.maximum(left.real, right.real).astype(self.dtype)
@@ -97,7 +72,7 @@ class Float64(NumPyRing):
 
     @property
     def gates(self) -> frozenset[str]:
-        return ALL_GATES
+        return REAL_GATES
 
     def arithmetic(self, builder: Builder) -> Arithmetic:
         return FloatArithmetic(self, builder)
@@ -149,6 +124,26 @@ class FloatArithmetic(WordArithmetic):
     def gate(self, name: str, operand: Element) -> Element:
         return (self._gate(name, operand[0] or self.zero_word()),)
 
+    def binary_gate(self, name: str, left: Element, right: Element) -> Element:
+        builder, a, b = self.builder, left[0] or self.zero_word(), right[0] or self.zero_word()
+        if name == "div":
+            return (builder.binary("fdiv", a, b),)
+        if name in _COMPARISONS:
+            return self.choose(builder.compare(_COMPARISONS[name], a, b), self.constant(1), self.zero)
+        return (self._from_record(name, a, b),)
+
+    def is_not_zero(self, operand: Element) -> Value:
+        return self.builder.compare("fcmp une", operand[0] or self.zero_word(), self.zero_word())
+
+    def select(self, condition: Element, chosen: Element, otherwise: Element) -> Element:
+        return self.choose(self.is_not_zero(condition), chosen, otherwise)
+
+    def _from_record(self, name: str, *operands: Value) -> Value:
+        gate = GATES[name]
+        if gate.in_floats is None:
+            return self.builder.library(gate.library or name, *operands)
+        return run(gate.in_floats, self, *((operand,) for operand in operands))[0] or self.zero_word()
+
     def _number(self, value: float) -> Value:
         return self.builder.const(self.ring.word, value)
 
@@ -160,14 +155,8 @@ class FloatArithmetic(WordArithmetic):
         match name:
             case "reciprocal":
                 return builder.binary("fdiv", one, x)
-            case "sqrt":
-                return builder.intrinsic("sqrt", x)
-            case "rsqrt":
-                return builder.binary("fdiv", one, builder.intrinsic("sqrt", x))
-            case "abs":
-                return builder.intrinsic("fabs", x)
-            case "relu":
-                return builder.intrinsic("maximum", x, zero)
+            case "sqrt" | "abs" | "floor":
+                return builder.intrinsic(GATES[name].library or name, x)
             case "step":
                 otherwise = builder.select(builder.compare("fcmp ole", x, zero), zero, self._number(math.nan))
                 return builder.select(builder.compare("fcmp ogt", x, zero), one, otherwise)
@@ -180,4 +169,4 @@ class FloatArithmetic(WordArithmetic):
                 return self.add_words(self._gate("relu", x), builder.library("log1p", small))
         if name in elementary.FUNCTIONS:
             return elementary.emit(builder, name, x)
-        return builder.library(name, x)
+        return self._from_record(name, x)

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from circuitc.backends.rings.base import Arithmetic, Element, Ring, WordArithmetic
+from circuitc.backends.rings.base import ALL_GATES, ANALYTIC_GATES, Arithmetic, Element, Ring, WordArithmetic
 from circuitc.backends.rings.builder import Builder, Value
 from circuitc.ir.build import Number
 from circuitc.ir.errors import CircuitError, NumericalError, TraceError, UnsupportedError
+from circuitc.ir.gates import GATES
+from circuitc.ir.gates.record import NUMPY
 
 
 class ExactRing(Ring):
@@ -107,7 +109,7 @@ class Rationals(ExactRing):
 
     @property
     def gates(self) -> frozenset[str]:
-        return frozenset({"reciprocal", "relu", "abs", "step", "maximum", "max"})
+        return (ALL_GATES - ANALYTIC_GATES) | {"reciprocal"}
 
     def element(self, value: int | Fraction) -> Fraction:
         return Fraction(value)
@@ -115,13 +117,13 @@ class Rationals(ExactRing):
     def gate(self, name: str, operand: np.ndarray) -> np.ndarray:
         if name == "reciprocal" and (operand == 0).any():
             raise NumericalError(f"division by zero in {self}")
-        function = {
-            "reciprocal": lambda x: 1 / x,
-            "relu": lambda x: max(x, Fraction(0)),
-            "abs": abs,
-            "step": lambda x: Fraction(int(x > 0)),
-        }[name]
-        return np.asarray(np.frompyfunc(function, 1, 1)(operand), object)
+        return self._on_arrays(name, operand)
+
+    def binary_gate(self, name: str, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return self._on_arrays(name, left, right)
+
+    def _on_arrays(self, name: str, *operands: np.ndarray) -> np.ndarray:
+        return self._each(np.asarray(GATES[name].on_arrays(NUMPY, *operands), object))
 
     def maximum(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         return np.asarray(np.maximum(left, right), object)

@@ -17,6 +17,7 @@ from circuitc.backends.rings.enclosures import TRANSCENDENTAL, enclose
 from circuitc.backends.rings.floats import Float64
 from circuitc.ir.build import Number
 from circuitc.ir.errors import InputError, TraceError, UnsupportedError
+from circuitc.ir.gates import GATES
 from circuitc.ir.ops import Shape
 
 Pair = tuple[Any, Any]  # the lower and the upper end: arrays, or native values
@@ -65,6 +66,27 @@ class _Rules:
     def maximum(self, left: Pair, right: Pair) -> Pair:
         return self.do("maximum", left[0], right[0]), self.do("maximum", left[1], right[1])
 
+    def compare(self, name: str, left: Pair, right: Pair) -> Pair:
+        """From whether it holds for certain to whether it may hold. A NaN leaves it open."""
+        do = self.do
+        if name == "equals":
+            first, second = self.compare("at_most", left, right), self.compare("at_most", right, left)
+            return do("minimum", first[0], second[0]), do("minimum", first[1], second[1])
+        holds, fails = ("less", "less_equal") if name == "below" else ("less_equal", "less")
+        return do("where", do(holds, left[1], right[0]), 1.0, 0.0), do(
+            "where", do(fails, right[1], left[0]), 0.0, 1.0
+        )
+
+    def select(self, condition: Pair, chosen: Pair, otherwise: Pair) -> Pair:
+        """An open condition gives an interval that holds both branches."""
+        do, (least, most) = self.do, self.gate("abs", condition)
+        either = do("minimum", chosen[0], otherwise[0]), do("maximum", chosen[1], otherwise[1])
+        lower, upper = (
+            do("where", do("less", 0.0, least), a, do("where", do("equal", most, 0.0), b, both))
+            for a, b, both in zip(chosen, otherwise, either)
+        )
+        return lower, upper
+
     def gate(self, name: str, operand: Pair) -> Pair:
         do, (lower, upper) = self.do, operand
         match name:
@@ -78,6 +100,8 @@ class _Rules:
                     do("where", do("less", 0.0, end), 1.0, do("maximum", end, 0.0)) for end in operand
                 )
                 return lower, upper
+            case "floor":
+                return do("floor", lower), do("floor", upper)
             case "sqrt":
                 least = do("sqrt", lower)
                 return self.outwards(least, do("maximum", do("sqrt", upper), least))
@@ -122,7 +146,7 @@ class Interval(Ring):
 
     @property
     def gates(self) -> frozenset[str]:
-        return ALL_GATES
+        return ALL_GATES - {name for name, gate in GATES.items() if gate.spelling and name != "pow"}
 
     @property
     def parts(self) -> int:
@@ -175,17 +199,28 @@ class Interval(Ring):
     def gate(self, name: str, operand: np.ndarray) -> np.ndarray:
         if name not in TRANSCENDENTAL:
             return _joined(_ON_ARRAYS.gate(name, _ends(operand)))
-        return np.array([enclose(name, *ends) for ends in operand.reshape(-1, 2).tolist()]).reshape(
-            operand.shape
-        )
+        return self._enclosed(name, operand)
+
+    def binary_gate(self, name: str, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        if name in TRANSCENDENTAL:
+            return self._enclosed(name, left, right)
+        return _joined(_ON_ARRAYS.compare(name, _ends(left), _ends(right)))
+
+    def select(self, condition: np.ndarray, chosen: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
+        return _joined(_ON_ARRAYS.select(_ends(condition), _ends(chosen), _ends(otherwise)))
+
+    def _enclosed(self, name: str, *operands: np.ndarray) -> np.ndarray:
+        ends = np.concatenate(np.broadcast_arrays(*operands), axis=-1)
+        results = [enclose(name, *own) for own in ends.reshape(-1, ends.shape[-1]).tolist()]
+        return np.array(results, np.float64).reshape(*ends.shape[:-1], 2)
 
     def arithmetic(self, builder: Builder) -> Arithmetic:
         return IntervalArithmetic(self, builder)
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_int32, ctypes.c_double, ctypes.c_double, ctypes.POINTER(ctypes.c_double))
-def _callback(gate: int, lower: float, upper: float, result: Any) -> None:
-    result[0], result[1] = enclose(TRANSCENDENTAL[gate], lower, upper)
+@ctypes.CFUNCTYPE(None, ctypes.c_int32, ctypes.POINTER(ctypes.c_double), *[ctypes.c_double] * 4)
+def _callback(gate: int, result: Any, *ends: float) -> None:
+    result[0], result[1] = enclose(TRANSCENDENTAL[gate], *ends)
 
 
 class IntervalArithmetic(Arithmetic):
@@ -200,7 +235,7 @@ class IntervalArithmetic(Arithmetic):
         values = [own if isinstance(own, Value) else builder.const("double", own) for own in operands]
         # None of these is marked `contract`: each must round by itself.
         instructions = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"}
-        comparisons = {"less": "fcmp olt", "equal": "fcmp oeq"}
+        comparisons = {"less": "fcmp olt", "less_equal": "fcmp ole", "equal": "fcmp oeq"}
         if name in instructions:
             return builder.binary(instructions[name], *values)
         if name in comparisons:
@@ -239,17 +274,27 @@ class IntervalArithmetic(Arithmetic):
         return self.rules.maximum(self._ends(left), self._ends(right))
 
     def gate(self, name: str, operand: Element) -> Element:
-        lower, upper = self._ends(operand)
-        if name not in TRANSCENDENTAL:
-            return self.rules.gate(name, (lower, upper))
+        if name in TRANSCENDENTAL:
+            return self._enclosed(name, self._ends(operand) * 2)
+        return self.rules.gate(name, self._ends(operand))
+
+    def binary_gate(self, name: str, left: Element, right: Element) -> Element:
+        if name in TRANSCENDENTAL:
+            return self._enclosed(name, self._ends(left) + self._ends(right))
+        return self.rules.compare(name, self._ends(left), self._ends(right))
+
+    def select(self, condition: Element, chosen: Element, otherwise: Element) -> Element:
+        return self.rules.select(self._ends(condition), self._ends(chosen), self._ends(otherwise))
+
+    def _enclosed(self, name: str, ends: tuple[Value, ...]) -> Element:
         builder = with_vectors(self.builder, f"{name} in {self.ring}")
         address = ctypes.c_size_t.from_buffer_copy(_callback).value
         result, number = builder.allocate("double", 2), builder.const("i32", TRANSCENDENTAL.index(name))
         lanes = []
-        for lane in range(max(lower.width, upper.width)):
+        for lane in range(max(end.width for end in ends)):
             # Ctrl-C can cut the callback short, and must not leave a wrong enclosure behind.
             builder.store(builder.widen(builder.const("double", math.nan), 2), result)
-            arguments = [number, builder.lane(lower, lane), builder.lane(upper, lane), result]
+            arguments = [number, result, *(builder.lane(end, lane) for end in ends)]
             builder.call_back(_CALLBACK_NAME, address, arguments)
             lanes.append(builder.load(result, "double", 2))
-        return tuple(builder.vector([builder.lane(ends, end) for ends in lanes]) for end in (0, 1))
+        return tuple(builder.vector([builder.lane(pair, end) for pair in lanes]) for end in (0, 1))

@@ -7,9 +7,11 @@ from collections.abc import Callable, Hashable, Sequence
 
 from circuitc.backends.rings.base import Arithmetic, Element, Ring
 from circuitc.backends.rings.builder import WORD_BYTES, Builder, Value, VectorBuilder, with_vectors
-from circuitc.backends.rings.recurrences import Recurrence
+from circuitc.backends.rings.recurrences import OWN_RECURRENCES, Recurrence
 from circuitc.ir.build import Number
-from circuitc.ir.passes.composite import RSQRT_PI
+from circuitc.ir.gates import GATES
+from circuitc.ir.gates.series import SeriesRules
+from circuitc.ir.gates.term import run
 
 Pattern = tuple[bool, ...]  # which parts are not known to be zero
 
@@ -18,7 +20,7 @@ def _pattern(element: Element) -> Pattern:
     return tuple(part is not None for part in element)
 
 
-class LongSeriesArithmetic(Arithmetic):
+class LongSeriesArithmetic(SeriesRules, Arithmetic):
     """Coefficients past the degree pad the vectors. They hold higher terms, which never reach lower ones."""
 
     builder: VectorBuilder
@@ -33,10 +35,10 @@ class LongSeriesArithmetic(Arithmetic):
         return self.builder.widen(self.base.zero_word(), self.ring.block)
 
     def constant(self, value: Number) -> Element:
-        return self._from_first(self.base.constant(value))
+        return self.termwise(self.base.constant(value))
 
     def lift(self, integer: Value) -> Element:
-        return self._from_first(self.base.lift(integer))
+        return self.termwise(self.base.lift(integer))
 
     def add(self, left: Element, right: Element) -> Element:
         return self._widened(self.base.add(left, right))
@@ -48,7 +50,7 @@ class LongSeriesArithmetic(Arithmetic):
         return self._widened(self.base.neg(operand))
 
     def maximum(self, left: Element, right: Element) -> Element:
-        return self._from_first(self.base.maximum(self._first(left), self._first(right)))
+        return self.evaluate("maximum", left, right)
 
     def mul(self, left: Element, right: Element) -> Element:
         return self.fma(left, right, self.zero)
@@ -63,27 +65,38 @@ class LongSeriesArithmetic(Arithmetic):
         return self._call(name, [start, left, right], result)
 
     def gate(self, name: str, operand: Element) -> Element:
-        match name:
-            case "rsqrt":
-                return self.gate("reciprocal", self.gate("sqrt", operand))
-            case "softplus":
-                return self._recur(name, operand, self.gate("sigmoid", operand))
-            case "erf":
-                bell = self.gate("exp", self.neg(self.mul(operand, operand)))
-                return self._recur(name, operand, self.mul(self.constant(2 * RSQRT_PI), bell))
-        return self._recur(name, operand)
+        return self.evaluate(name, operand)
+
+    @property
+    def base_gates(self) -> frozenset[str]:
+        return self.base.ring.gates
+
+    def termwise(
+        self, first: Element, linear: Callable[..., Element] | None = None, *operands: Element
+    ) -> Element:
+        rest = self._widened(linear(*operands)) if linear and any(map(any, operands)) else self.zero
+        return tuple(
+            (start or others)
+            and self.builder.with_lane(others or self.zero_word(), 0, start or self.base.zero_word())
+            for start, others in zip(first, rest)
+        )
+
+    def analytic(self, name: str, operand: Element) -> Element:
+        if name == "rsqrt":
+            return self.analytic("reciprocal", self.analytic("sqrt", operand))
+        if name in OWN_RECURRENCES:
+            return self._recur(name, operand)
+        slope = GATES[name].long_slope or GATES[name].slopes[0]
+        assert slope is not None
+        return self._recur(name, operand, run(slope, self, operand))
 
     # Calling shared functions
 
     def _widened(self, element: Element) -> Element:
         return tuple(part and self.builder.widen(part, self.ring.block) for part in element)
 
-    def _first(self, element: Element) -> Element:
-        return tuple(part and self.builder.lane(part, 0) for part in element)
-
-    def _from_first(self, first: Element) -> Element:
-        zero = self.zero_word()
-        return tuple(part and self.builder.with_lane(zero, 0, part) for part in first)
+    def first(self, series: Element) -> Element:
+        return tuple(part and self.builder.lane(part, 0) for part in series)
 
     def _function(self, key: Hashable, write: Callable[["LongSeriesArithmetic"], None]) -> str:
         return self.builder.subroutine("series", (self.ring, key), lambda inner: write(self._in(inner)))

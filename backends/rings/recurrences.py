@@ -5,6 +5,11 @@ D is z·d/dz, which multiplies coefficient k by k. Each step is one or two vecto
 
 from circuitc.backends.rings.base import Arithmetic, Element
 from circuitc.backends.rings.builder import Index, Value, with_vectors
+from circuitc.ir.gates import GATES
+from circuitc.ir.gates.term import run
+
+# Any other gate is the integral of its slope, which is worked out first.
+OWN_RECURRENCES = frozenset({"reciprocal", "log", "sqrt", "exp", "sin", "cos", "tanh", "sigmoid"})
 
 
 class _Terms:
@@ -71,7 +76,6 @@ class Recurrence:
     ) -> None:
         self.base, self.gate, self.value = base, gate, value
         self.builder = with_vectors(base.builder, base.ring)
-        one = base.constant(1)
         # `slope` is the gate's derivative along the series, or for the logarithm, Dy.
         slope = self.factor = base.zero
         match gate:
@@ -81,14 +85,8 @@ class Recurrence:
                 self.factor = base.gate("reciprocal", point)
             case "sqrt":
                 self.factor = base.gate("reciprocal", base.add(value, value))
-            case "sin":
-                slope = base.gate("cos", point)
-            case "cos":
-                slope = base.neg(base.gate("sin", point))
-            case "tanh":
-                slope = base.sub(one, base.mul(value, value))
-            case "sigmoid":
-                slope = base.sub(value, base.mul(value, value))
+            case "sin" | "cos" | "tanh" | "sigmoid":
+                slope = run(GATES[gate].slopes[0], base, point)  # type: ignore[arg-type]
         # With x₀ left out, `x` serves as x or as Dx.
         self.x, self.y, self.slope = (_Terms(base, degree, width, own) for own in (base.zero, value, slope))
 

@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from circuitc.backends.rings.base import ANALYTIC_GATES, Arithmetic, Element, Ring
+from circuitc.backends.rings.base import Arithmetic, Element, Ring
 from circuitc.backends.rings.builder import WORD_BYTES, Builder, Value
 from circuitc.backends.rings.floats import Float64
 from circuitc.backends.rings.long_series import LongSeriesArithmetic
-from circuitc.backends.rings.taylor import taylor_coefficients
 from circuitc.ir.build import Number
 from circuitc.ir.errors import InputError
+from circuitc.ir.gates.series import SeriesRules, taylor_coefficients
 from circuitc.ir.ops import Shape
 
 HIGHEST_UNROLLED = 8  # above this degree, native code loops over the coefficients
 
 
 @dataclass(frozen=True)
-class Series(Ring):
+class Series(SeriesRules, Ring):
     """base[z] / z^(degree+1). Arrays gain an axis of coefficients, z⁰ first."""
 
     degree: int
@@ -42,7 +42,11 @@ class Series(Ring):
 
     @property
     def gates(self) -> frozenset[str]:
-        return self.base.gates & ANALYTIC_GATES
+        return self.base.gates
+
+    @property
+    def base_gates(self) -> frozenset[str]:
+        return self.base.gates
 
     def _terms(self, array: np.ndarray) -> list[np.ndarray]:
         moved = np.moveaxis(array, -len(self.element_shape), 0)
@@ -87,7 +91,19 @@ class Series(Ring):
     def contract(self, left: np.ndarray, right: np.ndarray, labels: Sequence[Sequence[int]]) -> np.ndarray:
         return self._convolved(left, right, lambda a, b: self.base.contract(a, b, labels))
 
+    def first(self, series: np.ndarray) -> np.ndarray:
+        return self._terms(series)[0]
+
+    def termwise(
+        self, first: np.ndarray, linear: Callable[..., np.ndarray] | None = None, *operands: np.ndarray
+    ) -> np.ndarray:
+        rest = [self._terms(operand)[1:] for operand in operands]
+        return self._joined([first, *(map(linear, *rest) if linear else ())])
+
     def gate(self, name: str, operand: np.ndarray) -> np.ndarray:
+        return self.evaluate(name, operand)
+
+    def analytic(self, name: str, operand: np.ndarray) -> np.ndarray:
         point, *rest = self._terms(operand)
         shift = self._joined([np.broadcast_to(self.base.constant(0), point.shape), *rest])
         value, *slopes = taylor_coefficients(self.base, name, point, self.degree)
@@ -97,7 +113,7 @@ class Series(Ring):
         return self._joined([value, *self._terms(tail)[1:]])
 
     def maximum(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        return self._joined([self.base.maximum(self._terms(left)[0], self._terms(right)[0])])
+        return self.evaluate("maximum", left, right)
 
     @property
     def word(self) -> str:
@@ -148,7 +164,7 @@ def scalars_of(ring: Ring) -> Ring:
     return ring
 
 
-class SeriesArithmetic(Arithmetic):
+class SeriesArithmetic(SeriesRules, Arithmetic):
     """Unrolled over the coefficients, so that each can be a known zero, a scalar or a vector."""
 
     def __init__(self, ring: Series, base: Arithmetic) -> None:
@@ -218,9 +234,28 @@ class SeriesArithmetic(Arithmetic):
         return self._joined(totals)
 
     def maximum(self, left: Element, right: Element) -> Element:
-        return self._joined([self.base.maximum(self._terms(left)[0], self._terms(right)[0])])
+        return self.evaluate("maximum", left, right)
 
     def gate(self, name: str, operand: Element) -> Element:
+        return self.evaluate(name, operand)
+
+    @property
+    def base_gates(self) -> frozenset[str]:
+        return self.base.ring.gates
+
+    def first(self, series: Element) -> Element:
+        return self._terms(series)[0]
+
+    def termwise(
+        self, first: Element, linear: Callable[..., Element] | None = None, *operands: Element
+    ) -> Element:
+        rest = [
+            linear(*terms) if linear and any(map(any, terms)) else self.base.zero
+            for terms in zip(*(self._terms(operand)[1:] for operand in operands))
+        ]
+        return self._joined([first, *rest])
+
+    def analytic(self, name: str, operand: Element) -> Element:
         point, *rest = self._terms(operand)
         degree = self.degree if any(any(term) for term in rest) else 0
         return self._compose(taylor_coefficients(self.base, name, point, degree), operand)

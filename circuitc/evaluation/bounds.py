@@ -55,7 +55,7 @@ def find_bounds(circuit: Circuit) -> list[Bound]:
             elif node.op in ("gather", "scatter") and node.operands[1] in known:
                 argument, entries = known[node.operands[1]]
                 length = node.operands[0].shape[node.attrs.batch] if node.op == "gather" else node.attrs.size
-                bound = Bound(argument, np.unique(entries), length, node.source)
+                bound = Bound(argument, np.unique(entries), length, circuit.line_of(node))
                 bounds.setdefault((argument, length, bound.entries.tobytes()), bound)
             elif node.op in NESTED:
                 pending.append((node.attrs.body, dict(_passed_in(node, known))))

@@ -102,7 +102,7 @@ class Guards:
             f"the input of {gate} is {float(value)!r}{where}, outside the range [{low!r}, {high!r}] of its "
             "polynomial; polynomialize with wider ranges or a larger margin"
         )
-        raise RangeError(located(node.source, message))
+        raise RangeError(located(self._circuit.line_of(node), message))
 
 
 @functools.lru_cache(maxsize=32)

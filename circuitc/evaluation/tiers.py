@@ -62,7 +62,7 @@ def _check_constants(circuit: Circuit, ring: Ring) -> None:
             elif node.op == "table":
                 ring.constants(node.attrs.table.array)
         except CircuitError as error:
-            users = (user.source for user in circuit.walk() if node in user.operands)
+            users = (circuit.line_of(user) for user in circuit.walk() if node in user.operands)
             raise type(error)(located(next(users, None), str(error))) from None
 
 

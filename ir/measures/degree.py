@@ -31,6 +31,8 @@ def degree(circuit: Circuit) -> int | float:
                 degrees.setdefault(node, 0)
             elif op in ("mul", "contract"):
                 degrees[node] = min(operands[0] + operands[1], UNBOUNDED)
+            elif op == "div" and not operands[1]:
+                degrees[node] = operands[0]
             elif op == "output":
                 degrees[node] = operands[0][node.attrs.position]
             elif op in NESTED:

@@ -30,7 +30,9 @@ def depth(circuit: Circuit, products_only: bool = False) -> int:
                 depths.setdefault(node, zero)
             elif op in ARITHMETIC:
                 deepest = deeper(depths[operands[0]], depths[operands[-1]])
-                depths[node] = deepest + 1 if op == "mul" or not products_only else deepest
+                if op == "select":
+                    deepest = deeper(deepest, depths[operands[1]])
+                depths[node] = deepest + 1 if op in ("mul", "div") or not products_only else deepest
             elif op == "output":
                 depths[node] = depths[operands[0]][node.attrs.position]
             elif op in WITH_BODY:

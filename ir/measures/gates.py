@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.node import Node
-from circuitc.ir.ops import INTEGER, LEAVES, NESTED, UNARY_ANALYTIC, UNARY_NONSMOOTH, VIEWS
+from circuitc.ir.ops import EVALUATED, INTEGER, LEAVES, NESTED, VIEWS
 from circuitc.ir.smooth_softmax import SOFTMAXES, body_of
 
-ARITHMETIC = frozenset({"add", "sub", "mul", "neg", "maximum", *UNARY_ANALYTIC, *UNARY_NONSMOOTH})
+ARITHMETIC = frozenset({"add", "sub", "mul", "neg", *EVALUATED})
 WITH_BODY = NESTED | SOFTMAXES
 
 

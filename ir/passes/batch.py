@@ -76,7 +76,7 @@ def _gather(node: Node, operands: Sequence[Node], size: int) -> Node:
 def _call(node: Node, operands: Sequence[Node], size: int) -> list[Node]:
     body = node.attrs.body
     inputs = [build.input_(name, *new.type) for name, new in zip(body.input_names, operands)]
-    return nested.call(Circuit(inputs, apply_batched(body, inputs, size), body.name), operands)
+    return nested.call(Circuit(inputs, apply_batched(body, inputs, size), body.name, body.guard), operands)
 
 
 def _scan(node: Node, operands: Sequence[Node], size: int) -> list[Node]:

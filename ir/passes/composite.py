@@ -1,29 +1,41 @@
-"""GELU and the softmaxes, spelled out in simpler gates."""
+"""Gates and softmaxes, spelled out in simpler gates."""
 
+import functools
 import math
-from collections.abc import Callable
-from fractions import Fraction
+from collections.abc import Callable, Collection
 
 from circuitc.ir import build
+from circuitc.ir.circuit import Circuit
+from circuitc.ir.gates import GATES
+from circuitc.ir.nested import rewrite_everywhere
 from circuitc.ir.node import Node, make
-
-# Far past float64's precision, so that a ring that rounds outwards still encloses the true values.
-RSQRT_2 = Fraction("0.7071067811865475244008443621048490392848")
-RSQRT_PI = Fraction("0.5641895835477562869480794515607725858441")
+from circuitc.ir.traverse import rebuild
 
 
-def normal_cdf(x: Node) -> Node:
-    half = Fraction(1, 2)
-    return build.add(build.scale(half, build.gate("erf", build.scale(RSQRT_2, x))), build.full(half, x))
+def spell_out(circuit: Circuit, keep: Collection[str] = ()) -> Circuit:
+    """Replace each gate that has a spelling, but for those in `keep`."""
+
+    def rule(node: Node, operands: tuple[Node, ...]) -> Node:
+        spelling = GATES[node.op].spelling if node.op in GATES and node.op not in keep else None
+        if spelling is None:
+            return rebuild(node, operands)
+        if node.op == "div" and operands[1].op == "broadcast":  # invert each divisor once
+            return build.mul(
+                operands[0], build.broadcast(build.gate("reciprocal", *operands[1].operands), node.shape)
+            )
+        return build.formula(spelling, *operands)
+
+    return rewrite_everywhere(circuit, rule)
 
 
 def _shifted(x: Node, keep: Node | None) -> Node:
     """`x` less the largest kept entry of its row.
 
-    Any shift gives the same softmax, so a ring without an order may compare leading real parts,
-    and return just those: `maximum(x, x)` reduces x to that part before the row is searched.
+    Any shift gives the same softmax, so a series is shifted by a constant. A ring without an order may
+    compare real parts and return just those: `maximum(x, x)` takes that part before the row is searched.
     """
-    lead = make("maximum", (x, x))
+    constant = build.gate("stop_gradient", x)
+    lead = make("maximum", (constant, constant))
     if keep is not None:
         lead = build.add(
             build.mask(lead, keep), build.mask(build.full(-math.inf, x), build.logical_not(keep))
@@ -51,7 +63,11 @@ def _log_softmax(x: Node, keep: Node | None = None) -> Node:
 
 
 EXPANSIONS: dict[str, Callable[..., Node]] = {
-    "gelu": lambda x: build.mul(x, normal_cdf(x)),
+    **{
+        name: functools.partial(build.formula, gate.spelling)
+        for name, gate in GATES.items()
+        if gate.composite and gate.spelling
+    },
     "softmax": _softmax,
     "log_softmax": _log_softmax,
 }

@@ -1,20 +1,23 @@
 """Baur–Strassen: the circuit for a value and all of its partial derivatives."""
 
-from collections.abc import Callable, Sequence
-from fractions import Fraction
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from circuitc.ir import build, nested
-from circuitc.ir.build import add, full, gate, mul, neg, scale, sub
+from circuitc.ir.build import add, full, sub
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import InputError, ShapeError
-from circuitc.ir.node import Node, attribute, bulk_allocation, make
-from circuitc.ir.ops import INTEGER, LEAVES, Loop, with_axis
-from circuitc.ir.passes.composite import RSQRT_2, RSQRT_PI, normal_cdf
+from circuitc.ir.node import Node, attribute, bulk_allocation
+from circuitc.ir.ops import EVALUATED, Loop
 from circuitc.ir.passes.prune import prune
+from circuitc.ir.passes.pullbacks import RULES, has_slope
+from circuitc.ir.passes.supports import CHOOSING, Support, Supports, as_ring, union
 from circuitc.ir.traverse import rebuild, rewrite, topological
 
-# (node, its adjoint, an operand's position) -> what that operand's adjoint gains
-Pullback = Callable[[Node, Node, int], Node]
+
+class Adjoint(NamedTuple):
+    value: Node
+    support: Support = None
 
 
 def value_and_grad(circuit: Circuit, wrt: str | Sequence[str] | None = None) -> Circuit:
@@ -61,196 +64,125 @@ def backpropagate(
     Use the returned outputs: their loops also record what the reverse loops need, and so run once.
     `order` is `topological(outputs)`, where the caller has it already.
     """
-    order = order or topological(outputs)
-    targets = set(wrt)
-    active = set(targets)
-    for node in order:
-        if not (node.control or active.isdisjoint(node.operands)):
-            active.add(node)
-    totals: dict[Node, Node] = {}
-    results_read: dict[Node, dict[int, Node]] = {}
+    results, gradients = _sweep(outputs, list(map(Adjoint, adjoints)), wrt, order or topological(outputs))
+    return results, [gradient.value for gradient in gradients]
 
-    def gain(node: Node, amount: Node) -> None:
+
+def _active(order: Sequence[Node], wrt: Sequence[Node]) -> set[Node]:
+    """The nodes that have a slope by some node of `wrt`."""
+    active = set(wrt)
+    for node in order:
+        if node.control or active.isdisjoint(node.operands):
+            continue
+        if node.op not in EVALUATED or any(
+            operand in active and has_slope(node, position) for position, operand in enumerate(node.operands)
+        ):
+            active.add(node)
+    return active
+
+
+def _sweep(
+    outputs: Sequence[Node], seeds: Sequence[Adjoint], wrt: Sequence[Node], order: Sequence[Node]
+) -> tuple[list[Node], list[Adjoint]]:
+    targets, active, supports = set(wrt), _active(order, wrt), Supports()
+    totals: dict[Node, Node] = {}
+    within: dict[Node, Support] = {}  # the support of each total that has one
+    results_read: dict[Node, dict[int, Adjoint]] = {}
+
+    def gain(node: Node, amount: Node, support: Support = None) -> None:
         total = totals.get(node)
         if total is None:
             totals[node] = amount
-        else:
-            totals[node] = sub(total, amount.operands[0]) if amount.op == "neg" else add(total, amount)
+            if support is not None:
+                within[node] = support
+            return
+        totals[node] = sub(total, amount.operands[0]) if amount.op == "neg" else add(total, amount)
+        if node in within:
+            within[node] = supports.either(within[node], support)
 
     with bulk_allocation():
-        for output, seed in zip(outputs, adjoints, strict=True):
+        for output, seed in zip(outputs, seeds, strict=True):
             if output in active:
-                gain(output, seed)
+                gain(output, *seed)
         for node in reversed(order):
             if node in results_read:
                 wanted = [i for i, operand in enumerate(node.operands) if operand in active]
-                for position, amount in zip(wanted, NESTED_RULES[node.op](node, results_read[node], wanted)):
-                    gain(node.operands[position], attribute(amount, node.source))
+                for position, own in NESTED_RULES[node.op](node, results_read[node], wanted).items():
+                    gain(node.operands[position], attribute(own.value, node.source), own.support)
             elif node in totals and node not in targets:
-                adjoint = totals.pop(node)
-                if node.op == "output":
-                    results_read.setdefault(node.operands[0], {})[node.attrs.position] = adjoint
+                op, adjoint, support = node.op, totals.pop(node), within.pop(node, None)
+                if op == "output":
+                    read = results_read.setdefault(node.operands[0], {})
+                    read[node.attrs.position] = Adjoint(adjoint, support)
                     continue
                 for position, operand in enumerate(node.operands):
-                    if operand not in active:
+                    if operand not in active or (op in EVALUATED and not has_slope(node, position)):
                         continue
-                    if position and node.op == "sub" and operand in totals:  # spares making a negation
+                    if support is not None or op in CHOOSING:
+                        amount, narrower = supports.pull_back(node, adjoint, position, support)
+                        gain(operand, attribute(amount, node.source), narrower)
+                    elif position and op == "sub" and operand in totals:  # spares making a negation
                         totals[operand] = sub(totals[operand], adjoint)
+                        within.pop(operand, None)
                     else:
-                        amount = RULES[node.op](node, adjoint, position)
+                        amount = RULES[op](node, adjoint, position)
                         gain(operand, amount if amount.source else attribute(amount, node.source))
-    results = [*outputs, *(totals.get(node) or full(0, node) for node in wrt)]
+    own_supports = [within.get(node) for node in wrt]
+    results = [*outputs, *(totals.get(node) or full(0, node) for node in wrt), *filter(None, own_supports)]
     loops = {node for node in results_read if node.op == "scan"}
     if loops:
         results = rewrite(
             results, lambda node, new: _recording(rebuild(node, new)) if node in loops else rebuild(node, new)
         )
-    return results[: len(outputs)], results[len(outputs) :]
+    return results[: len(outputs)], _paired(results[len(outputs) :], list(map(bool, own_supports)))
 
 
-def _times(adjoint: Node, factor: Node) -> Node:
-    return factor if adjoint.op in ("const", "broadcast") and _is_one(adjoint) else mul(adjoint, factor)
+def _flat(adjoints: Sequence[Adjoint]) -> list[Node]:
+    """The values, and then the supports that there are."""
+    return [own.value for own in adjoints] + [own.support for own in adjoints if own.support]
 
 
-def _is_one(node: Node) -> bool:
-    return build.uniform_value(node) == 1
+def _paired(nodes: Sequence[Node], supported: Sequence[bool]) -> list[Adjoint]:
+    """The inverse of `_flat`."""
+    supports = iter(nodes[len(supported) :])
+    return [Adjoint(value, next(supports) if has else None) for value, has in zip(nodes, supported)]
 
 
-def _slope(derivative: Callable[[Node, Node], Node]) -> Pullback:
-    """The rule of a unary gate, from its derivative in terms of operand x and result y."""
-    return lambda node, adjoint, _: _times(adjoint, derivative(node.operands[0], node))
+def _pullback_body(
+    body: Circuit, seeds: dict[int, Adjoint], wanted: Sequence[int]
+) -> tuple[Circuit, list[bool]]:
+    """A circuit from the body's inputs and the adjoints of some results to those of the inputs `wanted`.
 
-
-def _gelu_slope(x: Node, _: Node) -> Node:
-    density = scale(RSQRT_2 * RSQRT_PI, gate("exp", scale(Fraction(-1, 2), mul(x, x))))
-    return add(normal_cdf(x), mul(x, density))
-
-
-def _unreduce(node: Node, value: Node) -> Node:
-    shape = node.operands[0].shape
-    kept = tuple(1 if axis in node.attrs else size for axis, size in enumerate(shape))
-    return build.broadcast(build.reshape(value, kept) if value.shape else value, shape)
-
-
-def _contract(node: Node, adjoint: Node, position: int) -> Node:
-    other = 1 - position
-    return build.contract(
-        adjoint, node.operands[other], node.attrs.result, node.attrs[other], node.attrs[position]
-    )
-
-
-def _broadcast(node: Node, adjoint: Node, _: int) -> Node:
-    old = node.operands[0].shape
-    padded = (1,) * (len(node.shape) - len(old)) + old
-    axes = [axis for axis, size in enumerate(padded) if size != node.shape[axis]]
-    return build.reshape(build.reduce("sum", adjoint, axes), old)
-
-
-def _slice(node: Node, adjoint: Node, _: int) -> Node:
-    axis, start, stop = node.attrs
-    before, after = (
-        [build.broadcast(build.const(0), with_axis(node.shape, axis, size))] if size else []
-        for size in (start, node.operands[0].shape[axis] - stop)
-    )
-    return build.concat([*before, adjoint, *after], axis)
-
-
-def _concat(node: Node, adjoint: Node, position: int) -> Node:
-    (axis,) = node.attrs
-    start = sum(operand.shape[axis] for operand in node.operands[:position])
-    return build.slice_(adjoint, axis, start, start + node.operands[position].shape[axis])
-
-
-def _gather(node: Node, adjoint: Node, _: int) -> Node:
-    (source, index), (batch,) = node.operands, node.attrs
-    return build.scatter(adjoint, index, source.shape[batch], batch)
-
-
-def _row_sum(value: Node) -> Node:
-    return build.spread("sum", value, [len(value.shape) - 1])
-
-
-def _softmax(node: Node, adjoint: Node, _: int) -> Node:
-    return mul(node, sub(adjoint, _row_sum(mul(adjoint, node))))
-
-
-def _log_softmax(node: Node, adjoint: Node, _: int) -> Node:
-    if len(node.operands) == 2:
-        adjoint = build.mask(adjoint, node.operands[1])
-    return sub(adjoint, mul(make("softmax", node.operands), _row_sum(adjoint)))
-
-
-def _maximum(node: Node, adjoint: Node, position: int) -> Node:
-    second_wins = gate("step", sub(node.operands[1], node.operands[0]))
-    return _times(adjoint, second_wins if position else sub(full(1, node), second_wins))
-
-
-def _max(node: Node, adjoint: Node, _: int) -> Node:
-    """Entries that tie share the adjoint."""
-    (x,) = node.operands
-    wins = sub(full(1, x), gate("step", sub(_unreduce(node, node), x)))
-    return mul(wins, _unreduce(node, mul(adjoint, gate("reciprocal", build.reduce("sum", wins, node.attrs)))))
-
-
-def _nothing(node: Node, adjoint: Node, position: int) -> Node:
-    return full(0, node.operands[position])
-
-
-RULES: dict[str, Pullback] = {
-    **dict.fromkeys([*LEAVES, *INTEGER, "lift", "step"], _nothing),
-    "add": lambda node, adjoint, _: adjoint,
-    "sub": lambda node, adjoint, position: neg(adjoint) if position else adjoint,
-    "neg": lambda node, adjoint, _: neg(adjoint),
-    "mul": lambda node, adjoint, position: _times(adjoint, node.operands[1 - position]),
-    "sum": lambda node, adjoint, _: _unreduce(node, adjoint),
-    "contract": _contract,
-    "broadcast": _broadcast,
-    "reshape": lambda node, adjoint, _: build.reshape(adjoint, node.operands[0].shape),
-    "transpose": lambda node, adjoint, _: build.transpose(
-        adjoint, map(node.attrs.index, range(len(node.attrs)))
-    ),
-    "slice": _slice,
-    "concat": _concat,
-    "gather": _gather,
-    "scatter": lambda node, adjoint, _: build.gather(adjoint, node.operands[1], node.attrs.batch),
-    "mask": lambda node, adjoint, _: build.mask(adjoint, node.operands[1]),
-    "reciprocal": _slope(lambda x, y: neg(mul(y, y))),
-    "sqrt": _slope(lambda x, y: scale(Fraction(1, 2), gate("rsqrt", x))),
-    "rsqrt": _slope(lambda x, y: scale(Fraction(-1, 2), mul(mul(y, y), y))),
-    "exp": _slope(lambda x, y: y),
-    "log": _slope(lambda x, y: gate("reciprocal", x)),
-    "sin": _slope(lambda x, y: gate("cos", x)),
-    "cos": _slope(lambda x, y: neg(gate("sin", x))),
-    "erf": _slope(lambda x, y: scale(2 * RSQRT_PI, gate("exp", neg(mul(x, x))))),
-    "tanh": _slope(lambda x, y: sub(full(1, y), mul(y, y))),
-    "sigmoid": _slope(lambda x, y: mul(y, sub(full(1, y), y))),
-    "softplus": _slope(lambda x, y: gate("sigmoid", x)),
-    "gelu": _slope(_gelu_slope),
-    "softmax": _softmax,
-    "log_softmax": _log_softmax,
-    "relu": _slope(lambda x, y: gate("step", x)),
-    "abs": _slope(lambda x, y: sub(gate("step", x), gate("step", neg(x)))),
-    "maximum": _maximum,
-    "max": _max,
-}
-
-
-def _pullback_body(body: Circuit, results: Sequence[int], wanted: Sequence[int]) -> Circuit:
-    """A circuit from the body's inputs and the adjoints of `results` to the adjoints of `wanted`."""
+    Adjoints go in and out `_flat`, and the list says which that come out have a support. Of the supports in
+    `seeds`, only the kinds count.
+    """
     inputs = [nested.placeholder(*node.type) for node in body.inputs]
     outputs = body.apply(inputs)
-    seeds = [nested.placeholder(outputs[position].shape) for position in results]
-    _, gradients = backpropagate([outputs[i] for i in results], seeds, [inputs[i] for i in wanted])
+    results = [outputs[position] for position in seeds]
+    own = [
+        Adjoint(nested.placeholder(node.shape), support and nested.placeholder(node.shape, support.control))
+        for node, (_, support) in zip(results, seeds.values())
+    ]
+    _, gradients = _sweep(results, own, [inputs[i] for i in wanted], topological(results))
     # Constant work may be left outside by `enclose`, so the body is closed by renaming alone.
-    names = [build.input_(f"a{i}", *node.type) for i, node in enumerate(inputs + seeds)]
-    return Circuit(names, Circuit(inputs + seeds, gradients).apply(names), f"{body.name}_grad")
+    names = [build.input_(f"a{i}", *node.type) for i, node in enumerate(inputs + _flat(own))]
+    renamed = Circuit(inputs + _flat(own), _flat(gradients)).apply(names)
+    pullback = Circuit(names, renamed, f"{body.name}_grad", body.guard)
+    return pullback, [gradient.support is not None for gradient in gradients]
 
 
-def _call(node: Node, adjoints: dict[int, Node], wanted: list[int]) -> list[Node]:
+def _call(node: Node, adjoints: dict[int, Adjoint], wanted: list[int]) -> dict[int, Adjoint]:
     # The body is recomputed here. Once calls are inlined, hash-consing merges the two copies.
-    results = sorted(adjoints)
-    body = _pullback_body(node.attrs.body, results, wanted)
-    return nested.call(body, [*node.operands, *(adjoints[position] for position in results)])
+    seeds = dict(sorted(adjoints.items()))
+    body, supported = _pullback_body(node.attrs.body, seeds, wanted)
+    gradients = _paired(nested.call(body, [*node.operands, *_flat(list(seeds.values()))]), supported)
+    unreached = _unreached(body, wanted)
+    return {position: own for position, own in zip(wanted, gradients) if position not in unreached}
+
+
+def _unreached(pullback: Circuit, positions: Sequence[int]) -> set[int]:
+    """The operands that gain nothing. Adding their zero would widen a support."""
+    return {position for position, node in zip(positions, pullback.outputs) if build.uniform_value(node) == 0}
 
 
 def _recording(node: Node) -> Node:
@@ -260,7 +192,26 @@ def _recording(node: Node) -> Node:
     return nested.with_body(node, node.operands, body)
 
 
-def _scan(node: Node, adjoints: dict[int, Node], wanted: list[int]) -> list[Node]:
+def _last_carries(node: Node, adjoints: dict[int, Adjoint], carried: list[int]) -> list[Adjoint]:
+    """The adjoints that the reverse loop starts from. If any result has a support, they all get one."""
+    known = [adjoints.get(i) or Adjoint(full(0, node.operands[i])) for i in carried]
+    supports = [own.support for own in adjoints.values() if own.support]
+    if not supports:
+        return known
+    chooses_by_value = any(inner.op == "select" for inner in node.attrs.body.walk(special=True))
+    control = all(support.control for support in supports) and not chooses_by_value
+    return [
+        Adjoint(value, _support_or(support, int(position in adjoints), value, control))
+        for position, (value, support) in zip(carried, known)
+    ]
+
+
+def _support_or(support: Support, default: int, value: Node, control: bool) -> Node:
+    support = support or build.broadcast(build.const(default, control), value.shape)
+    return support if control else as_ring(support)
+
+
+def _scan(node: Node, adjoints: dict[int, Adjoint], wanted: list[int]) -> dict[int, Adjoint]:
     """A loop in the other direction, which recomputes each step from its recorded carries.
 
     A scan within a scan is therefore checkpointed at the outer steps.
@@ -269,24 +220,42 @@ def _scan(node: Node, adjoints: dict[int, Node], wanted: list[int]) -> list[Node
     initial, sequences, invariants = nested.split_operands(loop, node.operands)
     history = build.outputs_of(_recording(node))[len(loop.body.outputs) :]
     carried = [position for position, value in enumerate(initial) if not value.control]
-    stacked = [position for position in sorted(adjoints) if position >= loop.carries]
+    stacked = {position: adjoints[position] for position in sorted(adjoints) if position >= loop.carries}
     per_step = [i for i in wanted if loop.carries <= i < loop.carries + loop.sequences]
     summed = [i for i in wanted if i >= loop.carries + loop.sequences]
-    pullback = _pullback_body(loop.body, carried + stacked, carried + summed + per_step)
+    start = _last_carries(node, adjoints, carried)
+    pullback, supported = _pullback_body(
+        loop.body, dict(zip(carried, start)) | stacked, carried + summed + per_step
+    )
     split, forward = len(carried), len(history) + len(sequences)
-
-    def step(state: list[Node], entries: list[Node]) -> tuple[list[Node], list[Node]]:
-        gained = pullback.apply([*entries[:forward], *invariants, *state[:split], *entries[forward:]])
-        sums = [add(total, amount) for total, amount in zip(state[split:], gained[split:])]
-        return gained[:split] + sums, gained[len(state) :]
-
-    start = [adjoints.get(i) or full(0, initial[i]) for i in carried] + [
-        full(0, node.operands[i]) for i in summed
+    start += [
+        Adjoint(full(0, value), support and full(0, support))
+        for value, support in _paired(pullback.outputs, supported)[split : split + len(summed)]
     ]
-    read = [*history, *sequences, *(adjoints[position] for position in stacked)]
-    final, results = nested.scan(step, start, read, loop.length, not loop.reverse, pullback.name)
-    by_position = dict(zip(carried + summed + per_step, final + results))
-    return [by_position[position] for position in wanted]
+    in_state = [own.support is not None for own in start]
+    in_stacked = [own.support is not None for own in stacked.values()]
+
+    def step(flat_state: list[Node], entries: list[Node]) -> tuple[list[Node], list[Node]]:
+        state = _paired(flat_state, in_state)
+        seeds = _flat(state[:split] + _paired(entries[forward:], in_stacked))
+        gained = _paired(pullback.apply([*entries[:forward], *invariants, *seeds]), supported)
+        following = [
+            Adjoint(new.value, old.support and _support_or(new.support, 1, new.value, old.support.control))
+            for old, new in zip(state[:split], gained)
+        ] + [
+            Adjoint(
+                add(old.value, new.value), old.support and new.support and union(old.support, new.support)
+            )
+            for old, new in zip(state[split:], gained[split:])
+        ]
+        return _flat(following), _flat(gained[len(state) :])
+
+    read = [*history, *sequences, *_flat(list(stacked.values()))]
+    final, results = nested.scan(step, _flat(start), read, loop.length, not loop.reverse, pullback.name)
+    gradients = _paired(final, in_state) + _paired(results, supported[len(start) :])
+    by_position = dict(zip(carried + summed + per_step, gradients))
+    unreached = _unreached(pullback, carried + summed + per_step).difference(carried)
+    return {position: by_position[position] for position in wanted if position not in unreached}
 
 
 NESTED_RULES = {"call": _call, "scan": _scan}

@@ -54,5 +54,7 @@ def _trim(node: Node, read: set[int]) -> tuple[Circuit, list[int], list[int]]:
         inputs = [i for i, value in enumerate(body.inputs) if value in used or (i < carries and i in read)]
         live_carries = {position for position in inputs if position < carries}
         if live_carries <= read:
-            return Circuit((body.inputs[i] for i in inputs), smaller.outputs, body.name), inputs, outputs
+            guard = body.guard if inputs[:1] == [0] else None
+            kept = Circuit((body.inputs[i] for i in inputs), smaller.outputs, body.name, guard)
+            return kept, inputs, outputs
         read = read | live_carries

@@ -1,52 +1,31 @@
-"""A replacement is a call whose body's name holds its range, as in "gelu on [-8.0, 8.0]".
+"""A replacement is a call whose body carries a `Guard`.
 
 So the circuit stays pure, and the range survives pickling, the text form, batching and differentiation.
 """
 
 import functools
 import math
-import re
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
 
 from circuitc.ir import build, nested
 from circuitc.ir.circuit import Circuit
+from circuitc.ir.guard import Guard
 from circuitc.ir.node import Node, make
 from circuitc.ir.ops import NESTED, Loop
 from circuitc.ir.passes.prune import prune
 from circuitc.ir.traverse import rebuild, rewrite
 
-_NUMBER = r"(-?\d+(?:\.\d+)?(?:e[-+]\d+)?)"
-_NAME = re.compile(rf"(\w+) on \[{_NUMBER}, {_NUMBER}\](?:_grad)*")
-
-
-class Guard(NamedTuple):
-    gate: str
-    low: float
-    high: float
-
-    def __str__(self) -> str:
-        return f"{self.gate} on [{self.low!r}, {self.high!r}]"
-
-
-def guard_of(body: Circuit) -> Guard | None:
-    match = _NAME.fullmatch(body.name)
-    # Pruning drops the operand of a body that does not read it.
-    if match is None or body.input_names[:1] != ("a0",):
-        return None
-    return Guard(match[1], float(match[2]), float(match[3]))
-
 
 def guarded_call(gate: Node, operands: tuple[Node, ...], guard: Guard, emit: Callable[..., Node]) -> Node:
     inputs = [build.input_(f"a{position}", *operand.type) for position, operand in enumerate(operands)]
-    call = make("call", operands, (Circuit(inputs, [emit(*inputs)], str(guard)),), gate.source)
+    call = make("call", operands, (Circuit(inputs, [emit(*inputs)], str(guard), guard),), gate.source)
     return make("output", (call,), (0,), gate.source)
 
 
 def guards_in(circuit: Circuit) -> dict[Node, Guard]:
     """The guarded calls, wherever they are nested."""
     calls = (node for node in circuit.walk(special=True) if node.op == "call")
-    return {node: guard for node in calls if (guard := guard_of(node.attrs.body))}
+    return {node: guard for node in calls if (guard := node.attrs.body.guard)}
 
 
 def mask_position(node: Node) -> int | None:

@@ -9,11 +9,12 @@ import numpy as np
 
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import CircuitError, InputError, UnsupportedError, located
+from circuitc.ir.gates import GATES
 from circuitc.ir.node import Node
-from circuitc.ir.ops import NESTED, OPS, UNARY_ANALYTIC, Kind, Loop
+from circuitc.ir.ops import NESTED, OPS, Kind, Loop
 from circuitc.ir.polynomials import spans
 from circuitc.ir.polynomials.balls import above, ball, below, working_precision
-from circuitc.ir.polynomials.functions import image, largest_slope, require_domain
+from circuitc.ir.polynomials.functions import FUNCTIONS, image, largest_slope, require_domain
 from circuitc.ir.polynomials.norms import as_norm
 from circuitc.ir.polynomials.spans import Span, down, times, total_error, uniform, up
 
@@ -266,7 +267,8 @@ RULES: dict[str, Callable[..., Any]] = {
     "equal": _equal,
     "floordiv": _plain(lambda node, a, b: Span(np.where((a.low >= 0) & (b.low >= 0), 0, -a.size), a.size)),
     "mod": _plain(lambda node, a, b: Span(np.minimum(b.low + 1, 0), np.maximum(b.high - 1, 0))),
-    **dict.fromkeys(UNARY_ANALYTIC, _gate),
+    "stop_gradient": _plain(lambda node, x: x),
+    **{name: _gate if name in FUNCTIONS else _refuse for name in GATES},
     "softmax": _softmax,
     "log_softmax": _softmax,
     **{op: _refuse for op, entry in OPS.items() if entry.kind is Kind.NONSMOOTH},

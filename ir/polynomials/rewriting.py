@@ -10,16 +10,18 @@ import numpy as np
 
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
-from circuitc.ir.nested import with_body
+from circuitc.ir.guard import Guard
+from circuitc.ir.nested import rewrite_everywhere
 from circuitc.ir.node import Node
-from circuitc.ir.ops import NESTED, OPS, Kind
+from circuitc.ir.ops import OPS, Kind
+from circuitc.ir.passes.composite import spell_out
 from circuitc.ir.passes.inline import inline
-from circuitc.ir.polynomials.functions import SINGULAR_AT_ZERO
-from circuitc.ir.polynomials.guards import Guard, guarded_call
+from circuitc.ir.polynomials.functions import FUNCTIONS, SINGULAR_AT_ZERO
+from circuitc.ir.polynomials.guards import guarded_call
 from circuitc.ir.polynomials.replacement import Replacement, Request
 from circuitc.ir.polynomials.softmax import Row, approximate_softmax
 from circuitc.ir.polynomials.unary import approximate
-from circuitc.ir.traverse import Rule, rebuild, rewrite
+from circuitc.ir.traverse import rebuild
 
 
 class Choice(NamedTuple):
@@ -40,7 +42,9 @@ def prepare(circuit: Circuit) -> Circuit:
         is_empty_gate = OPS[node.op].kind is Kind.ANALYTIC and not node.size
         return operands[0] if is_empty_gate else rebuild(node, operands)
 
-    return _everywhere(inline(circuit, keep=lambda body: not gates_of(body)), rule)
+    return rewrite_everywhere(
+        inline(spell_out(circuit, keep=FUNCTIONS), keep=lambda body: not gates_of(body)), rule
+    )
 
 
 def choose(gate: Node, low: float, high: float, request: Request) -> Choice:
@@ -69,7 +73,7 @@ def substitute(circuit: Circuit, choices: Mapping[Node, Choice]) -> Circuit:
             return rebuild(node, operands)
         return guarded_call(node, operands, choices[node].guard, choices[node].replacement.emit)
 
-    return _everywhere(circuit, rule)
+    return rewrite_everywhere(circuit, rule)
 
 
 def with_exact_constants(circuit: Circuit) -> Circuit:
@@ -86,14 +90,4 @@ def with_exact_constants(circuit: Circuit) -> Circuit:
             return build.table(np.frompyfunc(Fraction, 1, 1)(array))
         return rebuild(node, operands)
 
-    return _everywhere(circuit, rule)
-
-
-def _everywhere(circuit: Circuit, rule: Rule) -> Circuit:
-    def outer_rule(node: Node, operands: tuple[Node, ...]) -> Node:
-        return with_body(node, operands, done[node.attrs.body]) if node.op in NESTED else rule(node, operands)
-
-    done: dict[Circuit, Circuit] = {}
-    for body in [*circuit.bodies_first(), circuit]:
-        done[body] = body.with_outputs(rewrite(body.outputs, outer_rule))
-    return done[circuit]
+    return rewrite_everywhere(circuit, rule)

@@ -11,6 +11,7 @@ from circuitc.backends.cpu.packing import pack_uniform
 from circuitc.backends.cpu.program import Program, evaluate_batch
 from circuitc.backends.interpreter import interpret
 from circuitc.backends.rings.indices import INDICES
+from circuitc.ir import build
 from circuitc.ir.errors import IndexRangeError, LimitError, NumericalError
 from circuitc.ir.ops import UNARY_ANALYTIC
 from circuitc.training.lanes import PART, Mode, lane_count, to_groups
@@ -21,7 +22,7 @@ RINGS = [rings.Float64(), rings.Complex128(), rings.Series(2), rings.Series(2, r
 
 def gates(x):
     positive = x * x + 1
-    return cc.stack([getattr(nn if hasattr(nn, name) else cc, name)(positive) for name in UNARY_ANALYTIC])
+    return cc.stack([cc.Tensor(build.gate(name, positive.node)) for name in UNARY_ANALYTIC])
 
 
 def products(a, b, v):

@@ -83,11 +83,11 @@ def test_a_deep_chain():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("circuitc 1", "circuitc 2", "line 1: .*version '2'"),
+        ("circuitc 1", "circuitc 3", "line 1: .*version '3'"),
         ("circuitc 1", "digraph {", "line 1: this is not a circuit"),
         ("mul(v, v)", "mul(v, x)", "line 4: operands have shapes"),
         ("mul(v, v)", "mul(v)", "line 4: mul takes 2 operands"),
-        ("mul(v, v)", "pow(v, v)", "line 4: there is no op 'pow'"),
+        ("mul(v, v)", "zeta(v, v)", "line 4: there is no op 'zeta'"),
         ("%0: [3]", "%0: [4]", "line 4: .*not what is declared"),
         ("axes=[0]", "axes=0", "line 5: the axes of sum must be a list"),
         ("%2 =", "%1 =", "line 6: '%1' is defined twice"),

@@ -9,7 +9,6 @@ from flint import arb, ctx, fmpq
 
 import circuitc as cc
 from circuitc.backends.interpreter import interpret
-from circuitc.backends.rings.base import ANALYTIC_GATES
 
 GATES = {
     "reciprocal": lambda x: 1 / x,
@@ -29,7 +28,9 @@ def each(function, *arrays):
 @dataclass(frozen=True)
 class Precise(cc.rings.Ring):
     dtype = np.dtype(object)
-    gates = ANALYTIC_GATES
+    gates = frozenset(
+        {*GATES, "sqrt", "rsqrt", "exp", "log", "sin", "cos", "erf", "tanh", "softmax", "log_softmax"}
+    )
 
     def constant(self, value):
         return np.array(number(value), object)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from circuitc.backends.rings.base import Element
-from circuitc.ir.ops import UNARY_ANALYTIC, UNARY_NONSMOOTH
+from circuitc.ir.ops import EVALUATED
 from circuitc.ir.passes.composite import EXPANSIONS
 
 
@@ -17,10 +17,11 @@ class Instruction(NamedTuple):
 
 
 def _gate(name: str) -> Instruction:
-    return Instruction(name, 1, f"{name}({{}})", lambda ring, x: ring.gate(name, x))
+    text = f"{name}({', '.join(['{}'] * EVALUATED[name])})"
+    return Instruction(name, EVALUATED[name], text, lambda ring, *operands: ring.evaluate(name, *operands))
 
 
-GATES = tuple(name for name in UNARY_ANALYTIC + UNARY_NONSMOOTH if name not in EXPANSIONS)
+GATES = tuple(name for name in EVALUATED if name not in EXPANSIONS)
 
 INSTRUCTIONS = (
     Instruction("add", 2, "{} + {}", lambda ring, a, b: ring.add(a, b)),
@@ -32,7 +33,6 @@ INSTRUCTIONS = (
     Instruction("square", 1, "{0} * {0}", lambda ring, a: ring.mul(a, a)),
     Instruction("neg", 1, "-{}", lambda ring, a: ring.neg(a)),
     Instruction("copy", 1, "{}", lambda ring, a: a),
-    Instruction("maximum", 2, "maximum({}, {})", lambda ring, a, b: ring.maximum(a, b)),
     *map(_gate, GATES),
 )
 NUMBERS = {instruction.name: number for number, instruction in enumerate(INSTRUCTIONS)}

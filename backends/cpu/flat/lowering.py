@@ -122,8 +122,8 @@ class _Recorder(Ring):
     def neg(self, operand: np.ndarray) -> np.ndarray:
         return self.record(NUMBERS["neg"], operand)
 
-    def gate(self, name: str, operand: np.ndarray) -> np.ndarray:
-        return self.record(NUMBERS[name], operand)
+    def evaluate(self, op: str, *operands: np.ndarray) -> np.ndarray:
+        return self.record(NUMBERS[op], *operands)
 
     def maximum(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         return self.record(NUMBERS["maximum"], left, right)

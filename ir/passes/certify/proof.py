@@ -17,6 +17,7 @@ from circuitc.ir.passes.certify import emit, forms, witness
 from circuitc.ir.passes.certify.algebra import Algebraic, between, rational, real_roots, rounded_up
 from circuitc.ir.passes.certify.errors import CertificationError, NotConvexError, UnprovedError
 from circuitc.ir.passes.certify.forms import Chart, Terms
+from circuitc.ir.passes.composite import spell_out
 from circuitc.ir.passes.flatten import flatten
 from circuitc.ir.passes.gradient import backpropagate
 from circuitc.ir.passes.inline import inline
@@ -84,10 +85,12 @@ def certify(loss: Circuit, labels: Iterable[float] | None = (-1, 1)) -> Certific
 @functools.lru_cache(maxsize=64)
 def _certify(loss: Circuit, labels: tuple[float, ...] | None) -> Certificate:
     flat = flatten(loss) if any(node.shape or node.op == "scan" for node in loss.walk()) else inline(loss)
+    flat = spell_out(flat, keep=["gelu"])
     score, label = flat.inputs
     chain = list(flat.outputs)
     for _ in range(4):  # ℓ‴ is largest where the fourth derivative is 0
-        chain += backpropagate(chain[-1:], [build.const(1)], [score])[1]
+        slope = flat.with_outputs(backpropagate(chain[-1:], [build.const(1)], [score])[1])
+        chain += spell_out(slope, keep=["gelu"]).outputs
     with working_precision(bits=_BITS):
         cases = [_attempt(flat.with_outputs(chain), value, labels) for value in labels or [None]]
     t = score if labels else build.sub(score, label)

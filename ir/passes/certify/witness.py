@@ -6,15 +6,12 @@ from collections.abc import Callable, Iterable, Iterator
 from flint import arb
 
 from circuitc.ir.circuit import Circuit
+from circuitc.ir.gates import GATES
 from circuitc.ir.passes.certify.algebra import rational
 
 _GATES: dict[str, Callable[..., arb]] = {
     **{op: getattr(operator, op) for op in ("add", "sub", "mul", "neg")},
-    **{op: getattr(arb, op) for op in ("sqrt", "rsqrt", "exp", "log", "sin", "cos", "erf", "tanh")},
-    "reciprocal": lambda x: 1 / x,
-    "sigmoid": lambda x: 1 / (1 + (-x).exp()),
-    "softplus": lambda x: x.exp().log1p(),
-    "gelu": lambda x: x * (1 + (x / arb(2).sqrt()).erf()) / 2,
+    **{name: gate.on_balls for name, gate in GATES.items() if gate.smooth},
 }
 
 

@@ -1,6 +1,7 @@
 """Arithmetic on constants. A fold gives None where the gate must stay."""
 
 import cmath
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -10,24 +11,34 @@ from typing import Any
 import numpy as np
 
 from circuitc.ir.build import Number
+from circuitc.ir.gates import GATES
+from circuitc.ir.gates.record import NUMPY, Gate
 from circuitc.ir.passes.rewrites.guards import ROUND, Context
 
 _MAX_BITS = 4096
 _RING: dict[str, Callable[..., Any]] = {
     **{op: getattr(operator, op) for op in ("add", "sub", "mul", "neg")},
     "reciprocal": lambda x: Fraction(1) / x,
+    "div": lambda x, y: Fraction(1) * x / y,
 }
-_REAL: dict[str, Callable[..., Any]] = {
-    **{op: getattr(math, op) for op in ("sqrt", "exp", "log", "sin", "cos", "erf", "tanh")},
-    "rsqrt": lambda x: 1 / math.sqrt(x),
-    "sigmoid": lambda x: 1 / (1 + math.exp(-x)),
-    "softplus": lambda x: max(x, 0) + math.log1p(math.exp(-abs(x))),
-    "gelu": lambda x: x * math.erfc(-x / math.sqrt(2)) / 2,
+_EXACT: dict[str, Callable[..., Any]] = {
     "relu": lambda x: max(x, 0),
     "abs": abs,
     "step": lambda x: int(x > 0),
+    "floor": math.floor,
     "maximum": max,
+    "below": lambda a, b: int(a < b),
+    "at_most": lambda a, b: int(a <= b),
+    "equals": lambda a, b: int(a == b),
 }
+
+
+def _in_floats(gate: Gate, *values: Number) -> float:
+    with np.errstate(all="ignore"):
+        return float(gate.on_arrays(NUMPY, *(np.float64(float(x)) for x in values)))  # type: ignore[arg-type]
+
+
+_REAL = {name: functools.partial(_in_floats, gate) for name, gate in GATES.items() if not gate.mixes} | _EXACT
 FOLDABLE = frozenset(_RING | _REAL)
 
 

@@ -48,7 +48,7 @@ def _fold(node: Node, context: Context) -> Node | None:
     return None if result is None or node.control else build.full(result, node)
 
 
-@_rule("fold tables", "add sub mul neg reciprocal", NUMBERS)
+@_rule("fold tables", "add sub mul neg reciprocal div", NUMBERS)
 def _fold_tables(node: Node, context: Context) -> Node | None:
     if node.control or not 0 < node.size <= _MAX_TABLE:
         return None
@@ -146,6 +146,12 @@ def _idempotent(node: Node, _: Context) -> Node | None:
 def _known_mask(node: Node, _: Context) -> Node | None:
     value, keep = map(uniform_value, node.operands)
     return build.full(0, node) if 0 in (value, keep) else None if keep is None else node.operands[0]
+
+
+@_rule("known condition", "select", NUMBERS)
+def _known_condition(node: Node, _: Context) -> Node | None:
+    condition = uniform_value(node.operands[0])
+    return None if condition is None else node.operands[1 if condition else 2]
 
 
 @_rule("known index", "lift")

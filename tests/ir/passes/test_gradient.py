@@ -11,9 +11,9 @@ import circuitc as cc
 from circuitc.backends import interpreter
 from circuitc.backends.interpreter import interpret
 from circuitc.backends.kernels import elementwise, plan
-from circuitc.ir import build
+from circuitc.ir import build, gates
 from circuitc.ir.ops import OPS, UNARY_ANALYTIC
-from circuitc.ir.passes import batch, gradient
+from circuitc.ir.passes import batch, gradient, pullbacks
 from circuitc.ir.passes.checkpoint import checkpoint
 from circuitc.ir.passes.composite import EXPANSIONS
 
@@ -54,18 +54,11 @@ def test_baur_strassen_bound_and_values(gates):
 
 
 T = sympy.Symbol("t")
-FORMULAS = {
-    "reciprocal": 1 / T,
-    "rsqrt": 1 / sympy.sqrt(T),
-    "sigmoid": 1 / (1 + sympy.exp(-T)),
-    "softplus": sympy.log(1 + sympy.exp(T)),
-    "gelu": T * (1 + sympy.erf(T / sympy.sqrt(2))) / 2,
-}
 
 
-@pytest.mark.parametrize("name", UNARY_ANALYTIC)
+@pytest.mark.parametrize("name", [name for name in UNARY_ANALYTIC if not gates.GATES[name].mixes])
 def test_nested_gradients_and_series_of_each_gate(name):
-    formula = FORMULAS[name] if name in FORMULAS else getattr(sympy, name)(T)
+    formula = gates.GATES[name].in_sympy(T)
     expected = [float(formula.diff(T, order).subs(T, 0.7)) for order in range(6)]
     x = build.input_("x")
     circuit = derived = cc.Circuit([x], [build.gate(name, x)])
@@ -134,7 +127,7 @@ def test_bad_requests():
 
 
 def test_every_op_has_a_row_in_every_table():
-    assert {*gradient.RULES, *gradient.NESTED_RULES, "output"} == set(OPS)
+    assert {*pullbacks.RULES, *gradient.NESTED_RULES, "output"} == set(OPS)
     assert {*batch.RULES, *batch.NESTED_RULES, "output"} == set(OPS)
     assert {*interpreter.RULES, "input"} == set(OPS)
     assert {*plan.RULES, *elementwise.RULES, *EXPANSIONS, "call"} == set(OPS)

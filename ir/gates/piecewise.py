@@ -1,0 +1,49 @@
+"""The gates that are not smooth. They need an order, and in a series the constant term chooses the piece."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from circuitc.ir.gates.record import Gate
+
+
+def _comparison(name: str, holds: Callable[[Any, Any], Any], relation: str) -> Gate:
+    """The ring's 1 where it holds, and else 0, as it is beside a NaN."""
+    return Gate(
+        name,
+        (None, None),
+        smooth=False,
+        arrays=lambda xp, a, b: holds(a, b),
+        sympy=lambda sympy, a, b: sympy.Piecewise((1, getattr(sympy, relation)(a, b)), (0, True)),
+    )
+
+
+GATES = (
+    Gate(
+        "relu",
+        (lambda x: x.gate("step"),),
+        smooth=False,
+        arrays=lambda xp, x: xp.maximum(x, 0),
+        in_floats=lambda x: x.gate("maximum", 0),
+        sympy=lambda sympy, x: sympy.Max(x, 0),
+    ),
+    Gate(
+        "abs",
+        (lambda x: x.gate("step") - (-x).gate("step"),),
+        smooth=False,
+        library="fabs",
+        sympy=lambda sympy, x: sympy.Abs(x),
+    ),
+    # 1 where x > 0, and 0 elsewhere. A NaN stays one.
+    Gate(
+        "step",
+        (None,),
+        smooth=False,
+        arrays=lambda xp, x: xp.where(x > 0, 1, xp.maximum(x, 0)),
+        sympy=lambda sympy, x: sympy.Heaviside(x, 0),
+    ),
+    Gate("floor", (None,), smooth=False),
+    _comparison("below", operator.lt, "Lt"),
+    _comparison("at_most", operator.le, "Le"),
+    _comparison("equals", operator.eq, "Eq"),
+)
