@@ -16,6 +16,7 @@ SCRIPTS = [
     "removal",
     "circuits",
     "fields",
+    "poseidon2",
     "long_series",
     "optimizer",
     "polynomial",

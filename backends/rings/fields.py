@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
+from circuitc.backends.rings import limbs
 from circuitc.backends.rings.base import Arithmetic
 from circuitc.backends.rings.builder import WORD_DTYPES, Builder
 from circuitc.backends.rings.integers import ExactRing
@@ -16,7 +18,18 @@ _FEW = 200  # up to this many products, Python's integers are quicker than NumPy
 
 @dataclass(frozen=True)
 class PrimeField(ExactRing):
-    """The integers modulo a prime. Below 2⁶⁴ elements are uint64, and above it Python's integers."""
+    """The integers modulo a prime. Below 2⁶⁴ elements are uint64, and above it Python's integers.
+
+    Parameters
+    ----------
+    modulus : int
+        The prime. Up to 384 bits the field runs in native code, and beyond in the interpreter.
+
+    Examples
+    --------
+    >>> int(cc.compile(cc.trace(lambda x: 1 / x, x=()), cc.rings.PrimeField(7))(3))
+    5
+    """
 
     modulus: int
 
@@ -48,6 +61,13 @@ class PrimeField(ExactRing):
         if value.denominator % self.modulus == 0:
             raise NumericalError(f"{value} is a division by zero in {self}")
         return value.numerator * pow(value.denominator, -1, self.modulus) % self.modulus
+
+    def asarray(self, values: Any, name: str) -> np.ndarray:
+        if self.dtype == object and isinstance(values, np.ndarray) and values.dtype == object:
+            numbers = values.ravel().tolist()
+            if set(map(type, numbers)) == {int} and min(numbers) >= 0 and max(numbers) < self.modulus:
+                return values
+        return super().asarray(values, name)
 
     def from_machine_integers(self, integers: np.ndarray) -> np.ndarray:
         if self.dtype == object:
@@ -93,22 +113,36 @@ class PrimeField(ExactRing):
         return reduction_for(self.modulus)
 
     @property
+    def _has_limbs(self) -> bool:
+        return 64 < self.modulus.bit_length() <= limbs.MOST_BITS
+
+    @property
     def word(self) -> str:
         return self._reduction.WORD
 
     @property
+    def parts(self) -> int:
+        return limbs.digit_count(self.modulus) if self._has_limbs else 1
+
+    @property
     def radix(self) -> int:
-        return self._reduction.RADIX
+        return 1 << limbs.BITS * self.parts if self._has_limbs else self._reduction.RADIX
 
     def arithmetic(self, builder: Builder) -> Arithmetic | None:
+        if self._has_limbs:
+            return limbs.LimbArithmetic(self, builder, self.modulus)
         return None if self.dtype == object else self._reduction(self, builder, self.modulus)
 
     def encode(self, elements: np.ndarray) -> np.ndarray:
+        if self._has_limbs:
+            return limbs.encode(elements.ravel().tolist(), self.modulus).reshape(*elements.shape, self.parts)
         if self.radix != 1:
             elements = self.mul(elements, self.constant(self.radix))
         return np.ascontiguousarray(elements[..., None], WORD_DTYPES[self.word])
 
     def decode(self, words: np.ndarray) -> np.ndarray:
+        if self._has_limbs:
+            return limbs.decode(words.reshape(-1, self.parts), self.modulus).reshape(words.shape[:-1])
         elements = words[..., 0].astype(np.uint64, copy=False)
         return elements if self.radix == 1 else self.mul(elements, self.constant(Fraction(1, self.radix)))
 

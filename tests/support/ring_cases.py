@@ -33,7 +33,7 @@ RINGS = {
 
 
 def tiers_of(ring):
-    return TIERS if ring.dtype != object else ["interpreter"]
+    return ["interpreter"] if isinstance(ring, rings.Integers | rings.Rationals) else TIERS
 
 
 def elements(ring, numbers):
