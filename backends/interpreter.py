@@ -102,6 +102,11 @@ def _mask(run: Interpreter, node: Node, value: np.ndarray, keep: np.ndarray) -> 
     return np.where(kept, value, np.asarray(ring.constant(0), ring.dtype))
 
 
+def _evaluate(run: Interpreter, node: Node, *operands: np.ndarray) -> np.ndarray:
+    result, shape = np.asarray(run.ring.evaluate(node.op, *operands)), _full_shape(run, node)
+    return result if result.shape == shape else np.broadcast_to(result, shape)  # a spelling may be a constant
+
+
 def _divided(function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
     def rule(run: Interpreter, node: Node, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         if (right == 0).any():
@@ -161,7 +166,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "equal": lambda run, node, a, b: a == b,
     "floordiv": _divided(np.floor_divide),
     "mod": _divided(np.mod),
-    **dict.fromkeys(EVALUATED, lambda run, node, *operands: run.ring.evaluate(node.op, *operands)),
+    **dict.fromkeys(EVALUATED, _evaluate),
     **dict.fromkeys(EXPANSIONS, _composite),
     "call": lambda run, node, *operands: run.run(node.attrs.body, operands),
     "scan": _scan,

@@ -1,10 +1,23 @@
-"""How much memory there is, and our own error for running out of it."""
+"""Memory: how much there is, taking it, and not holding on to it."""
 
 import contextlib
+import functools
+import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, TypeVar
 
+import numpy as np
+from numpy.typing import DTypeLike
+
+from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import LimitError
+from circuitc.ir.ops import Shape
+
+Result = TypeVar("Result")
+
+ALIGNMENT = 64
+_SMALL_BYTES = 2**20
 
 
 def memory_bytes() -> int:
@@ -22,3 +35,34 @@ def within_memory(message: str) -> Iterator[None]:
         yield
     except MemoryError:
         raise LimitError(message) from None
+
+
+def aligned_empty(shape: Shape, dtype: DTypeLike) -> np.ndarray:
+    """An array that starts on a cache line, so that no vector straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % ALIGNMENT
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def cache_while_small(
+    size_of: Callable[[Any], int] = lambda result: 0,
+) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
+    """Keep the latest results of a function of a circuit, but for those that would keep much memory alive."""
+
+    def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
+        @functools.lru_cache(maxsize=32)
+        def slot(*arguments: Hashable) -> list[Result]:
+            return []
+
+        @functools.wraps(function)
+        def cached(circuit: Circuit, *arguments: Hashable) -> Result:
+            kept = slot(circuit, *arguments) if circuit.table_bytes <= _SMALL_BYTES else []
+            result = kept[0] if kept else function(circuit, *arguments)
+            if not kept and size_of(result) <= _SMALL_BYTES:
+                kept.append(result)
+            return result
+
+        return cached
+
+    return decorate

@@ -6,8 +6,8 @@ from circuitc.ir.errors import IndexRangeError, NumericalError
 
 FAULT = 0  # written by native code: one of the codes below
 CANCEL = 1  # set from another thread; every loop returns at its next step
-PROGRESS = 2  # steps taken by the outermost loops
-FIRST_STEP = 3  # the outermost loops run only the steps from FIRST_STEP up to LAST_STEP
+PROGRESS = 2  # steps taken by the main loop, which is the one that gives the first output
+FIRST_STEP = 3  # the main loop runs only the steps from FIRST_STEP up to LAST_STEP
 LAST_STEP = 4
 WORDS = 8
 

@@ -1,6 +1,7 @@
 """Runs native calls on threads, so that the calling thread can report progress and take Ctrl-C."""
 
 import concurrent.futures
+import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
@@ -51,3 +52,7 @@ def run_on_threads(
             for future, (_, status) in running.items():
                 future.cancel()
                 status[CANCEL] = 1
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

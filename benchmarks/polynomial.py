@@ -8,8 +8,8 @@ import numpy as np
 import trainings
 
 import circuitc as cc
+from circuitc.backends.lanes import PART, Mode
 from circuitc.models import microgpt
-from circuitc.training.lanes import PART, Mode
 from circuitc.training.measuring import measure_parts
 
 NAMES, WEIGHTS = trainings.all_names()[:1000], trainings.microgpt_weights()

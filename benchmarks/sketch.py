@@ -20,8 +20,8 @@ import circuitc as cc
 from circuitc.backends.cpu import jit
 from circuitc.backends.cpu.builder import LLVMBuilder, Module
 from circuitc.backends.cpu.host import host
+from circuitc.backends.lanes import PART, Mode
 from circuitc.models import microgpt, mlp
-from circuitc.training.lanes import PART, Mode
 from circuitc.training.measuring import measure_parts
 
 NAMES, WEIGHTS = trainings.all_names()[:1000], trainings.microgpt_weights()

@@ -13,12 +13,12 @@ names = (trainings.all_names() * 20)[:{steps}]
 OURS = """
 import circuitc as cc, circuitc.deletion.building, llvmlite.binding
 from circuitc.models import microgpt
-from circuitc.training.lanes import Mode
+from circuitc.backends.lanes import Mode
 start = time.perf_counter()
 learner = microgpt.learner(names)
 made = time.perf_counter()
 for mode in {modes}:
-    learner.training.trainer.program(mode)
+    learner.training.trainer.prepare(mode)
 print(time.perf_counter() - {since})
 """
 JAX = """

@@ -4,7 +4,7 @@ import math
 import numbers
 from typing import Any
 
-from circuitc.backends.cpu.host import available_cores
+from circuitc.backends.threads import available_cores
 from circuitc.ir.errors import InputError
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from circuitc.ir.errors import FormatError, LimitError, Source
 from circuitc.ir.guard import Guard, version_1_guard
+from circuitc.ir.lazy import cached_property
 from circuitc.ir.node import Node, bulk_allocation, make
 from circuitc.ir.ops import NESTED
 from circuitc.ir.traverse import rewrite, topological
@@ -40,20 +40,25 @@ class Circuit:
     def input_names(self) -> tuple[str, ...]:
         return tuple(node.attrs.name for node in self.inputs)
 
-    @functools.cached_property
+    @cached_property
     def nodes(self) -> list[Node]:
         """The nodes that the outputs need, operands first."""
         return topological(self.outputs)
 
-    @functools.cached_property
+    @cached_property
     def special_nodes(self) -> list[Node]:
         """All but scalar +, − and ×. Checks need only these, which in a huge circuit are few."""
         return [node for node in self.nodes if node.shape or node.op not in _ARITHMETIC]
 
-    @functools.cached_property
+    @cached_property
     def bodies(self) -> tuple[Circuit, ...]:
         """The distinct bodies of this circuit's own calls and scans."""
         return tuple(dict.fromkeys(node.attrs.body for node in self.special_nodes if node.op in NESTED))
+
+    @cached_property
+    def table_bytes(self) -> int:
+        """The size of the array constants, in its bodies too."""
+        return sum(node.attrs.table.array.nbytes for node in self.walk(special=True) if node.op == "table")
 
     def bodies_first(self) -> list[Circuit]:
         """Every body nested in this circuit, each after the bodies that it uses."""
@@ -82,6 +87,11 @@ class Circuit:
     def line_of(self, node: Node) -> Source | None:
         """The line that made `node` when this circuit, or the one that it came from, was traced."""
         return self._lines.get(node, node.source)
+
+    def first_line(self) -> Source | None:
+        """Some line of the user's program, as near to an output as there is one."""
+        circuits = (self, *reversed(self.bodies_first()))
+        return next(filter(None, (self.line_of(n) for each in circuits for n in reversed(each.nodes))), None)
 
     def walk(self, special: bool = False) -> Iterator[Node]:
         """The nodes, or the special ones, of this circuit and of every body nested in it, each body once."""

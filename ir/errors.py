@@ -1,5 +1,7 @@
 """Errors that a user can cause. All derive from `CircuitError`."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import NamedTuple
 
 
@@ -55,3 +57,22 @@ class NumericalError(CircuitError, ArithmeticError):
 
 class MissingExtraError(CircuitError, ImportError):
     """An optional dependency is not installed."""
+
+
+class CompilerError(CircuitError, RuntimeError):
+    """circuitc failed on input that it should have taken."""
+
+
+@contextlib.contextmanager
+def our_fault(task: str, source: Source | None) -> Iterator[None]:
+    """Turn an error that no input should cause into one that says so, at the user's line."""
+    try:
+        yield
+    except (LookupError, AssertionError, AttributeError, TypeError, ValueError, RuntimeError) as error:
+        if isinstance(error, CircuitError):
+            raise
+        message = (
+            f"circuitc failed to compile {task} ({type(error).__name__}: {error}). This is a fault in "
+            'circuitc, not in your program; please report it. tier="interpreter" may get around it'
+        )
+        raise CompilerError(located(source, message)) from error

@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -13,6 +14,9 @@ if "CIRCUITC_CACHE" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="circuitc-tests-")
     os.environ["CIRCUITC_CACHE"] = _cache.name
 os.environ.setdefault("MPLBACKEND", "Agg")
+
+# A background job starts with SIGINT ignored, and so would the tests of Ctrl-C and their subprocesses.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

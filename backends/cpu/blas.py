@@ -4,14 +4,12 @@ import math
 from typing import NamedTuple
 
 from circuitc.backends.cpu.frame import Frame, Target
+from circuitc.backends.kernels import lower
 from circuitc.backends.kernels.facts import UNIFORM
 from circuitc.backends.kernels.steps import Map, Reduce, View
 from circuitc.backends.rings.builder import Index, Value
 from circuitc.backends.rings.floats import Float64
-
-# Below these, the generated tiles are as quick, and importing SciPy's BLAS would take longer than the work.
-_SHORTEST_SIDE = 32
-_FEWEST_PRODUCTS = 2**22
+from circuitc.ir.circuit import Circuit
 
 
 class _Matrix(NamedTuple):
@@ -36,9 +34,13 @@ def blas_operands(kernel: Map | Reduce, target: Target) -> tuple[_Matrix, _Matri
     if not isinstance(kernel, Reduce) or kernel.op != "contract" or type(target.ring) is not Float64:
         return None
     sizes = [extent.size for extent in kernel.extents]
-    if (kernel.kept, len(sizes)) != (2, 3) or kernel.result.strides[1] != 1:
+    if (kernel.kept, len(sizes)) != (2, 3) or kernel.epilogue or kernel.result.strides[1] != 1:
         return None
-    if min(sizes) < _SHORTEST_SIDE or max(sizes) >= 2**31 or math.prod(sizes) < _FEWEST_PRODUCTS:
+    if (
+        min(sizes) < lower.SHORTEST_WIDE_SIDE
+        or max(sizes) >= 2**31
+        or math.prod(sizes) < lower.FEWEST_WIDE_PRODUCTS
+    ):
         return None
     views = [operand for operand in kernel.operands if isinstance(operand, View)]
     if len(views) != 2:
@@ -81,3 +83,7 @@ def emit_blas(kernel: Reduce, frame: Frame, first: _Matrix, second: _Matrix) -> 
     with builder.loop(0, frame.counts[0]) as row, builder.loop(0, row.index) as column:
         value = frame.read(kernel.result, frame.origin.at(0, row.index).at(1, column.index))
         frame.write(kernel.result, frame.origin.at(0, column.index).at(1, row.index), value)
+
+
+def is_mostly_wide(circuit: Circuit) -> bool:
+    return False

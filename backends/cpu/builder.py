@@ -11,6 +11,7 @@ import numpy as np
 
 from circuitc.backends.cpu.host import host
 from circuitc.backends.rings.builder import WORD_BYTES, Index, LoopState, Value
+from circuitc.backends.status import CANCEL
 
 
 @dataclass
@@ -238,6 +239,12 @@ class LLVMBuilder:
             earlier = self.load(STATUS, "i64")
             is_first = self.compare("icmp eq", earlier, self.index(0))
             self.store(self.select(is_first, self.index(code), earlier), STATUS)
+
+    def status_word(self, word: int) -> Value:
+        return self.effect(f"load volatile i64, {self.offset(STATUS, 'i64', word)}", "i64")
+
+    def is_cancelled(self) -> Value:
+        return self.compare("icmp ne", self.status_word(CANCEL), self.index(0))
 
     # Addresses and memory
 

@@ -11,6 +11,7 @@ from circuitc.backends.kernels.arena import region_bytes
 from circuitc.backends.kernels.facts import UNIFORM, VARYING
 from circuitc.backends.kernels.steps import Constant, Extent, Map, Plan, Reduce, Repeat, Step, View
 from circuitc.backends.rings.builder import Index, Value
+from circuitc.ir.errors import our_fault
 
 
 def generate(plan: Plan, target: Target) -> str:
@@ -21,7 +22,7 @@ def generate(plan: Plan, target: Target) -> str:
     times, moving each pointer on by its stride in bytes.
     """
     module = Module()
-    driver = _Driver(target, module)
+    driver = _Driver(target, module, plan.main)
     driver.emit(plan.steps)
     module.define("run", driver.builder, export=True)
 
@@ -29,7 +30,7 @@ def generate(plan: Plan, target: Target) -> str:
     pointers, arena, strides, count = map(builder.parameter, ("ptr", "ptr", "ptr", "i64"))
     current = builder.allocate("ptr", 2 * len(plan.externals))
     with builder.loop(0, count) as group:
-        builder.return_if(_is_cancelled(builder))
+        builder.return_if(builder.is_cancelled())
         with builder.loop(0, 2 * len(plan.externals)) as slot:
             first = builder.load(builder.offset(pointers, "ptr", slot.index), "ptr")
             stride = builder.load(builder.offset(strides, "i64", slot.index), "i64")
@@ -40,17 +41,10 @@ def generate(plan: Plan, target: Target) -> str:
     return str(module)
 
 
-def _status_word(builder: LLVMBuilder, word: int) -> Value:
-    return builder.effect(f"load volatile i64, {builder.offset(STATUS, 'i64', word)}", "i64")
-
-
-def _is_cancelled(builder: LLVMBuilder) -> Value:
-    return builder.compare("icmp ne", _status_word(builder, status.CANCEL), builder.index(0))
-
-
 class _Driver:
-    def __init__(self, target: Target, module: Module) -> None:
+    def __init__(self, target: Target, module: Module, main: Repeat | None) -> None:
         self.target = target
+        self.main = main
         self.module = module
         self.builder = LLVMBuilder(module)
         self.pointers = self.builder.parameter("ptr")
@@ -62,26 +56,27 @@ class _Driver:
             if isinstance(step, Repeat):
                 self._repeat(step)
             else:
-                self._call(step)
+                with our_fault("a kernel", step.source):
+                    self._call(step)
 
     def _repeat(self, repeat: Repeat) -> None:
-        builder, outermost = self.builder, not self.positions
+        builder, is_main = self.builder, repeat is self.main
         start: Index = 0
         stop: Index = repeat.length
-        if outermost:
-            start, last = (_status_word(builder, word) for word in (status.FIRST_STEP, status.LAST_STEP))
+        if is_main:
+            start, last = (builder.status_word(word) for word in (status.FIRST_STEP, status.LAST_STEP))
             unset = builder.compare("icmp eq", last, builder.index(0))
             stop = builder.select(
                 unset, builder.index(stop), builder.intrinsic("smin", last, builder.index(stop))
             )
         with builder.loop(start, stop) as loop:
-            builder.return_if(_is_cancelled(builder))
+            builder.return_if(builder.is_cancelled())
             backwards = builder.plus(repeat.length - 1, builder.times(loop.index, -1))
             self.positions[repeat] = backwards if repeat.reverse else loop.index
             self.emit(repeat.steps)
             del self.positions[repeat]
-            if outermost:
-                done = builder.index(builder.plus(_status_word(builder, status.PROGRESS), 1))
+            if is_main:
+                done = builder.index(builder.plus(builder.status_word(status.PROGRESS), 1))
                 builder.store(done, builder.offset(STATUS, "i64", status.PROGRESS))
 
     def _call(self, kernel: Map | Reduce) -> None:

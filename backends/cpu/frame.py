@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from circuitc.backends.cpu.builder import LLVMBuilder
@@ -22,6 +23,9 @@ from circuitc.backends.kernels.steps import (
 from circuitc.backends.rings.base import Element, Ring
 from circuitc.backends.rings.builder import WORD_BYTES, Index, Value
 from circuitc.backends.status import INDEX_OUT_OF_RANGE
+
+_LONG_KERNEL = 2**28  # operations
+_LONG_TURN = 2**8
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,7 @@ class Frame(Emitter):
         super().__init__(target.ring, builder)
         self.target = target
         self.extents = kernel.extents
+        self._cost = len(kernel.nodes) + 1 if isinstance(kernel, Map) else 1
         self.origin = Place((0,) * len(kernel.extents), (0,) * len(kernel.extents))
         # Pointers and lengths are parameters, so that nodes of the same form share one function.
         self.arguments: list[tuple[View, int] | Extent] = []
@@ -121,11 +126,22 @@ class Frame(Emitter):
         if whole != stop:
             yield whole, stop, True
 
+    def poll(self, inner_axes: Iterable[int]) -> None:
+        """In a kernel that runs long, let Ctrl-C end it at this turn of a loop around `inner_axes`."""
+        cost = (self.target.ring.parts * self.target.ring.block) ** 2 * self._cost
+        turn = math.prod(self.extents[axis].size for axis in inner_axes)
+        if (
+            math.prod(extent.size for extent in self.extents) * cost > _LONG_KERNEL
+            and turn * cost > _LONG_TURN
+        ):
+            self.builder.return_if(self.builder.is_cancelled())
+
     def nest(self, axes: Sequence[int], point: Place, body: Callable[[Place], None]) -> None:
         if not axes:
             body(point)
             return
         with self.builder.loop(0, self.counts[axes[0]]) as loop:
+            self.poll(range(axes[0] + 1, len(self.extents)))
             self.nest(axes[1:], point.at(axes[0], loop.index), body)
 
     # Memory

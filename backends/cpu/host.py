@@ -49,7 +49,3 @@ def _native() -> Host:
     else:
         level = (16, 32 if llvm.get_process_triple().startswith(("aarch64", "arm64")) else 16)
     return Host(llvm.get_host_cpu_name(), features, *level)
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

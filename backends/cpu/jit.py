@@ -4,6 +4,7 @@ import ctypes
 import functools
 import hashlib
 import importlib
+import os
 import re
 import threading
 import weakref
@@ -22,6 +23,9 @@ _SCIPY_FUNCTIONS = {
 }
 
 _lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    # A child must not inherit the lock, or LLVM's state, from the middle of another thread's compile.
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class Library:

@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from circuitc.backends.kernels.arena import ALIGNMENT
 from circuitc.backends.kernels.facts import UNIFORM, VARYING, ZERO, Facts
+from circuitc.backends.memory import aligned_empty
 from circuitc.backends.rings.base import Ring
 from circuitc.backends.rings.builder import WORD_DTYPES
+from circuitc.backends.rings.floats import NumPyRing
+from circuitc.backends.rings.series import scalars_of
 from circuitc.ir.ops import Shape
 
 _CHUNK = 2**16
@@ -23,14 +25,6 @@ class Packed(NamedTuple):
     facts: Facts
     uniform: np.ndarray
     varying: np.ndarray
-
-
-def aligned_empty(shape: Shape, dtype: type) -> np.ndarray:
-    """An array that starts on a cache line, so that no vector straddles two."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.empty(size + ALIGNMENT, np.uint8)
-    start = -raw.ctypes.data % ALIGNMENT
-    return raw[start : start + size].view(dtype).reshape(shape)
 
 
 def empty(ring: Ring, facts: Facts, size: int, lanes: int, groups: Shape = ()) -> Packed:
@@ -55,6 +49,9 @@ def pack_constants(ring: Ring, numbers: np.ndarray, facts: Facts) -> Packed:
     """A table. It is converted piece by piece, because most parts of a series would be zeros."""
     if ring.parts == 1:
         return pack_uniform(ring, ring.constants(numbers))
+    is_plain = isinstance(scalars_of(ring), NumPyRing) and numbers.dtype == WORD_DTYPES[ring.word]
+    if is_plain and ring.block == 1 and parts_with(facts, UNIFORM) == [0]:
+        return Packed(facts, numbers.reshape(1, -1, 1), np.empty((0, 0, 0)))
     flat = numbers.reshape(-1)
     packed = empty(ring, facts, flat.size, 1)
     for start in range(0, flat.size, _CHUNK):

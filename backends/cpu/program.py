@@ -1,8 +1,7 @@
 """A tensor circuit compiled for one ring."""
 
 import ctypes
-import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from circuitc.backends.kernels.lengths import is_counting
 from circuitc.backends.kernels.lower import lower
 from circuitc.backends.kernels.plan import make_plan
 from circuitc.backends.kernels.steps import Plan, work
-from circuitc.backends.memory import memory_bytes
+from circuitc.backends.memory import aligned_empty, cache_while_small, memory_bytes
 from circuitc.backends.rings.base import Ring
 from circuitc.backends.rings.builder import WORD_BYTES
 from circuitc.backends.rings.indices import INDICES
@@ -27,7 +26,7 @@ from circuitc.backends.status import FAULT, FIRST_STEP, LAST_STEP, new_status, r
 from circuitc.backends.threads import run_on_threads
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.digest import digest
-from circuitc.ir.errors import LimitError
+from circuitc.ir.errors import LimitError, our_fault
 from circuitc.ir.node import Node
 from circuitc.ir.ops import Shape
 
@@ -53,11 +52,14 @@ class Program:
         self.ring = ring
         self.lanes = lanes
         self.input_facts = list(facts or [(UNIFORM,) * self.ring_of(node).parts for node in circuit.inputs])
-        self._target = Target(ring, lanes, host())
+        # Lanes that span several of the processor's vectors leave it fewer registers.
+        spanned = max(lanes * WORD_BYTES[ring.word] // host().vector_bytes, 1)
+        self._target = Target(ring, lanes, host()._replace(registers=host().registers // spanned))
         self._table_nodes = list(dict.fromkeys(node for node in circuit.walk() if node.op == "table"))
         # The cache cannot see the source of a user's ring, so there the generated text is the key.
         key = repr((ring, lanes, self.input_facts, self._structure())) if _is_builtin(ring) else None
-        self._library = jit.load(key, self._generate)
+        with our_fault(circuit.name, circuit.first_line()):
+            self._library = jit.load(key, self._generate)
         metadata = self._library.metadata
         self.arena_bytes: int = metadata["arena_bytes"]
         self.work: int = metadata["work"]
@@ -124,7 +126,8 @@ class Program:
     ) -> list[Packed]:
         """Run once, or `groups[0]` times with each input that has a first axis moving along it.
 
-        `steps` limits the outermost loop to some of its steps. Whoever passes `status` handles Ctrl-C.
+        `steps` limits the loop that gives the first output to some of its steps.
+        Whoever passes `status` handles Ctrl-C.
         """
         count = groups[0] if groups else 1
         if status is None:
@@ -154,7 +157,7 @@ class Program:
         try:
             arena = self._idle_arenas.pop()
         except IndexError:
-            arena = packing.aligned_empty((self.arena_bytes,), np.uint8)
+            arena = aligned_empty((self.arena_bytes,), np.uint8)
         pointers = table.ctypes.data
         self._run_many(status.ctypes.data, pointers, arena.ctypes.data, pointers + table.strides[0], count)
         self._idle_arenas.append(arena)
@@ -172,11 +175,8 @@ class Program:
     def _generate(self) -> tuple[str, dict[str, Any]]:
         plan = self._plan()
         facts = [buffer.facts for buffer in plan.externals]
-        return generate(plan, self._target), {
-            "arena_bytes": plan.arena_bytes,
-            "work": work(plan.steps),
-            "facts": facts,
-        }
+        metadata = {"arena_bytes": plan.arena_bytes, "work": work(plan.steps), "facts": facts}
+        return generate(plan, self._target), metadata
 
     def _structure(self) -> str:
         """A digest that leaves out what tables hold, so that new data needs no new code."""
@@ -191,7 +191,7 @@ def _is_builtin(ring: Ring) -> bool:
     return type(ring).__module__.startswith("circuitc.backends.") and all(map(_is_builtin, inner))
 
 
-@functools.lru_cache(maxsize=32)
+@cache_while_small(lambda program: program.arena_bytes)
 def cached_program(
     circuit: Circuit, ring: Ring, lanes: int = 1, facts: tuple[Facts, ...] | None = None
 ) -> Program:
@@ -199,7 +199,12 @@ def cached_program(
 
 
 def evaluate_batch(
-    circuit: Circuit, ring: Ring, arguments: Sequence[np.ndarray], batched: Sequence[bool], threads: int = 1
+    circuit: Circuit,
+    ring: Ring,
+    arguments: Sequence[np.ndarray],
+    batched: Sequence[bool],
+    threads: int = 1,
+    program_for: Callable[[int, tuple[Facts, ...]], Program] | None = None,
 ) -> list[np.ndarray]:
     """The outputs for each point along the first axis of the `batched` arguments, with points in lanes."""
     rings = [INDICES if node.control else ring for node in circuit.inputs]
@@ -214,7 +219,7 @@ def evaluate_batch(
         CONTROL if node.control else (VARYING if varies and lanes > 1 else UNIFORM,) * ring.parts
         for node, varies in zip(circuit.inputs, batched)
     )
-    program = cached_program(circuit, ring, lanes, facts)
+    program = program_for(lanes, facts) if program_for else cached_program(circuit, ring, lanes, facts)
     shared = [
         None if varies else packing.pack_uniform(own, array)
         for own, array, varies in zip(rings, arguments, batched)

@@ -70,6 +70,7 @@ class _Reduction:
             spans = [(start, whole, step, False)] + [(whole, stop, width, width > 1)] * (whole != stop)
         for begin, end, stride, masked in spans:
             with self.builder.loop(begin, end, stride) as loop:
+                frame.poll([*axes[1:], *range(self.kernel.kept, len(self.kernel.extents))])
                 inner = (
                     frame.vector_at(point, axis, loop.index, width, masked)
                     if width > 1
@@ -122,6 +123,8 @@ class _Reduction:
         width = self.tiling.width if axis == self.tiling.vector_axis else 1
         for start, stop, masked in frame.vector_spans(axis, width):
             with self.builder.loop(start, stop, width, _flat(totals)) as loop:
+                if axes[1:]:
+                    frame.poll(axes[1:])
                 inner = (
                     frame.vector_at(point, axis, loop.index, width, masked)
                     if width > 1

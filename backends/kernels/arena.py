@@ -7,10 +7,9 @@ from collections.abc import Sequence
 
 from circuitc.backends.kernels.facts import UNIFORM, VARYING
 from circuitc.backends.kernels.steps import Buffer, Repeat, Step, operands_of, views_in
+from circuitc.backends.memory import ALIGNMENT
 from circuitc.backends.rings.base import Ring
 from circuitc.backends.rings.builder import WORD_BYTES
-
-ALIGNMENT = 64
 
 
 def region_bytes(buffer: Buffer, ring: Ring, lanes: int) -> tuple[int, int]:

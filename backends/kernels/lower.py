@@ -1,6 +1,7 @@
 """Rewrites that leave only the ops for which there are kernels."""
 
 import functools
+import math
 
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
@@ -15,14 +16,36 @@ from circuitc.ir.traverse import rebuild, rewrite, use_counts
 # With fewer products than this, a polynomial costs less gate by gate than composed as a series.
 _LONG_POLYNOMIAL = 4
 
+# A product this large is worth a call to a matrix library.
+SHORTEST_WIDE_SIDE = 32
+FEWEST_WIDE_PRODUCTS = 2**22
+
 
 def lower(circuit: Circuit) -> Circuit:
     """Calls that remain are long polynomials of one value, which a ring may apply as a single gate."""
-    return _fuse_products(_expand(prune(inline(circuit, keep=_is_long_polynomial))))
+    return _fuse_products(_expand(prune(inline(circuit, keep=functools.cache(_is_long_polynomial)))))
 
 
 def is_elementwise(node: Node) -> bool:
     return node.op in ELEMENTWISE or is_polynomial(node)
+
+
+def sides(contraction: Node) -> tuple[int, int, int, int]:
+    """As a batch of matrix products: how many there are, and their rows, columns and terms."""
+    left, right, result = contraction.attrs
+    sizes = dict(zip(left + right, contraction.operands[0].shape + contraction.operands[1].shape))
+    count, rows, columns, terms = (
+        math.prod(
+            size for label, size in sizes.items() if (label in left, label in right, label in result) == own
+        )
+        for own in ((True, True, True), (True, False, True), (False, True, True), (True, True, False))
+    )
+    return count, rows, columns, terms
+
+
+def is_wide(contraction: Node) -> bool:
+    _, *matrix = sides(contraction)
+    return min(matrix) >= SHORTEST_WIDE_SIDE and math.prod(matrix) >= FEWEST_WIDE_PRODUCTS
 
 
 def is_polynomial(node: Node) -> bool:
@@ -34,7 +57,6 @@ def sources(node: Node) -> tuple[Node, ...]:
     return node.operands[0].operands if is_polynomial(node) else node.operands
 
 
-@functools.lru_cache(maxsize=64)
 def _is_long_polynomial(body: Circuit) -> bool:
     if len(body.inputs) != 1 or len(body.outputs) != 1 or body.inputs[0].control:
         return False

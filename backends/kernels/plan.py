@@ -7,7 +7,7 @@ from dataclasses import replace
 from circuitc.backends.kernels.arena import place_buffers
 from circuitc.backends.kernels.facts import VARYING, Facts, Inference
 from circuitc.backends.kernels.lengths import Lengths, Limits, shared_axes
-from circuitc.backends.kernels.lower import is_elementwise, sources
+from circuitc.backends.kernels.lower import is_elementwise, is_wide, sources
 from circuitc.backends.kernels.schedule import Task, root, schedule
 from circuitc.backends.kernels.steps import (
     Buffer,
@@ -29,6 +29,7 @@ from circuitc.backends.kernels.steps import (
 from circuitc.backends.kernels.views import current_row, shifted, viewed
 from circuitc.backends.rings.builder import WORD_BYTES
 from circuitc.ir.circuit import Circuit
+from circuitc.ir.errors import our_fault
 from circuitc.ir.nested import split_operands
 from circuitc.ir.node import Node
 from circuitc.ir.ops import VIEWS, Loop, Shape
@@ -46,7 +47,11 @@ def make_plan(
     first_output, first_table = len(circuit.inputs), len(nodes) - len(tables)
     block = _Block(circuit, inputs, inference, dict(zip(tables, views[first_table:])))
     steps = block.plan(views[:first_output], [], views[first_output:first_table])
-    return Plan(steps, [view.buffer for view in views], place_buffers(steps, inference.ring, inference.lanes))
+    last = root(circuit.outputs[0]) if circuit.outputs else None
+    main = block.loops.get(last.operands[0]) if last and last.op == "output" else None
+    return Plan(
+        steps, main, [view.buffer for view in views], place_buffers(steps, inference.ring, inference.lanes)
+    )
 
 
 def _new_view(node: Node, facts: Facts, slot: int | None = None) -> View:
@@ -68,13 +73,16 @@ class _Block:
         self.where: dict[Node, Operand] = {}
         self.targets: dict[Node, View] = {}  # nodes to compute straight into their final place
         self.results: dict[Node, list[View]] = {}
+        self.loops: dict[Node, Repeat] = {}
 
     def plan(self, inputs: Sequence[Operand], carries: Sequence[View], outputs: Sequence[View]) -> list[Step]:
         """The circuit's first results replace `carries`, its first inputs. The rest go to `outputs`."""
         circuit, destinations = self.circuit, [*carries, *outputs]
         # Single numbers gain little from an epilogue, and with one a product could not go to BLAS.
         wide = self.inference.lanes * self.inference.ring.parts > 1
-        order = schedule(circuit, self.lengths, len(carries), epilogues=wide)
+        order = schedule(
+            circuit, self.lengths, len(carries), lambda node: wide and not self._is_for_blas(node)
+        )
         self.where.update(zip(circuit.inputs, inputs))
         for position, (node, view) in enumerate(zip(circuit.outputs, destinations)):
             if (position >= len(carries) or position in order.overwrites) and view.buffer.facts == self.facts[
@@ -85,7 +93,11 @@ class _Block:
         postponed: list[tuple[Node, Operand, View]] = []
         for task in order.tasks:
             if task.output is None:
-                self._compute(task, read_elsewhere)
+                first, planned = task.nodes[0], len(self.steps)
+                with our_fault(first.op, first.source):
+                    self._compute(task, read_elsewhere)
+                for step in self.steps[planned:]:
+                    step.source = first.source
                 continue
             node, view = circuit.outputs[task.output], destinations[task.output]
             source = self.where[node]
@@ -99,6 +111,9 @@ class _Block:
         for node, source, view in postponed:
             self._copy(node, source, view)
         return self.steps
+
+    def _is_for_blas(self, node: Node) -> bool:
+        return VARYING not in self.facts[node] and is_wide(node)
 
     def _compute(self, task: Task, read_elsewhere: set[Node]) -> None:
         first = task.nodes[0]
@@ -227,7 +242,7 @@ class _Block:
         initial, sequences, invariants = split_operands(loop, node.operands)
         inputs = self.inference.of_body_inputs(loop, [self.facts[operand] for operand in node.operands])
         body = _Block(loop.body, inputs, self.inference, self.tables)
-        repeat = Repeat(loop.length, loop.reverse, loop.body.name)
+        repeat = self.loops[node] = Repeat(loop.length, loop.reverse, loop.body.name)
         carries = [
             self._copy(value, self.where[value], self._scratch(value, own))
             for value, own in zip(initial, inputs)

@@ -1,7 +1,7 @@
 """Fuses element-wise nodes into loops, and puts a circuit's work in order."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from circuitc.backends.kernels.lengths import Lengths
@@ -9,7 +9,7 @@ from circuitc.backends.kernels.lower import is_elementwise, sources
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.node import Node
 from circuitc.ir.ops import VIEWS
-from circuitc.ir.traverse import use_counts
+from circuitc.ir.traverse import topological, use_counts
 
 # LLVM's time grows faster than a function's length.
 MAX_FUSED_NODES = 256
@@ -39,14 +39,12 @@ def root(node: Node) -> Node:
     return node
 
 
-def schedule(circuit: Circuit, lengths: Lengths, carries: int, epilogues: bool) -> Schedule:
+def schedule(
+    circuit: Circuit, lengths: Lengths, carries: int, takes_epilogue: Callable[[Node], bool]
+) -> Schedule:
     """Each task comes just before the first that needs it, so that its result is still in the cache."""
-    nodes = [node for node in circuit.nodes if node.op != "call"]
-    groups = list(_groups(nodes, lengths))
-    tasks = [
-        _task(group, lengths)
-        for group in (_with_epilogues(groups, circuit, lengths) if epilogues else groups)
-    ]
+    groups = list(_groups(_with_limits_first(circuit, lengths), lengths))
+    tasks = [_task(group, lengths) for group in _with_epilogues(groups, circuit, lengths, takes_epilogue)]
     producer = {node: task for task in tasks for node in task.nodes}
     copies = [Task([], [node], position) for position, node in enumerate(circuit.outputs)]
     readers: dict[Node, list[Task]] = defaultdict(list)
@@ -78,6 +76,15 @@ def _limits(node: Node, lengths: Lengths) -> list[Node]:
     if node.op in VIEWS or node.op == "scan" or not node.operands:
         return []
     return [*lengths.computed(node).values(), *lengths.reduced(node).values()]
+
+
+def _with_limits_first(circuit: Circuit, lengths: Lengths) -> list[Node]:
+    """The nodes in an order that puts a length before all that it bounds, though it is no operand."""
+    order: dict[Node, None] = {}
+    for node in circuit.nodes:
+        late = [limit for limit in _limits(node, lengths) if limit not in order] if node.op != "call" else []
+        order.update(dict.fromkeys([*topological(late), node]))
+    return [node for node in order if node.op != "call"]
 
 
 def _task(group: list[Node], lengths: Lengths) -> Task:
@@ -121,7 +128,9 @@ def _groups(nodes: Sequence[Node], lengths: Lengths) -> Iterator[list[Node]]:
         yield from (group[start : start + MAX_FUSED_NODES] for start in range(0, len(group), MAX_FUSED_NODES))
 
 
-def _with_epilogues(groups: list[list[Node]], circuit: Circuit, lengths: Lengths) -> list[list[Node]]:
+def _with_epilogues(
+    groups: list[list[Node]], circuit: Circuit, lengths: Lengths, takes_epilogue: Callable[[Node], bool]
+) -> list[list[Node]]:
     """Put a contraction in front of the short group that alone reads it, such as a gradient step."""
     uses = use_counts(circuit.nodes, circuit.outputs)
     for group in groups:
@@ -133,6 +142,7 @@ def _with_epilogues(groups: list[list[Node]], circuit: Circuit, lengths: Lengths
                 operand
                 for operand in operands
                 if operand.op == "contract"
+                and takes_epilogue(operand)
                 and uses[operand] == operands.count(operand)
                 and lengths.computed(operand) == lengths.computed(group[0])
             ][-1:]

@@ -9,6 +9,7 @@ from typing import overload
 
 from circuitc.backends.kernels.facts import Facts
 from circuitc.ir.build import Number
+from circuitc.ir.errors import Source
 from circuitc.ir.node import Node
 from circuitc.ir.ops import Shape
 
@@ -75,6 +76,7 @@ class Map:
     nodes: list[Node]
     writes: list[tuple[Node, View]]
     accumulate: bool = False
+    source: Source | None = None
 
 
 @dataclass(eq=False)
@@ -91,6 +93,7 @@ class Reduce:
     result: View
     total: Facts  # of the running total
     epilogue: tuple[Node, Map] | None = None
+    source: Source | None = None
 
 
 @dataclass(eq=False)
@@ -99,6 +102,7 @@ class Repeat:
     reverse: bool
     name: str
     steps: list[Step] = field(default_factory=list)
+    source: Source | None = None
 
 
 Step = Map | Reduce | Repeat
@@ -107,6 +111,7 @@ Step = Map | Reduce | Repeat
 @dataclass
 class Plan:
     steps: list[Step]
+    main: Repeat | None  # the loop that gives the first output. A caller may run just some of its steps
     externals: list[Buffer]  # the inputs, then the outputs, then the tables
     arena_bytes: int
 

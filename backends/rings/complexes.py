@@ -7,7 +7,7 @@ import numpy as np
 
 from circuitc.backends.rings.base import ANALYTIC_GATES, REAL_GATES, Arithmetic, Element
 from circuitc.backends.rings.builder import Builder, Value
-from circuitc.backends.rings.floats import Float64, FloatArithmetic, NumPyRing
+from circuitc.backends.rings.floats import Float32, Float64, FloatArithmetic, NumPyRing
 from circuitc.ir.build import Number
 from circuitc.ir.gates import GATES
 from circuitc.ir.gates.term import run
@@ -47,6 +47,16 @@ class Complexified(Complex128):
     between pieces.
     """
 
+    single: bool = False  # two float32 in place of two float64
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.complex64 if self.single else np.complex128)
+
+    @property
+    def word(self) -> str:
+        return "float" if self.single else "double"
+
     @property
     def gates(self) -> frozenset[str]:
         return REAL_GATES
@@ -58,7 +68,7 @@ class Complexified(Complex128):
 class ComplexArithmetic(Arithmetic):
     def __init__(self, ring: Complex128, builder: Builder) -> None:
         super().__init__(ring, builder)
-        self.real = FloatArithmetic(Float64(), builder)
+        self.real = FloatArithmetic(Float32() if ring.word == "float" else Float64(), builder)
 
     def constant(self, value: Number) -> Element:
         number = complex(self.ring.constant(value))
@@ -101,7 +111,11 @@ class ComplexArithmetic(Arithmetic):
             return self._logistic(name, (x, y))
         # Adding zero turns −0 into +0, so that a point on a branch cut gets its principal value.
         x, y = (self.builder.binary("fadd", part, zero) for part in (x, y))
-        return self.builder.complex_library(gate.library or name, x, y)
+        if self.ring.word == "double":
+            return self.builder.complex_library(gate.library or name, x, y)
+        x, y = (self.builder.cast("fpext", part, "double") for part in (x, y))
+        wide = self.builder.complex_library(gate.library or name, x, y)
+        return tuple(self.builder.cast("fptrunc", part, "float") for part in wide)
 
     def _signed_part(self, signs: tuple[int, int], operand: Element) -> Value | None:
         for sign, part in zip(signs, operand):

@@ -11,10 +11,10 @@ import numpy as np
 
 from circuitc.backends import rings
 from circuitc.backends.files import atomic_write
+from circuitc.backends.tiers import TIERS
 from circuitc.cli.circuit_files import read_circuit
 from circuitc.cli.values import read_assignment, read_values
 from circuitc.compiler import compile
-from circuitc.evaluation.tiers import TIERS
 from circuitc.ir.errors import InputError
 
 RINGS: dict[str, type[rings.Ring]] = {

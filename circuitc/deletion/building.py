@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from circuitc.backends.lanes import PART
 from circuitc.backends.memory import memory_bytes
 from circuitc.checks import real_number, thread_count, whole_number
 from circuitc.deletion.container import Container, Part, PartKey
@@ -34,7 +35,6 @@ from circuitc.deletion.progress import progress_bar
 from circuitc.deletion.sketches import Sketch
 from circuitc.deletion.stability import Stability
 from circuitc.ir.errors import InputError, LimitError, TraceError
-from circuitc.training.lanes import PART
 
 MAX_SKETCH_DEGREE = 8
 _PROBE_DEGREE = 3

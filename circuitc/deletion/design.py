@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass, replace
 
+from circuitc.backends.lanes import PART, Mode
 from circuitc.ir.errors import LimitError
-from circuitc.training.lanes import PART, Mode
 
 # The kinds of part. Each part holds eight trainings, except the one plain part.
 PLAIN = "plain"  # the trained parameters, and the units in order of first use

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from circuitc.backends.lanes import PART
 from circuitc.deletion.prediction import Prediction
 from circuitc.deletion.routes import Routes
 from circuitc.deletion.stability import Stability, check_stability
 from circuitc.ir.circuit import Circuit
 from circuitc.optim import Optimizer
 from circuitc.training.batches import Batches
-from circuitc.training.lanes import PART
 from circuitc.training.parameters import Measurement, listed
 from circuitc.training.training import Training
 from circuitc.training.units import UnitId
@@ -65,6 +65,7 @@ class Learner:
         labels: Sequence[str] | None = None,
         context: Mapping[str, Any] | None = None,
         polynomial: bool | Mapping[str, Any] = False,
+        tier: str | None = None,
     ) -> None:
         self.training = Training(
             params,
@@ -76,6 +77,7 @@ class Learner:
             labels=labels,
             context=context,
             polynomial=polynomial,
+            tier=tier,
         )
         self._routes = Routes(self.training)
 

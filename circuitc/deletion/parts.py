@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from circuitc.backends.lanes import PART
 from circuitc.deletion.container import Part, PartKey
 from circuitc.deletion.design import LEFT_OUT, OWN, PLAIN, RANDOM, Design
-from circuitc.training.lanes import PART
 from circuitc.training.trainer import Trainer
 
 # Each use of a seed has a stream of its own, and within it each part has one.

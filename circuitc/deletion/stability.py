@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from circuitc.backends.lanes import PART, Mode
 from circuitc.backends.threads import run_on_threads
 from circuitc.checks import thread_count, whole_number
 from circuitc.deletion.parts import random_directions
 from circuitc.deletion.progress import progress_bar
-from circuitc.training.lanes import PART, Mode
 from circuitc.training.parameters import Measurement
 from circuitc.training.trainer import ROUGH_ADVICE
 from circuitc.training.training import Training

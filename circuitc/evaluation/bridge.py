@@ -10,7 +10,7 @@ from numba.extending import overload
 
 from circuitc.backends import status
 from circuitc.backends.engine import RUN, Engine, Entry, encodes_in_place
-from circuitc.backends.kernels.arena import ALIGNMENT
+from circuitc.backends.memory import ALIGNMENT
 from circuitc.backends.rings import Interval, PrimeField, Ring
 from circuitc.backends.rings.builder import WORD_DTYPES
 from circuitc.backends.rings.series import scalars_of

@@ -1,19 +1,19 @@
 """A compiled circuit that is called like a function."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from circuitc.backends.cpu.host import available_cores
 from circuitc.backends.rings.base import Ring
+from circuitc.backends.threads import available_cores
+from circuitc.backends.tiers import make_engine
 from circuitc.evaluation.arguments import Signature
 from circuitc.evaluation.bounds import check_bounds, find_bounds
 from circuitc.evaluation.guards import find_guards
-from circuitc.evaluation.tiers import make_engine
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import FormatError, InputError, ShapeError, TraceError
+from circuitc.ir.lazy import cached_property
 
 _PICKLE_VERSION = 1
 
@@ -93,7 +93,7 @@ class Evaluator:
                 raise InputError(f"{name} is read-only")
         return targets
 
-    @functools.cached_property
+    @cached_property
     def _numba_type_(self) -> Any:
         """Numba asks for this when it meets an evaluator in a function that it compiles."""
         from circuitc.evaluation.bridge import numba_type

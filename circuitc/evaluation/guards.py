@@ -1,18 +1,19 @@
 """Checks, beside a polynomial circuit, that each replacement's input is in its range."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from circuitc.backends.interpreter import interpret
+from circuitc.backends.memory import cache_while_small
 from circuitc.backends.rings import Float64, Rationals, Ring
 from circuitc.backends.rings.floats import NumPyRing
 from circuitc.backends.rings.series import scalars_of
-from circuitc.evaluation.tiers import make_engine
+from circuitc.backends.tiers import make_engine
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import NumericalError, located
+from circuitc.ir.lazy import cached_property
 from circuitc.ir.node import Node
 from circuitc.ir.polynomials.guards import guards_in, mask_position, monitor
 
@@ -60,7 +61,7 @@ class Guards:
     def __bool__(self) -> bool:
         return bool(self._guards)
 
-    @functools.cached_property
+    @cached_property
     def _monitor(self) -> Runner:
         return Runner(monitor(self._circuit, self._guards))
 
@@ -105,7 +106,7 @@ class Guards:
         raise RangeError(located(self._circuit.line_of(node), message))
 
 
-@functools.lru_cache(maxsize=32)
+@cache_while_small()
 def guards_of(circuit: Circuit) -> Guards:
     return Guards(circuit)
 

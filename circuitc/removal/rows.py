@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from circuitc.backends.cpu.packing import aligned_empty
+from circuitc.backends.memory import aligned_empty
 from circuitc.ir.errors import InputError
 from circuitc.removal.kernels import BLOCK_ROWS
 

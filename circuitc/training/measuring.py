@@ -1,19 +1,20 @@
 """Evaluates a measurement on trained parameters. Results are flat, and always finite."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from circuitc.backends.cpu.program import cached_program, evaluate_batch
-from circuitc.backends.rings import Float64
+from circuitc.backends.lanes import PART, Bundle, Lanes, Mode, joined
+from circuitc.backends.tiers import make_lanes
 from circuitc.evaluation.guards import guards_of
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import NumericalError
 from circuitc.ir.passes.gradient import backpropagate
-from circuitc.ir.verify import require_smooth
-from circuitc.training.lanes import PART, Mode, from_groups, lane_count, to_groups
 from circuitc.training.parameters import ParameterTree
+
+_BATCH_BYTES = 2**22  # parts are measured together up to this size, which stays in the cache
 
 
 def finite(values: np.ndarray) -> np.ndarray:
@@ -26,7 +27,9 @@ def finite(values: np.ndarray) -> np.ndarray:
 
 def measure(measurement: Circuit, parameters: Sequence[np.ndarray]) -> np.ndarray:
     guards_of(measurement).check(parameters)
-    return finite(cached_program(measurement, Float64()).evaluate(parameters)[0].reshape(-1))
+    lanes = make_lanes(measurement, Mode(0), parameters[0].dtype.name)
+    outputs = lanes.run([Bundle(np.asarray(array)) for array in parameters])
+    return finite(joined(outputs, [measurement.outputs[0].size], Mode(0), (1, 1)).reshape(-1))
 
 
 def measure_parts(
@@ -35,23 +38,28 @@ def measure_parts(
     mode: Mode,
     parts: Iterable[np.ndarray],
     constant: np.ndarray | None = None,
+    differences: bool = False,
 ) -> np.ndarray:
     """For each lane of each part, the orders from 1 up (or at degree 0 the value): [lane, order, entry].
 
-    `constant` is the flat parameters of the plain training, which series share.
+    `constant` is the flat parameters of the plain training. Series share it. At degree 0 the parts may hold
+    `differences` from it.
     """
-    if mode.degree:
-        require_smooth(measurement, "a sketch")
-    facts = mode.parameter_facts
-    program = cached_program(measurement, mode.ring, lane_count(), (facts,) * len(layout.slices))
-    results = []
-    for part in parts:
-        if not mode.degree and (guards := guards_of(measurement)):
-            guards.check([np.stack(lanes) for lanes in zip(*map(layout.split, part[:, 0].T))])
-        inputs = [
-            to_groups(facts, part[own], None if constant is None else constant[own]) for own in layout.slices
-        ]
-        results.append(from_groups(program.run(inputs, (PART // lane_count(),)), mode).T)
+    constant = constant if mode.degree or differences else None
+    lanes, guards = make_lanes(measurement, mode, layout.dtype), guards_of(measurement)
+    shared = [None if constant is None else constant[own] for own in layout.slices]
+    together = max(_BATCH_BYTES // (8 * layout.size * mode.components * PART), 1)
+    results, waiting = [], iter(parts)
+    while batch := list(itertools.islice(waiting, together)):
+        stacked = np.stack(batch) if len(batch) > 1 else batch[0][None]
+        if guards and not mode.degree:
+            models = stacked.transpose(0, 3, 1, 2).reshape(-1, layout.size) + (
+                0 if constant is None else constant
+            )
+            guards.check([np.stack(arrays) for arrays in zip(*map(layout.split, models))])
+        outputs = lanes.run([Bundle(common, stacked[:, own]) for common, own in zip(shared, layout.slices)])
+        size, grid = measurement.outputs[0].size, (len(batch), stacked.shape[3])
+        results += [part.T for part in joined(outputs, [size], mode, grid)]
     values = finite(np.concatenate(results))
     return values[:, 0::2] + 1j * values[:, 1::2] if mode.is_complex else values
 
@@ -65,12 +73,20 @@ def measurement_gradients(
     circuit = Circuit([*measurement.inputs, seed], backpropagate([output], [seed], measurement.inputs)[1])
     entries = range(output.size) if entries is None else entries
     seeds = np.eye(len(entries), output.size, entries.start).reshape(len(entries), *output.shape)
-    if len(entries) == 1:
-        gradients = [
-            array[None] for array in cached_program(circuit, Float64()).evaluate([*parameters, seeds[0, ...]])
-        ]
-    else:
-        gradients = evaluate_batch(
-            circuit, Float64(), [*parameters, seeds], [False] * len(parameters) + [True]
-        )
-    return [finite(gradient) for gradient in gradients]
+    lanes = make_lanes(circuit, Mode(0), parameters[0].dtype.name)
+    return [finite(gradient) for gradient in for_each_row(lanes, parameters, [seeds])]
+
+
+def for_each_row(
+    lanes: Lanes, shared: Sequence[np.ndarray], rows: Sequence[np.ndarray], status: np.ndarray | None = None
+) -> list[np.ndarray]:
+    """The outputs for each row of the last inputs, stacked."""
+    count = len(rows[0])
+    width = lanes.filled(count)
+    padded = np.minimum(np.arange(width), count - 1) if width > count else slice(None)
+    own = [Bundle(None, array[padded].reshape(width, -1).T[None, :, None]) for array in rows]
+    outputs = lanes.run([*(Bundle(np.asarray(array)) for array in shared), *own], status)
+    return [
+        np.broadcast_to(lanes.elements(output, node.shape), (width, *node.shape))[:count]
+        for output, node in zip(outputs, lanes.circuit.outputs)
+    ]

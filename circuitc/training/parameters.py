@@ -37,7 +37,10 @@ def common_shape(shapes: Iterable[Shape]) -> Shape:
 class ParameterTree:
     """`skeleton` is the parameters' pytree with 0 for each array. `context` is what queries may need."""
 
-    def __init__(self, skeleton: Any, shapes: Sequence[Shape], context: Mapping[str, Any]) -> None:
+    def __init__(
+        self, skeleton: Any, shapes: Sequence[Shape], context: Mapping[str, Any], dtype: str = "float64"
+    ) -> None:
+        self.dtype = dtype
         self.skeleton = skeleton
         self.shapes = [tuple(shape) for shape in shapes]
         self.context = dict(context)
@@ -53,7 +56,10 @@ class ParameterTree:
         return pytree.rebuild(self.skeleton, leaves)
 
     def split(self, flat: np.ndarray) -> list[np.ndarray]:
-        return [flat[part].reshape(shape) for part, shape in zip(self.slices, self.shapes)]
+        return [
+            flat[part].reshape(shape).astype(self.dtype, copy=False)
+            for part, shape in zip(self.slices, self.shapes)
+        ]
 
     def measurement(self, query: Measurement) -> Circuit:
         """`query` as a circuit from the parameter arrays to one output."""

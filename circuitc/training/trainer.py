@@ -1,4 +1,4 @@
-"""Runs a training loop natively, in whichever ring a question needs."""
+"""Runs a training loop, in whichever ring a question needs."""
 
 import bisect
 from collections.abc import Iterable, Sequence
@@ -6,77 +6,88 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from circuitc.backends.cpu import packing
-from circuitc.backends.cpu.packing import Packed
-from circuitc.backends.cpu.program import Program, cached_program, evaluate_batch
-from circuitc.backends.kernels.facts import UNIFORM, ZERO
-from circuitc.backends.rings import Float64
-from circuitc.evaluation.guards import guards_of
+from circuitc.backends.lanes import PART, Bundle, Lanes, Mode, joined
+from circuitc.backends.tiers import make_lanes
+from circuitc.evaluation.guards import Guards
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import NumericalError
+from circuitc.ir.lazy import cached_property
 from circuitc.ir.passes.checkpoint import checkpoint
 from circuitc.ir.passes.gradient import backpropagate
 from circuitc.ir.passes.prune import prune
-from circuitc.ir.verify import require_smooth
-from circuitc.training.lanes import PART, Mode, constant_only, from_groups, lane_count, to_groups
+from circuitc.training.measuring import for_each_row
 
 # A reverse pass records every step's state while that is at most this many numbers (512 MiB).
 RECORDED_ENTRIES = 2**26
 
 ROUGH_ADVICE = "a larger eps in Adam, a lower rate or smoother gates usually help"
 
+PLAIN = Mode(0)
+
 
 class Trainer:
     """`loop` maps (state..., downweights) to the last state, whose first `count` arrays are the parameters.
 
-    It can be pickled, and then compiles again where it lands.
+    It runs in the precision of `state`. It can be pickled, and then compiles again where it lands.
     """
 
-    def __init__(self, loop: Circuit, state: Sequence[np.ndarray], count: int, steps: int) -> None:
+    def __init__(
+        self, loop: Circuit, state: Sequence[np.ndarray], count: int, steps: int, tier: str | None = None
+    ) -> None:
         self.loop = loop
         self.state = list(state)
         self.count = count
         self.steps = steps
+        self.tier = tier
         self.units = loop.inputs[-1].size
-        self._programs: dict[Mode | None, Program] = {}
+        self.dtype = self.state[0].dtype.name
+        self._runners: dict[Mode, Lanes] = {}
         self._reached = 0, self.state
-        self._reverse: Circuit | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Trainer, (self.loop, self.state, self.count, self.steps)
+        return Trainer, (self.loop, self.state, self.count, self.steps, self.tier)
 
-    def program(self, mode: Mode | None) -> Program:
-        """The loop with `mode` in its lanes, or for one plain training."""
-        if mode not in self._programs:
-            if mode is None:
-                self._programs[mode] = cached_program(self.loop, Float64())
-            else:
-                if mode.degree:
-                    require_smooth(self.loop, "a sketch")
-                facts = (*[mode.facts(UNIFORM)] * len(self.state), mode.downweight_facts)
-                self._programs[mode] = cached_program(self.loop, mode.ring, lane_count(), facts)
-        return self._programs[mode]
+    @cached_property
+    def _guards(self) -> Guards:
+        return Guards(self.loop)
 
-    def prepare(self, mode: Mode) -> None:
-        """Compile `part` for this mode now, and not in each of the threads that will call it."""
-        self.program(mode)
+    def _lanes(self, mode: Mode) -> Lanes:
+        if mode not in self._runners:
+            self._runners[mode] = make_lanes(self.loop, mode, self.dtype, self.tier)
+        return self._runners[mode]
+
+    def prepare(self, mode: Mode | None) -> None:
+        """Compile `part` for this mode, or `train` for None, now and not in each thread that will call it."""
+        zeros = np.zeros((PART, self.units))
+        downweights = Bundle(zeros[0]) if mode is None else _directions(zeros, mode)
+        self._lanes(mode or PLAIN).prepare([*map(Bundle, self.state), downweights])
 
     def turns(self, start: int = 0) -> int:
         """The progress that the status of a `part` from step `start` shows at its end."""
-        return (self.steps - start) * (PART // lane_count())
+        return (self.steps - start) * self._lanes(PLAIN).passes(PART)
+
+    def _plain(
+        self, lanes: Lanes, state: Sequence[np.ndarray], downweights: np.ndarray, steps: range | None = None
+    ) -> list[np.ndarray]:
+        outputs = lanes.run([*map(Bundle, state), Bundle(downweights)], steps=steps)
+        return [
+            np.zeros_like(old) if new is None else np.asarray(new) for old, (new, _) in zip(state, outputs)
+        ]
 
     def train(self, downweights: np.ndarray) -> list[np.ndarray]:
         """The final parameters."""
-        guards_of(self.loop).check([*self.state, downweights])
-        state = self.program(None).evaluate([*self.state, downweights])
+        self._guards.check([*self.state, downweights])
+        state = self._plain(self._lanes(PLAIN), self.state, downweights)
         if not _all_finite(state):
             self._report_divergence(downweights)
         return state[: self.count]
 
     def _report_divergence(self, downweights: np.ndarray) -> NoReturn:
+        resuming = make_lanes(self.loop, PLAIN, self.dtype)
+
         def has_diverged(step: int) -> bool:
-            return not _all_finite(self.program(None).evaluate([*self.state, downweights], range(step + 1)))
+            return not _all_finite(self._plain(resuming, self.state, downweights, range(step + 1)))
 
         step = bisect.bisect_left(range(self.steps - 1), True, key=has_diverged)
         when = f" with {np.count_nonzero(downweights)} units downweighted" if downweights.any() else ""
@@ -87,34 +98,36 @@ class Trainer:
 
     def _state_at(self, step: int) -> list[np.ndarray]:
         """The state of the plain training just before `step`. Calls in rising order share their work."""
-        reached, state = self._reached if self._reached[0] <= step else (0, self.state)
+        latest = self._reached
+        reached, state = latest if latest[0] <= step else (0, self.state)
         if reached < step:
-            state = self.program(None).evaluate([*state, np.zeros(self.units)], range(reached, step))
+            state = self._plain(self._lanes(PLAIN), state, np.zeros(self.units), range(reached, step))
             self._reached = step, state
         return state
 
     def part(
         self, mode: Mode, downweights: np.ndarray, start: int = 0, status: np.ndarray | None = None
     ) -> np.ndarray:
-        """Eight trainings: the parameters as [parameter, component, lane].
+        """Up to eight trainings: the parameters as [parameter, component, lane].
 
         `downweights` is [lane, unit]: directions, or at degree 0 the downweights themselves. They
-        must not matter before step `start`, up to which the plain training stands in.
+        must not matter before step `start`, up to which the plain training may stand in.
         """
         if not mode.degree:
-            guards_of(self.loop).check([*self.state, downweights])
-        parts = (downweights.real, downweights.imag) if mode.is_complex else (downweights,)
-        inputs = [constant_only(array, mode.facts(UNIFORM)) for array in self._state_at(start)]
-        inputs.append(to_groups(mode.downweight_facts, np.transpose(parts, (2, 0, 1))))
-        outputs = self.program(mode).run(inputs, (PART // lane_count(),), status, range(start, self.steps))
-        result = from_groups(outputs[: self.count], mode)
-        if not _all_finite(packed.varying for packed in outputs):
+            self._guards.check([*self.state, downweights])
+        lanes = self._lanes(mode)
+        state, steps = (
+            (self._state_at(start), range(start, self.steps)) if lanes.resumes else (self.state, None)
+        )
+        outputs = lanes.run([*map(Bundle, state), _directions(downweights, mode)], status, steps)
+        if not _is_finite(outputs):
             if mode.degree:
                 self._report_overflow()
             for lane in downweights:
                 self.train(lane)
             raise NumericalError("a retraining diverged; try a lower rate")
-        return result
+        sizes = [array.size for array in self.state[: self.count]]
+        return joined(outputs[: self.count], sizes, mode, (1, len(downweights)))[0]
 
     def _report_overflow(self) -> NoReturn:
         self.train(np.zeros(self.units))
@@ -125,51 +138,42 @@ class Trainer:
     ) -> np.ndarray:
         """The Taylor coefficients of the measurement along one direction, on the first axis."""
         mode = Mode(degree, direction.dtype.kind == "c")
-        ring = mode.ring
-        require_smooth(self.loop, "a Taylor expansion")
-        line = np.zeros((self.units, degree + 1), ring.dtype)
-        line[:, 1] = direction
-        inputs = [packing.pack_uniform(ring, array) for array in (*map(ring.constants, self.state), line)]
-        if ring.block == 1:
-            facts = [*[mode.facts(UNIFORM)] * len(self.state), mode.facts(ZERO, UNIFORM)]
-            inputs = [
-                Packed(own, packed.uniform[packing.parts_with(own, UNIFORM)], packed.varying)
-                for own, packed in zip(facts, inputs)
-            ]
-        parameters = _run_once(self.loop, mode, inputs, status)[: self.count]
-        if not _all_finite(packed.uniform for packed in parameters):
+        inputs = [*map(Bundle, self.state), _directions(direction[None], mode)]
+        parameters = self._lanes(mode).run(inputs, status)[: self.count]
+        if not _is_finite(parameters):
             self._report_overflow()
-        (result,) = _run_once(measurement, mode, parameters)
-        return np.moveaxis(packing.unpack(ring, result, measurement.outputs[0].shape)[0], -1, 0)
+        measuring, shape = make_lanes(measurement, mode, self.dtype), measurement.outputs[0].shape
+        terms = np.moveaxis(measuring.elements(measuring.run(parameters)[0], shape)[0], -1, 0)
+        return terms.astype(complex if mode.is_complex else float)
 
-    def pull_back(self, adjoints: Sequence[np.ndarray], at: np.ndarray | None = None) -> np.ndarray:
+    @cached_property
+    def _reverse(self) -> Lanes:
+        forward = checkpoint(self.loop, RECORDED_ENTRIES)
+        outputs = forward.outputs[: self.count]
+        seeds = [build.input_(f"adjoint{position}", node.shape) for position, node in enumerate(outputs)]
+        _, gradient = backpropagate(outputs, seeds, forward.inputs[-1:])
+        reverse = prune(Circuit([*forward.inputs, *seeds], gradient, "influence"))
+        return make_lanes(reverse, PLAIN, self.dtype, self.tier)
+
+    def pull_back(
+        self, adjoints: Sequence[np.ndarray], at: np.ndarray | None = None, status: np.ndarray | None = None
+    ) -> np.ndarray:
         """The gradient of Σ adjoint·parameter by the downweights, at `at` or 0, for each row of them."""
-        if self._reverse is None:
-            require_smooth(self.loop, "an influence")
-            forward = checkpoint(self.loop, RECORDED_ENTRIES)
-            outputs = forward.outputs[: self.count]
-            seeds = [build.input_(f"adjoint{position}", node.shape) for position, node in enumerate(outputs)]
-            _, gradient = backpropagate(outputs, seeds, forward.inputs[-1:])
-            self._reverse = prune(Circuit([*forward.inputs, *seeds], gradient, "influence"))
         point = [*self.state, np.zeros(self.units) if at is None else at]
-        if len(adjoints[0]) == 1:
-            single = [adjoint[0, ...] for adjoint in adjoints]
-            result = cached_program(self._reverse, Float64()).evaluate([*point, *single])[0][None]
-        else:
-            batched = [False] * len(point) + [True] * len(adjoints)
-            (result,) = evaluate_batch(self._reverse, Float64(), [*point, *adjoints], batched)
+        (result,) = for_each_row(self._reverse, point, adjoints, status)
         if not np.isfinite(result).all():
             self._report_overflow()
-        return result
+        return result.astype(np.float64)
 
 
-def _run_once(
-    circuit: Circuit, mode: Mode, inputs: Sequence[Packed], status: np.ndarray | None = None
-) -> list[Packed]:
-    return cached_program(circuit, mode.ring, 1, tuple(packed.facts for packed in inputs)).run(
-        inputs, status=status
-    )
+def _directions(downweights: np.ndarray, mode: Mode) -> Bundle:
+    components = (downweights.real, downweights.imag) if mode.is_complex else (downweights,)
+    return Bundle(None, np.transpose(components, (2, 0, 1))[None])
 
 
 def _all_finite(arrays: Iterable[np.ndarray]) -> bool:
     return all(np.isfinite(array).all() for array in arrays)
+
+
+def _is_finite(bundles: Iterable[Bundle]) -> bool:
+    return _all_finite(array for bundle in bundles for array in bundle if array is not None)

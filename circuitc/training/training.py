@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import functools
 import hashlib
 import json
 import math
@@ -15,7 +14,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from circuitc import pytree
+from circuitc.backends.lanes import PART, Mode
 from circuitc.backends.threads import run_on_threads
+from circuitc.backends.tiers import check_tier
 from circuitc.checks import thread_count, whole_number
 from circuitc.dsl.convert import to_ring
 from circuitc.dsl.randomness import warn_of_random_draws
@@ -26,12 +27,12 @@ from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.digest import digest
 from circuitc.ir.errors import InputError, ShapeError, TraceError
+from circuitc.ir.lazy import cached_property
 from circuitc.ir.table import Table
 from circuitc.ir.verify import require_closed
 from circuitc.optim import Optimizer
 from circuitc.training.batches import Batches
 from circuitc.training.data import check_indices, count_rows, numeric_leaves
-from circuitc.training.lanes import PART, Mode
 from circuitc.training.measuring import finite, measure, measure_parts, measurement_gradients
 from circuitc.training.parameters import Measurement, ParameterTree, common_shape
 from circuitc.training.steps import training_loop
@@ -82,12 +83,15 @@ class Training:
         labels: Sequence[str] | None = None,
         context: Mapping[str, Any] | None = None,
         polynomial: bool | Mapping[str, Any] = False,
+        tier: str | None = None,
     ) -> None:
         batches = batches or Batches()
         if not isinstance(optimizer, Optimizer) or not isinstance(batches, Batches):
             raise TraceError(
                 "a learner needs an optimiser from cc.optim, and then cc.Batches(size, epochs, seed)"
             )
+        check_tier(tier)
+        self.tier = tier
         draw = params if callable(params) else None
         self._settings = _Settings(optimizer, batches, polynomial, draw)
         params = draw(0) if draw else params
@@ -131,7 +135,7 @@ class Training:
                 loop, initial, len(parameters), self._settings.polynomial
             )
             loop = self.polynomial.loop
-        self.trainer = Trainer(loop, initial, len(parameters), self.steps)
+        self.trainer = Trainer(loop, initial, len(parameters), self.steps, self.tier)
         self.first_use = np.full(self.units.count, self.steps)
         np.minimum.at(self.first_use, self.unit_of_row[schedule[0]], np.arange(self.steps)[:, None])
         self._ingredients: dict[str, list[Any]] = {
@@ -169,7 +173,7 @@ class Training:
         other._set_up(parameters, (kept[rows], shares))
         return other
 
-    @functools.cached_property
+    @cached_property
     def circuit(self) -> Circuit:
         """The whole training: from the downweights to the final parameter arrays."""
         trainer = self.trainer
@@ -177,12 +181,12 @@ class Training:
         outputs = trainer.loop.apply([*map(build.table, trainer.state), downweights])
         return Circuit([downweights], outputs[: trainer.count], "training")
 
-    @functools.cached_property
+    @cached_property
     def trained(self) -> list[np.ndarray]:
         """The final parameter arrays with all the data."""
         return self.trainer.train(np.zeros(self.units.count))
 
-    @functools.cached_property
+    @cached_property
     def fingerprint(self) -> dict[str, str]:
         """A hash of each thing that decides the result, so that a mismatch can say what differs."""
 

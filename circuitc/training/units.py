@@ -1,6 +1,5 @@
 """The things that can be deleted: rows, or owners that hold many rows."""
 
-import functools
 import math
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from circuitc.ir.errors import IndexRangeError, InputError
+from circuitc.ir.lazy import cached_property
 
 UnitId = int | str
 
@@ -45,7 +45,7 @@ class Units:
     def labels(self) -> Sequence[str]:
         return [str(id_) for id_ in self.ids] if self.given_labels is None else self.given_labels
 
-    @functools.cached_property
+    @cached_property
     def _positions(self) -> dict[UnitId, int]:
         return {id_: position for position, id_ in enumerate(self.ids)}
 

@@ -7,14 +7,13 @@ import pytest
 
 import circuitc as cc
 from circuitc.backends.cpu import cache
-from circuitc.backends.cpu.packing import pack_uniform
 from circuitc.backends.cpu.program import Program, evaluate_batch
 from circuitc.backends.interpreter import interpret
-from circuitc.backends.rings.indices import INDICES
+from circuitc.backends.lanes import PART, Bundle, Mode
+from circuitc.backends.tiers import make_lanes
 from circuitc.ir import build
 from circuitc.ir.errors import IndexRangeError, LimitError, NumericalError
 from circuitc.ir.ops import UNARY_ANALYTIC
-from circuitc.training.lanes import PART, Mode, lane_count, to_groups
 
 nn, rings = cc.nn, cc.rings
 RINGS = [rings.Float64(), rings.Complex128(), rings.Series(2), rings.Series(2, rings.Complex128())]
@@ -203,20 +202,20 @@ def updated_weights(w, xs):
     ],
 )
 def test_directions_that_share_a_real_constant_term(make, is_complex):
-    circuit, mode = make(), Mode(3, is_complex)
-    arguments = random_arguments(circuit, mode.ring, batch=(PART,))
-    inputs = []
-    for node, array in zip(circuit.inputs, arguments):
-        if node.control:
-            inputs.append(pack_uniform(INDICES, array))
-            continue
-        array[..., 0] = array[0, ..., 0].real
-        components = np.ascontiguousarray(array[..., 1:]).view(float).reshape(PART, node.size, -1)
-        inputs.append(to_groups(mode.parameter_facts, components.transpose(1, 2, 0), array[0, ..., 0].real))
-    program = Program(circuit, mode.ring, lane_count(), [packed.facts for packed in inputs])
-    found = program.unpack(program.run(inputs, (PART // lane_count(),)))
-    last = [array if node.control else array[-1] for node, array in zip(circuit.inputs, arguments)]
-    assert_same([array[-1, -1, ...] for array in found], interpret(circuit, mode.ring, last))
+    traced, mode = make(), Mode(3, is_complex)
+    indices = {node: build.full(3, node) for node in traced.inputs if node.control}
+    outputs = traced.apply([indices.get(node, node) for node in traced.inputs])
+    circuit = cc.Circuit([node for node in traced.inputs if not node.control], outputs)
+    generator = np.random.default_rng(0)
+    inputs = [
+        Bundle(
+            generator.normal(0, 0.4, node.shape),
+            generator.normal(0, 0.4, (2, node.size, mode.components, PART)),
+        )
+        for node in circuit.inputs
+    ]
+    found, expected = (make_lanes(circuit, mode, tier=tier).run(inputs) for tier in (None, "interpreter"))
+    assert_same([array for bundle in found for array in bundle], [array for own in expected for array in own])
 
 
 def test_a_long_polynomial_is_one_gate():
@@ -252,3 +251,10 @@ def test_the_cache_serves_new_data_and_rebuilds_damaged_entries(tmp_path, monkey
         entry.write_bytes(damaged)
         assert scaled([6.0, 7.0]) == [6, 7]
         assert entry.read_bytes() == good
+
+
+def test_a_wide_product_with_a_sum_fused_on():
+    run = cc.compile(cc.trace(lambda a, b, x: a @ b + x, a=(170, 170), b=(170, 170), x=()))
+    assert_same(
+        [run(np.eye(170), np.eye(170), np.arange(3.0))], [np.eye(170) + np.arange(3.0)[:, None, None]]
+    )

@@ -14,9 +14,8 @@ from circuitc.backends.cpu.flat.lowering import lower
 from circuitc.backends.cpu.flat.scheduling import FEW_SLOTS, Tape, schedule
 from circuitc.backends.cpu.flat.tape import load_interpreter
 from circuitc.backends.cpu.host import host
-from circuitc.backends.cpu.packing import aligned_empty
 from circuitc.backends.engine import RUN, Engine, Entry, Port, encodes_in_place
-from circuitc.backends.memory import memory_bytes
+from circuitc.backends.memory import aligned_empty, memory_bytes
 from circuitc.backends.rings.base import Ring
 from circuitc.backends.rings.builder import WORD_BYTES, WORD_DTYPES
 from circuitc.backends.rings.floats import Float64

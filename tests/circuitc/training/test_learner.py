@@ -108,7 +108,7 @@ def test_checkpointed_influence_is_the_same(monkeypatch):
     monkeypatch.setattr(trainer, "RECORDED_ENTRIES", 10)
     learner = small_learner()
     np.testing.assert_allclose(learner.influence(query), expected, rtol=1e-12)
-    assert "segment" in [body.name for body in learner.training.trainer._reverse.bodies]
+    assert "segment" in [body.name for body in learner.training.trainer._reverse.circuit.bodies]
 
 
 def test_slopes_at_any_downweights_and_negative_ones():
@@ -214,16 +214,16 @@ def test_a_measurement_that_is_nan_is_an_error():
         small_learner().retrain(lambda params: cc.log(-params["w"][0]))
 
 
-def test_a_non_smooth_gate_trains_but_is_not_sketched():
+def test_a_non_smooth_gate_takes_its_slope_almost_everywhere():
     def loss(w, x):
-        return cc.nn.relu(w @ x)
+        return cc.nn.relu(w @ x) ** 2 + abs(w * x).max()
 
-    learner = cc.Learner(np.ones(3), loss, regression_data()[0], optim.SGD())
-    assert learner.retrain(cc.sum) < 3
-    with pytest.raises(
-        cc.CircuitError, match=rf"py:{loss.__code__.co_firstlineno + 1}: .*relu.* is not smooth.*gelu"
-    ):
-        cc.sketch(learner)
+    learner = cc.Learner(np.array([1.0, 0.7, -0.4]), loss, regression_data()[0], optim.SGD())
+    slopes = learner.influence(cc.sum)
+    nudged = (learner.retrain(cc.sum, {5: 1e-6}) - learner.retrain(cc.sum)) / 1e-6
+    assert slopes[5] == pytest.approx(nudged, rel=1e-5)
+    assert learner.taylor(cc.sum, np.eye(40)[5] * 1j)[1] == pytest.approx(slopes[5] * 1j, rel=1e-10)
+    assert cc.sketch(learner).predict(cc.sum, [5]).after == pytest.approx(learner.retrain(cc.sum, [5]))
 
 
 def test_ctrl_c_stops_native_code():
@@ -234,3 +234,12 @@ def test_ctrl_c_stops_native_code():
         run(np.ones(8))
     time.sleep(0.1)
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("circuitc")]
+
+
+def test_a_loop_hoisted_out_of_training_runs_whole():
+    def loss(p, example):
+        _, decay = cc.scan(lambda c, _: (c * 0.5, c), 1.0, length=2)
+        return ((p * decay * example[0]).sum() - example[1]) ** 2
+
+    learner = cc.Learner(np.zeros(2), loss, (np.ones((4, 2)), np.arange(4.0)), optim.SGD(0.1))
+    assert learner.retrain_many(cc.sum, [[2]]) == pytest.approx([1.125])

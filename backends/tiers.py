@@ -1,4 +1,4 @@
-"""The four ways to run a circuit, and the choice between them."""
+"""The ways to run a circuit, and the choice between them. It is all that the rest knows of targets."""
 
 import functools
 from collections.abc import Sequence
@@ -6,12 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from circuitc.backends.cpu.builder import LLVMBuilder, Module
+from circuitc.backends.cpu.engine import Looped
 from circuitc.backends.cpu.flat.lowering import unrolled_size
 from circuitc.backends.cpu.flat.program import FlatProgram
-from circuitc.backends.cpu.program import Program, cached_program, evaluate_batch
-from circuitc.backends.engine import Engine, Entry, Port
+from circuitc.backends.cpu.lanes import VectorLanes
+from circuitc.backends.engine import Engine
 from circuitc.backends.interpreter import interpret
-from circuitc.backends.kernels.facts import ZERO
+from circuitc.backends.lanes import Lanes, Mode
 from circuitc.backends.rings.base import Ring
 from circuitc.backends.rings.series import scalars_of
 from circuitc.ir.circuit import Circuit
@@ -25,9 +26,19 @@ _SMALL_GATES = 2_000  # too few to be worth generating loops for
 _MANY_NODES = 3_000  # generating loops for more would take longer than most runs
 
 
-def make_engine(circuit: Circuit, ring: Ring, tier: str | None) -> Engine:
+def check_tier(tier: str | None) -> None:
     if tier is not None and tier not in TIERS:
         raise InputError(f"there is no tier {tier!r}; choose one of {', '.join(TIERS)}, or None")
+
+
+def make_lanes(circuit: Circuit, mode: Mode, dtype: str = "float64", tier: str | None = None) -> Lanes:
+    """How a training, or a measurement of it, runs."""
+    kind = VectorLanes if tier in (None, "tensor") else Lanes
+    return kind(circuit, mode, dtype, functools.partial(make_engine, tier=tier))
+
+
+def make_engine(circuit: Circuit, ring: Ring, tier: str | None) -> Engine:
+    check_tier(tier)
     ring.check(circuit)
     _check_constants(circuit, scalars_of(ring))
     native = ring.arithmetic(LLVMBuilder(Module())) is not None
@@ -59,7 +70,9 @@ def _check_constants(circuit: Circuit, ring: Ring) -> None:
         try:
             if node.op == "const":
                 ring.constant(node.attrs.value)
-            elif node.op == "table":
+            elif node.op == "table" and not (
+                ring.dtype.kind in "fc" and node.attrs.table.array.dtype.kind == "f"
+            ):
                 ring.constants(node.attrs.table.array)
         except CircuitError as error:
             users = (circuit.line_of(user) for user in circuit.walk() if node in user.operands)
@@ -99,42 +112,3 @@ class Interpreted(Engine):
             for result, value in zip(results, interpret(self.circuit, self.ring, own)):
                 result[point, ...] = value
         return results
-
-
-class Looped(Engine):
-    tier = "tensor"
-
-    @functools.cached_property
-    def program(self) -> Program:
-        return cached_program(self.circuit, self.ring)
-
-    @property
-    def source(self) -> str:
-        return self.program.source
-
-    def point(self, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return self.program.evaluate(arguments)
-
-    def batch(
-        self,
-        arguments: Sequence[np.ndarray],
-        batched: Sequence[bool],
-        count: int,
-        threads: int,
-        spare: Sequence[np.ndarray] | None,
-    ) -> list[np.ndarray]:
-        return evaluate_batch(self.circuit, self.ring, arguments, batched, threads)
-
-    def entry(self) -> Entry:
-        """Each tensor has two pointers. The second is for what varies between lanes, and is unused here."""
-        program, ports = self.program, list[Port]()
-        for node, facts in zip(
-            self.circuit.inputs + self.circuit.outputs, program.input_facts + program.output_facts
-        ):
-            stored = np.cumsum([fact != ZERO for fact in facts]) - 1
-            offsets = tuple(-1 if fact == ZERO else int(n) * node.size for fact, n in zip(facts, stored))
-            ports.append(Port(2 * len(ports), offsets, 1))
-        tables = [region.ctypes.data for table in program.tables for region in table[1:]]
-        return Entry(
-            program.address, program.arena_bytes, np.array([0] * 2 * len(ports) + tables, np.int64), ports
-        )

@@ -1,0 +1,91 @@
+"""Random circuits with every size threshold lowered, so that small tensors take the paths of large ones.
+
+The arena starts full of NaN, so a kernel that reads what nothing wrote spoils the result.
+"""
+
+import numpy as np
+import pytest
+from random_circuits import random_point, tensor_circuit
+
+import circuitc as cc
+from circuitc.backends.cpu import frame, jit, program, tiling
+from circuitc.backends.cpu.program import Program
+from circuitc.backends.interpreter import interpret
+from circuitc.backends.kernels import lower, plan, schedule
+from circuitc.backends.kernels.facts import UNIFORM, VARYING
+from circuitc.backends.memory import aligned_empty
+from circuitc.ir.errors import CompilerError
+
+THRESHOLDS = [
+    (lower, "SHORTEST_WIDE_SIDE", 2),
+    (lower, "FEWEST_WIDE_PRODUCTS", 8),
+    (plan, "_ALIASING_BYTES", 32),
+    (schedule, "MAX_FUSED_NODES", 4),
+    (tiling, "_BLOCK_BYTES", 64),
+    (tiling, "_NEAR_BLOCK_BYTES", 32),
+    (frame, "_LONG_KERNEL", 1),
+    (frame, "_LONG_TURN", 1),
+]
+
+
+@pytest.fixture(autouse=True)
+def small_thresholds(monkeypatch, tmp_path):
+    def full_of_nan(shape, dtype):
+        arena = aligned_empty(shape, dtype)
+        arena[...] = 255
+        return arena
+
+    monkeypatch.setenv("CIRCUITC_CACHE", str(tmp_path))  # the cache does not know of the thresholds
+    monkeypatch.setattr(program, "aligned_empty", full_of_nan)
+    monkeypatch.setattr(program, "cached_program", Program)
+    for module, name, value in THRESHOLDS:
+        monkeypatch.setattr(module, name, value)
+
+
+def with_products(seed):
+    """A random circuit that feeds matrix products, some with a sum fused on."""
+    inner = tensor_circuit(seed, steps=4, analytic=True, indices=True)
+
+    def layers(x, v, m, i, w):
+        total, vector = cc.call(inner, x, v, m, i)
+        hidden = cc.tanh((m * vector) @ w + total)
+        batched = cc.einsum("bij,bkj->bik", cc.stack([hidden, w]), cc.stack([w, w * w]))
+        return ((m.T @ m + x) * (hidden @ w.T - m @ m) + batched).sum()
+
+    return cc.value_and_grad(cc.trace(layers, x=(), v=(3,), m=(3, 3), i=cc.Index(3), w=(3, 8)))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_circuits_on_every_path(seed):
+    circuit = with_products(seed)
+    ring = [cc.rings.Float64(), cc.rings.Series(2)][seed % 2]
+    generator = np.random.default_rng(seed)
+    point = [
+        value if node.control else generator.uniform(-1, 1, node.shape + ring.element_shape)
+        for node, value in zip(circuit.inputs, random_point(circuit, seed))
+    ]
+    expected = interpret(circuit, ring, point)
+    varies = seed // 2 % 3  # one of x, v and m has a batch, and the products of the others are shared
+    batch = [np.stack([value / 2, value]) if n == varies else value for n, value in enumerate(point)]
+    in_lanes = program.evaluate_batch(circuit, ring, batch, [n == varies for n in range(5)])
+    for alone, together, wanted in zip(Program(circuit, ring).evaluate(point), in_lanes, expected):
+        np.testing.assert_allclose([alone, together[1]], [wanted, wanted], 1e-9, 1e-10, equal_nan=False)
+
+
+def test_the_lowered_thresholds_reach_blas():
+    facts = [(VARYING,), *[(UNIFORM,)] * 4]
+    assert "BLAS" in Program(with_products(0), cc.rings.Float64(), 4, facts).source
+
+
+def test_a_failure_of_the_compiler_owns_up_and_names_the_line(monkeypatch):
+    def product(a):
+        return a @ a
+
+    monkeypatch.setitem(plan.RULES, "contract", lambda block, node: {}[node])
+    with pytest.raises(
+        CompilerError, match=rf"py:{product.__code__.co_firstlineno + 1}: .*fault in circuitc"
+    ):
+        Program(cc.trace(product, a=(5, 5)), cc.rings.Float64())
+    monkeypatch.setattr(jit, "machine_code", lambda *arguments: [][0])
+    with pytest.raises(CompilerError, match=r"test_planner_paths.py:\d+: .*fault in circuitc"):
+        Program(cc.trace(lambda a: a + a, a=(5, 5)), cc.rings.Float64())
