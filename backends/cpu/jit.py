@@ -14,6 +14,7 @@ from typing import Any
 
 from circuitc.backends.cpu import cache
 from circuitc.backends.cpu.host import Host, host
+from circuitc.backends.memory import memory_bytes
 
 # Functions that generated code may call beyond the C library, by SciPy module and exported name.
 _SCIPY_FUNCTIONS = {
@@ -23,9 +24,18 @@ _SCIPY_FUNCTIONS = {
 }
 
 _lock = threading.RLock()
+
+
+def _before_fork() -> None:
+    """A child must not inherit a lock, or LLVM's state, from the middle of another thread's compile."""
+    _lock.acquire()
+    # These wait for the imports that a compile makes outside the lock.
+    _llvm()
+    memory_bytes()
+
+
 if hasattr(os, "register_at_fork"):
-    # A child must not inherit the lock, or LLVM's state, from the middle of another thread's compile.
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+    os.register_at_fork(before=_before_fork, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class Library:
