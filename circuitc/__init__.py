@@ -54,6 +54,7 @@ if TYPE_CHECKING:
     from circuitc.ir.passes.derivatives import hessian, hvp, jacobian
     from circuitc.ir.passes.flatten import flatten
     from circuitc.ir.passes.optimize import optimize
+    from circuitc.ir.passes.series import series
     from circuitc.ir.sympy_bridge import from_sympy
     from circuitc.ir.text import parse
     from circuitc.training.batches import Batches
@@ -104,6 +105,7 @@ __all__ = [
     "rings",
     "rsqrt",
     "scan",
+    "series",
     "sin",
     "sketch",
     "sqrt",
@@ -124,6 +126,7 @@ _LAZY = {
     "compile": "circuitc.compiler",
     "flatten": "circuitc.ir.passes.flatten",
     "optimize": "circuitc.ir.passes.optimize",
+    "series": "circuitc.ir.passes.series",
     "jacobian": "circuitc.ir.passes.derivatives",
     "hessian": "circuitc.ir.passes.derivatives",
     "hvp": "circuitc.ir.passes.derivatives",
