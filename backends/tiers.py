@@ -7,7 +7,7 @@ import numpy as np
 
 from circuitc.backends.cpu.builder import LLVMBuilder, Module
 from circuitc.backends.cpu.engine import Looped
-from circuitc.backends.cpu.flat.lowering import unrolled_size
+from circuitc.backends.tapes.lowering import unrolled_size
 from circuitc.backends.cpu.flat.program import FlatProgram
 from circuitc.backends.cpu.lanes import VectorLanes
 from circuitc.backends.engine import Engine

@@ -2,8 +2,8 @@
 
 import json
 
-from circuitc.backends.cpu.flat.instructions import decode
-from circuitc.backends.cpu.flat.scheduling import Tape
+from circuitc.backends.tapes.instructions import decode
+from circuitc.backends.tapes.scheduling import Tape
 from circuitc.ir.circuit import Circuit
 
 

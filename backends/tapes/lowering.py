@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from circuitc.backends.cpu.flat.instructions import CONSTANT, COPY, INPUT, NUMBERS
 from circuitc.backends.interpreter import RULES, Interpreter
 from circuitc.backends.rings.base import ALL_GATES, Ring
+from circuitc.backends.tapes.instructions import CONSTANT, COPY, INPUT, NUMBERS
 from circuitc.ir.build import Number
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import CircuitError, located

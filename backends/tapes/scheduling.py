@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from circuitc.backends.cpu.flat import loops
-from circuitc.backends.cpu.flat.instructions import (
+from circuitc.backends.tapes import loops
+from circuitc.backends.tapes.instructions import (
     ADD,
     CONSTANT,
     CONSTANT_BITS,
@@ -20,12 +20,8 @@ from circuitc.backends.cpu.flat.instructions import (
     SUB,
     SUB_MUL,
 )
-from circuitc.backends.cpu.flat.jitted import run_jitted
-from circuitc.backends.cpu.flat.lowering import NONE, Gates
+from circuitc.backends.tapes.lowering import NONE, Gates
 from circuitc.ir.build import Number
-
-# Up to this many gates, running the loops in Python spares a first use the wait for Numba.
-_PYTHON_GATES = 10_000
 
 COLUMNS = 6
 FEW_SLOTS = 4000  # these stay in the processor's caches without prefetching
@@ -41,10 +37,12 @@ class Tape(NamedTuple):
     constants: list[Number]
 
 
-def schedule(gates: Gates, in_runs: bool) -> Tape:
-    """`in_runs` is for the interpreter: it gathers instructions of one opcode, and plans prefetches."""
+def schedule(gates: Gates, in_runs: bool, run: Callable[..., int] = operator.call) -> Tape:
+    """`in_runs` is for the interpreter: it gathers instructions of one opcode, and plans prefetches.
+
+    `run(loop, *arrays)` calls each function of `loops`, and may compile it first.
+    """
     kinds, operands = gates.kinds.copy(), gates.operands.copy()
-    run: Callable[..., int] = run_jitted if len(kinds) > _PYTHON_GATES else operator.call
 
     def zeros(*rows: int) -> np.ndarray:
         return np.zeros((*rows, len(kinds)), np.int32)

@@ -2,16 +2,15 @@
 
 import ctypes
 import math
+import operator
 from collections.abc import Sequence
 
 import numpy as np
 
 from circuitc.backends.cpu.flat import driver
-from circuitc.backends.cpu.flat.chunks import load_compiled
+from circuitc.backends.cpu.flat.compiled import load_compiled
 from circuitc.backends.cpu.flat.driver import BlockShape
-from circuitc.backends.cpu.flat.listing import listing
-from circuitc.backends.cpu.flat.lowering import lower
-from circuitc.backends.cpu.flat.scheduling import FEW_SLOTS, Tape, schedule
+from circuitc.backends.cpu.flat.jitted import run_jitted
 from circuitc.backends.cpu.flat.tape import load_interpreter
 from circuitc.backends.cpu.host import host
 from circuitc.backends.engine import RUN, Engine, Entry, Port, encodes_in_place
@@ -20,6 +19,9 @@ from circuitc.backends.rings.base import Ring
 from circuitc.backends.rings.builder import WORD_BYTES, WORD_DTYPES
 from circuitc.backends.rings.floats import Float64
 from circuitc.backends.status import FAULT, new_status, raise_fault
+from circuitc.backends.tapes.listing import listing
+from circuitc.backends.tapes.lowering import lower
+from circuitc.backends.tapes.scheduling import FEW_SLOTS, Tape, schedule
 from circuitc.backends.threads import run_on_threads
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import LimitError
@@ -30,6 +32,9 @@ CALLS_BEFORE_COMPILING = 20_000
 POINTS_BEFORE_COMPILING = 2_000_000
 _LONGEST_COMPILED_FOR_CALLS = 200_000
 _LONGEST_COMPILED_FOR_BATCHES = 50_000
+
+# Up to this many gates, running the loops in Python spares a first use the wait for Numba.
+_PYTHON_GATES = 10_000
 
 _PIECE_WORK = 2**26  # instructions × points in one native call, between which Ctrl-C is seen
 _THREAD_WORK = 2**23  # less than this is not worth a thread
@@ -104,7 +109,8 @@ class FlatProgram(Engine):
 
     def tape_for(self, compiled: bool) -> Tape:
         if compiled not in self._tapes:
-            self._tapes[compiled] = schedule(self._gates, in_runs=not compiled)
+            run = run_jitted if len(self._gates.kinds) > _PYTHON_GATES else operator.call
+            self._tapes[compiled] = schedule(self._gates, in_runs=not compiled, run=run)
         return self._tapes[compiled]
 
     @property

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from circuitc.backends.cpu import jit
 from circuitc.backends.cpu.builder import LLVMBuilder, Module
 from circuitc.backends.cpu.flat.driver import BlockShape, Slots, body_parameters, module_text
-from circuitc.backends.cpu.flat.instructions import GATES, decode, opcode
-from circuitc.backends.cpu.flat.scheduling import COLUMNS
 from circuitc.backends.cpu.host import Host, host
 from circuitc.backends.rings.builder import WORD_BYTES, Value
+from circuitc.backends.tapes.instructions import GATES, decode, opcode
+from circuitc.backends.tapes.scheduling import COLUMNS
 
 _CACHE_LINE = 64
 

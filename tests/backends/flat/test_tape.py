@@ -8,10 +8,11 @@ from random_circuits import flat_circuit
 from ring_cases import BABY_BEAR, MERSENNE, check_against_interpreter, random_elements
 
 import circuitc as cc
-from circuitc.backends.cpu.flat import chunks, program, scheduling
-from circuitc.backends.cpu.flat.instructions import NUMBERS
-from circuitc.backends.cpu.flat.lowering import lower, unrolled_size
+from circuitc.backends.cpu.flat import compiled, program
 from circuitc.backends.cpu.host import host
+from circuitc.backends.tapes import scheduling
+from circuitc.backends.tapes.instructions import NUMBERS
+from circuitc.backends.tapes.lowering import lower, unrolled_size
 from circuitc.ir.ops import UNARY_ANALYTIC, UNARY_NONSMOOTH
 from circuitc.ir.passes.composite import EXPANSIONS
 
@@ -50,7 +51,7 @@ def test_a_large_gradient_goes_through_numba_and_prefetching():
     ring = cc.rings.PrimeField(MERSENNE)
     circuit = cc.value_and_grad(cc.trace(tangle, x=(32,)))
     gates = lower(circuit)
-    assert len(gates.kinds) > scheduling._PYTHON_GATES
+    assert len(gates.kinds) > program._PYTHON_GATES
     assert scheduling.schedule(gates, in_runs=True).slots > scheduling.FEW_SLOTS
     check_against_interpreter(
         circuit, ring, "tape", [random_elements(ring, (2, 32), np.random.default_rng(0))]
@@ -69,7 +70,7 @@ def test_a_later_process_schedules_without_importing_numba():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_values_cross_between_chunks(seed, monkeypatch):
-    monkeypatch.setattr(chunks, "CHUNK", 9)
+    monkeypatch.setattr(compiled, "CHUNK", 9)
     ring, rng = cc.rings.UInt64(), np.random.default_rng(seed)
     circuit = cc.value_and_grad(flat_circuit(seed, gates=200, outputs=1))
     check_against_interpreter(circuit, ring, "compiled", [random_elements(ring, (9,), rng) for _ in range(4)])
