@@ -7,7 +7,6 @@ import numpy as np
 
 from circuitc.backends.cpu.builder import LLVMBuilder, Module
 from circuitc.backends.cpu.engine import Looped
-from circuitc.backends.tapes.lowering import unrolled_size
 from circuitc.backends.cpu.flat.program import FlatProgram
 from circuitc.backends.cpu.lanes import VectorLanes
 from circuitc.backends.engine import Engine
@@ -15,6 +14,7 @@ from circuitc.backends.interpreter import interpret
 from circuitc.backends.lanes import Lanes, Mode
 from circuitc.backends.rings.base import Ring
 from circuitc.backends.rings.series import scalars_of
+from circuitc.backends.tapes.lowering import unrolled_size
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import CircuitError, InputError, LimitError, UnsupportedError, located
 

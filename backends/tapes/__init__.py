@@ -1,1 +1,1 @@
-"""A circuit unrolled to scalar instructions, in an order that keeps few values alive. No target is assumed."""
+"""A circuit unrolled to scalar instructions, in an order that keeps few values alive."""

@@ -53,7 +53,8 @@ def series(circuit: Circuit, degree: int, wrt: str | Iterable[str] | None = None
     degree = int(degree)
     _require_size(circuit, degree)
     chosen = _chosen(circuit, wrt)
-    inputs, arguments = [], []
+    inputs: list[Node] = []
+    arguments: list[Terms] = []
     for node in circuit.inputs:
         if node in chosen:
             inputs.append(build.input_(node.attrs.name, (*node.shape, degree + 1)))
