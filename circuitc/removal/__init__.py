@@ -5,7 +5,7 @@ from typing import Any
 
 from circuitc.extras import require
 from circuitc.ir.passes.certify import Certificate, CertificationError, NotConvexError
-from circuitc.removal.losses import certify
+from circuitc.removal.losses import certify, certify_multiclass
 from circuitc.removal.receipts import Receipt
 
 # Imported on first use: the command line does without scikit-learn.
@@ -17,6 +17,9 @@ _LAZY = {
     "CertifiedNetwork": "private",
     "PrivateExtractor": "private",
     "ModelStore": "store.store",
+    "Release": "store.release",
+    "RowEncoder": "encoder",
+    "certified_pipeline": "pipeline",
 }
 
 __all__ = [
@@ -31,13 +34,17 @@ __all__ = [
     "NotConvexError",
     "PrivateExtractor",
     "Receipt",
+    "Release",
+    "RowEncoder",
+    "certified_pipeline",
     "certify",
+    "certify_multiclass",
 ]
 
 
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'circuitc.removal' has no attribute {name!r}")
-    if name != "ModelStore":
+    if not _LAZY[name].startswith("store."):
         require("sklearn", "removal")
     return getattr(importlib.import_module(f"circuitc.removal.{_LAZY[name]}"), name)

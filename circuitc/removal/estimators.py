@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -13,13 +13,15 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from circuitc.ir.errors import CircuitError, FormatError, InputError, NumericalError
 from circuitc.ir.passes.certify import Certificate
 from circuitc.removal import losses
-from circuitc.removal.model import Model, Task, as_ids, number_classes
+from circuitc.removal.model import Model
 from circuitc.removal.noise import Randomness
+from circuitc.removal.owners import as_ids, warn_if_numbers_mislead, warn_of_lookalikes
+from circuitc.removal.problem import Examples, Problem, class_weights, number_classes, sample_weights
 from circuitc.removal.receipts import Receipt
 from circuitc.removal.settings import Settings
 from circuitc.removal.store.release import probabilities
 
-_PICKLE_VERSION = 1
+_PICKLE_VERSION = 2
 _FLOATS = [np.float64, np.float32]  # the model makes its own float64 copy, so validation needs none
 
 
@@ -48,30 +50,61 @@ class _Certified(BaseEstimator):
     """A linear model that keeps its rows, so that it can remove them. Release `coef_`, never the object."""
 
     random_state: Any
+    classes: Any = None
+    class_weight: Any = None
     _gamma = 0.0
     _flat = False  # whether there is one head and, as for a regressor, no axis for it
 
-    def fit(self, X: Any, y: Any, ids: Any = None, perturbation: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, ids: Any = None, perturbation: Any = None, sample_weight: Any = None
+    ) -> Self:
         """`ids` names each row's owner, by default its number. `perturbation` is the paper's b."""
         names = {field.name for field in dataclasses.fields(Settings)}
         chosen = {name: value for name, value in self.get_params(deep=False).items() if name in names}
         settings = Settings(**chosen, gamma=self._gamma)
         randomness = Randomness.of(self.random_state)
+        if ids is None:
+            warn_if_numbers_mislead(X)
         with all_or_nothing(self):
-            self.certificate_ = self._certify()
             with checking_input():
-                X, targets, classes, declared = self._validate(X, y)
-            task = Task(self.certificate_, settings, classes, declared, randomness.secret(32))
-            self._model = Model(
-                task, X, targets, range(len(targets)) if ids is None else as_ids(ids), randomness
+                X, targets = self._validate(X, y, reset=True)
+            classes = self.classes_.tolist() if hasattr(self, "classes_") else None
+            loss = self._certify()
+            self.certificate_ = loss.convexity if isinstance(loss, losses.Softmax) else loss
+            problem = Problem(
+                loss,
+                settings,
+                classes,
+                declared=self.classes is not None,
+                key=randomness.secret(32),
+                class_weights=class_weights(self.class_weight, classes),
+                names=getattr(self, "feature_names_in_", None),
             )
-            self._publish(self._model.fit(perturbation))
+            owners = range(len(targets)) if ids is None else as_ids(ids)
+            examples = Examples(X, targets, owners, sample_weights(sample_weight, len(targets)))
+            self._model = Model(problem, randomness, numbered=ids is None)
+            self._publish(self._model.fit(examples, perturbation))
         return self
 
-    def remove(self, ids: Any) -> Receipt:
+    def add(
+        self, X: Any, y: Any, ids: Any = None, sample_weight: Any = None, *, allow_removed: bool = False
+    ) -> Receipt:
+        """Learn from more rows, and release new weights. A removed id comes back only if that is allowed."""
+        check_is_fitted(self)
+        with checking_input():
+            X, targets = self._validate(X, y, reset=False)
+        owners = self._model.next_numbers(len(targets)) if ids is None else as_ids(ids)
+        examples = Examples(X, targets, owners, sample_weights(sample_weight, len(targets)))
+        return self._publish(self._model.add(examples, allow_removed, numbered=ids is None))
+
+    def remove(self, ids: Any, *, skip_unknown: bool = False, dry_run: bool = False) -> Receipt:
         """Remove every row of one id or of several, and release new weights."""
         check_is_fitted(self)
-        return self._publish(self._model.remove(ids))
+        receipt = self._model.remove(ids, skip_unknown, dry_run)
+        if not dry_run:
+            self._publish(receipt)
+        warn_of_lookalikes(receipt.lookalikes)
+        return receipt
 
     def removal_cost(self, ids: Any = None) -> np.ndarray:
         """For each of `ids`, by default `ids_`, an estimate of what removing it alone would spend."""
@@ -86,21 +119,25 @@ class _Certified(BaseEstimator):
     @property
     def ids_(self) -> list[Any]:
         """The remaining ids, in the order of their first rows."""
-        return list(self._model.owned)
+        return list(self._model.owners.rows)
+
+    @property
+    def removed_ids_(self) -> frozenset[Any]:
+        return frozenset(self._model.owners.removed)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_circuitc_format": _PICKLE_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         version = state.pop("_circuitc_format")
-        if version != _PICKLE_VERSION:
+        if version > _PICKLE_VERSION:
             raise FormatError(f"this estimator was pickled in format {version}, by a newer circuitc")
         super().__setstate__(state)
 
-    def _certify(self) -> Certificate:
+    def _certify(self) -> losses.ProvedLoss:
         raise NotImplementedError
 
-    def _validate(self, X: Any, y: Any) -> tuple[Any, np.ndarray, Sequence[Any] | None, bool]:
+    def _validate(self, X: Any, y: Any, reset: bool) -> tuple[Any, np.ndarray]:
         raise NotImplementedError
 
     def _publish(self, receipt: Receipt) -> Receipt:
@@ -131,7 +168,7 @@ class _Certified(BaseEstimator):
 
 
 class _Classifier(ClassifierMixin, _Certified):
-    classes: Any
+    classes_: np.ndarray
 
     def decision_function(self, X: Any) -> np.ndarray:
         scores = self._scores(X)
@@ -141,24 +178,35 @@ class _Classifier(ClassifierMixin, _Certified):
         scores = self.decision_function(X)
         return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)]
 
-    def _validate(self, X: Any, y: Any) -> tuple[Any, np.ndarray, Sequence[Any] | None, bool]:
-        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=_FLOATS)
+    def _validate(self, X: Any, y: Any, reset: bool) -> tuple[Any, np.ndarray]:
+        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=_FLOATS, reset=reset)
+        if not reset:
+            return X, number_classes(y, self.classes_)[1]
         check_classification_targets(y)
         self.classes_, targets = number_classes(y, self.classes)
-        return X, targets, self.classes_.tolist(), self.classes is not None
+        return X, targets
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        # A boundary through the origin cannot follow the class weights of scikit-learn's check.
+        tags.classifier_tags.poor_score = not self.get_params()["fit_intercept"]
+        return tags
 
 
 class _Regressor(RegressorMixin, _Certified):
     def predict(self, X: Any) -> np.ndarray:
         return self._scores(X)
 
-    def _validate(self, X: Any, y: Any) -> tuple[Any, np.ndarray, Sequence[Any] | None, bool]:
+    def _validate(self, X: Any, y: Any, reset: bool) -> tuple[Any, np.ndarray]:
         X, y = validate_data(
-            self, X, y, accept_sparse="csr", dtype=_FLOATS, multi_output=True, y_numeric=True
+            self, X, y, accept_sparse="csr", dtype=_FLOATS, multi_output=True, y_numeric=True, reset=reset
         )
         targets = np.asarray(y, np.float64)
-        self._flat = targets.ndim == 1
-        return X, targets, None, False
+        if reset:
+            self._flat = targets.ndim == 1
+        elif targets[0].size != self._model.rows.heads:
+            raise InputError(f"the model has {self._model.rows.heads} outputs, but y has {targets[0].size}")
+        return X, targets
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -167,11 +215,46 @@ class _Regressor(RegressorMixin, _Certified):
 
 
 class CertifiedLogisticRegression(_Classifier):
-    """Logistic regression with (ε, δ)-certified removal; one head against the rest for each of many classes.
+    """Logistic regression from which rows can be removed, with an (ε, δ) certificate.
 
     It minimises Σ log(1 + exp(−y·wᵀx)) + (λn/2)‖w‖², so scikit-learn's C is 1/(λn).
+
+    Parameters
+    ----------
+    lam
+        The regularisation λ.
+    epsilon, delta
+        The guarantee. A δ of 0 chooses pure-ε noise.
+    fit_intercept
+        Whether to add a feature that is always 1.
+    accounting
+        "measured", or "paper" for Algorithm 2 of Guo et al.
+    random_state
+        A seed for experiments. With one, the noise is no longer secret.
+    sigma
+        The noise's deviation in each coordinate. The default costs no visible accuracy.
+    bound
+        What `paper` accounting charges: "corollary" or "taylor".
+    classes
+        The classes, declared in advance so that one may lose all its rows.
+    negative_rate, negative_weight
+        The share of its negatives that each head keeps, and their weight.
+    multi_class
+        For more than two classes: "ovr" gives each a head against the rest, and "multinomial" one softmax.
+    class_weight
+        A mapping from classes to weights.
+
+    Examples
+    --------
+    >>> X, y = np.array([[-2.0], [-1.0], [1.0], [2.0]]), ["no", "no", "yes", "yes"]
+    >>> model = cc.removal.CertifiedLogisticRegression().fit(X, y, ids=["ann", "bo", "cy", "di"])
+    >>> model.remove("bo").rows, model.add([[3.0]], ["yes"], ids=["ed"]).added
+    (1, ('ed',))
+    >>> model.predict([[5.0]]).tolist()
+    ['yes']
     """
 
+    multi_class = "ovr"
     _gamma = losses.PAPER_GAMMA
 
     def __init__(
@@ -188,20 +271,37 @@ class CertifiedLogisticRegression(_Classifier):
         classes: Any = None,
         negative_rate: float = 1.0,
         negative_weight: float | None = None,
+        multi_class: str = "ovr",
+        class_weight: Mapping[Any, float] | None = None,
     ) -> None:
         keep_arguments(self, locals())
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        return probabilities(self._scores(X))
+        return probabilities(self._scores(X), self._model.problem.settings.multi_class)
 
-    def _certify(self) -> Certificate:
-        return losses.certify(losses.logistic)
+    def _certify(self) -> losses.ProvedLoss:
+        return losses.for_classes(len(self.classes_), self.multi_class)
 
 
 class CertifiedClassifier(_Classifier):
     """A classifier with any loss ℓ(score, label) that `certify` proves; by default, logistic.
 
-    `labels` gives the loss's label for a negative and for a positive row.
+    Parameters
+    ----------
+    loss
+        A function of a score and a label, or a circuit.
+    labels
+        The loss's label for a negative and for a positive row.
+    lam, epsilon, delta, fit_intercept, accounting, random_state, sigma, bound
+        As for `CertifiedLogisticRegression`.
+    classes, negative_rate, negative_weight, class_weight
+        As for `CertifiedLogisticRegression`.
+
+    Examples
+    --------
+    >>> model = cc.removal.CertifiedClassifier(lambda s, y: cc.sqrt(1 + s * s) - y * s)
+    >>> model.fit([[-2.0], [-1.0], [1.0], [2.0]], [0, 0, 1, 1]).remove(0).rows
+    1
     """
 
     loss: Any
@@ -223,6 +323,7 @@ class CertifiedClassifier(_Classifier):
         classes: Any = None,
         negative_rate: float = 1.0,
         negative_weight: float | None = None,
+        class_weight: Mapping[Any, float] | None = None,
     ) -> None:
         keep_arguments(self, locals())
 
@@ -240,7 +341,21 @@ class CertifiedClassifier(_Classifier):
 
 
 class CertifiedRegressor(_Regressor):
-    """A regressor with any loss of score − label that `certify` proves; by default, pseudo-Huber."""
+    """A regressor with any loss of score − label that `certify` proves; by default, pseudo-Huber.
+
+    Parameters
+    ----------
+    loss
+        A function of a score and a label, or a circuit.
+    lam, epsilon, delta, fit_intercept, accounting, random_state, sigma, bound
+        As for `CertifiedLogisticRegression`.
+
+    Examples
+    --------
+    >>> model = cc.removal.CertifiedRegressor().fit([[1.0], [2.0], [3.0], [4.0]], [2.0, 4.0, 6.0, 800.0])
+    >>> model.remove(3).rows, model.predict([[2.0]]).round().tolist()
+    (1, [4.0])
+    """
 
     loss: Any
 
@@ -267,6 +382,19 @@ class CertifiedRidge(_Regressor):
     """Least squares, whose removal is exact: ε = δ = 0, without noise.
 
     It minimises Σ (wᵀx − y)² + (λn/2)‖w‖², so scikit-learn's alpha is λn/2.
+
+    Parameters
+    ----------
+    lam
+        The regularisation λ.
+    fit_intercept
+        Whether to add a feature that is always 1.
+
+    Examples
+    --------
+    >>> model = cc.removal.CertifiedRidge().fit([[1.0], [2.0], [3.0]], [2.0, 4.0, 90.0])
+    >>> model.remove(2).epsilon, model.coef_.round(2).tolist()
+    (0.0, [2.0])
     """
 
     random_state = None

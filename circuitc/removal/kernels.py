@@ -1,4 +1,4 @@
-"""The circuits of a certified model, generated from its loss's certificate.
+"""The circuits of a certified model, generated from its proved loss.
 
 Weights have one row for each head. Labels, row weights and scores have one column for each. The circuits take
 a fixed number of rows, so that one compiled kernel serves tables of any length.
@@ -15,12 +15,15 @@ import circuitc as cc
 from circuitc.backends.interpreter import interpret
 from circuitc.backends.rings import Float64
 from circuitc.ir.passes.certify import Certificate
+from circuitc.removal.losses import ProvedLoss, Softmax
 
 Kernel = Callable[..., Any]
 
+# A sum of k products is off by at most k·ROUNDOFF times the sum of their magnitudes, in any order.
+ROUNDOFF = 1.01 * 2.0**-53
+EXTENDED_ROUNDOFF = 1.01 * float(np.finfo(np.longdouble).eps) / 2
 # A block is read twice, for its scores and for its gradient. The second time it is in the cache.
-BLOCK_ROWS = 64
-_WIDE_BLOCK_ROWS = 8  # for one head and long rows, where memory is the limit
+BLOCK_ROWS = 24
 
 
 class _Extended(Float64):
@@ -35,79 +38,81 @@ class _Extended(Float64):
         return np.asarray(np.longdouble(float(value)) + float(rest))
 
 
-def _runner(circuit: cc.Circuit, native: bool, extended: bool = False) -> Kernel:
-    """Small problems are interpreted: they would be over before the compiler was."""
-    if native:
+def _interpreted(circuit: cc.Circuit, ring: Float64) -> Kernel:
+    return lambda *arguments: interpret(circuit, ring, [np.asarray(x, ring.dtype) for x in arguments])
+
+
+def _derivatives(loss: ProvedLoss, scores: cc.Tensor, labels: cc.Tensor, weights: cc.Tensor) -> list[Any]:
+    """The weighted slopes and curvatures, and bounds on their rounding in float64.
+
+    A softmax's curvatures are its weighted probabilities.
+    """
+    if isinstance(loss, Softmax):
+        targets = labels * weights
+        slopes = cc.vmap(lambda *row: cc.call(loss.convexity.gradient, *row)[1])(scores, targets)
+        errors = weights * (2 * (scores.shape[1] + 16) * ROUNDOFF)
+        return [slopes, slopes + targets, errors, errors]
+    each = cc.vmap(lambda score, label: cc.call(loss.evaluator, score, label))
+    return [(part * weights.ravel()).reshape(scores.shape) for part in each(scores.ravel(), labels.ravel())]
+
+
+def _terms(
+    loss: ProvedLoss,
+    scores: Any,
+    labels: Any,
+    weights: Any,
+    lengths: Any,
+    slack: Any,
+    depth: Any,
+    unit: float,
+) -> list[cc.Tensor]:
+    """Each row's slopes and curvatures, its share of the gradient's rounding, and the curvatures' rounding.
+
+    `slack` bounds the rounding of the scores, and a slope goes through `depth` roundings in its sum.
+    """
+    slopes, curvatures, *errors = _derivatives(loss, scores, labels, weights)
+    slope_errors, curvature_errors = (part * (unit / ROUNDOFF) for part in errors)
+    if isinstance(loss, Certificate):
+        slack = slack + 5 * unit * (abs(scores) + abs(labels) + loss.shift)
+    curvature_errors = curvature_errors + 2 * ROUNDOFF * abs(curvatures) + loss.M * weights * slack
+    curvatures = cc.maximum(curvatures, 0)
+    slope_errors = slope_errors + slack * (curvatures + curvature_errors) + unit * depth * abs(slopes)
+    return [slopes, curvatures, lengths[:, None] * slope_errors, curvature_errors]
+
+
+@functools.lru_cache(maxsize=128)
+def pointwise(loss: ProvedLoss, rows: int, heads: int, compiled: bool, extended: bool = False) -> Kernel:
+    """`_terms` as a kernel. Small problems are interpreted: they would be over before the compiler was."""
+    unit, column = EXTENDED_ROUNDOFF if extended else ROUNDOFF, (rows, heads)
+
+    def terms(scores: Any, labels: Any, weights: Any, lengths: Any, slack: Any, depth: Any) -> Any:
+        return _terms(loss, scores, labels, weights, lengths, slack, depth, unit)
+
+    circuit = cc.trace(
+        terms, scores=column, labels=column, weights=column, lengths=rows, slack=column, depth=()
+    )
+    if compiled:
         return cc.compile(circuit, tier="tensor")
-    ring = _Extended() if extended else Float64()
-
-    def run(*arguments: Any) -> Any:
-        outputs = interpret(circuit, ring, [np.asarray(value, ring.dtype) for value in arguments])
-        return outputs[0] if len(outputs) == 1 else outputs
-
-    return run
-
-
-def _derivatives(certificate: Certificate, scores: Any, labels: Any, weights: Any) -> list[cc.Tensor]:
-    each = cc.vmap(lambda score, label: cc.call(certificate.evaluator, score, label))
-    parts = each(scores.ravel(), labels.ravel())
-    return [(part * weights.ravel()).reshape(scores.shape) for part in parts]
+    return _interpreted(circuit, _Extended() if extended else Float64())
 
 
 @functools.lru_cache(maxsize=128)
-def pointwise(certificate: Certificate, size: int, native: bool, extended: bool = False) -> Kernel:
-    """(scores, labels, row weights) → the weighted ℓ′ and ℓ″, and bounds on their rounding."""
+def sweep(loss: ProvedLoss, rows: int, width: int, heads: int) -> Kernel:
+    """Σ∇ℓ, the scores and `_terms`, in one pass. A score's slack is its row's length times `slack`."""
 
-    def derivatives(scores: Any, labels: Any, weights: Any) -> Any:
-        return _derivatives(certificate, scores, labels, weights)
-
-    return _runner(cc.trace(derivatives, scores=size, labels=size, weights=size), native, extended)
-
-
-@functools.lru_cache(maxsize=128)
-def sweep(certificate: Certificate, rows: int, width: int, heads: int, native: bool) -> Kernel:
-    """(rows, labels, row weights, w) → Σ∇ℓ, the scores, and what `pointwise` gives, in one pass."""
-
-    def gradient(x: Any, labels: Any, weights: Any, w: Any) -> Any:
+    def gradient(x: Any, labels: Any, weights: Any, lengths: Any, w: Any, slack: Any, depth: Any) -> Any:
         def add_block(total: Any, block: Any) -> tuple[Any, Any]:
-            scores = cc.einsum("nd,kd->nk", block[0], w)
-            parts = _derivatives(certificate, scores, *block[1:])
-            return total + cc.einsum("nk,nd->kd", parts[0], block[0]), [scores, *parts]
+            x, labels, weights, lengths = block
+            scores = cc.einsum("nd,kd->nk", x, w)
+            parts = _terms(loss, scores, labels, weights, lengths, lengths[:, None] * slack, depth, ROUNDOFF)
+            return total + cc.einsum("nk,nd->kd", parts[0], x), [scores, *parts]
 
-        if not native:
-            return add_block(0, (x, labels, weights))
-        size = _WIDE_BLOCK_ROWS if heads == 1 and width >= 256 else BLOCK_ROWS
-        blocks = [part.reshape(rows // size, size, -1) for part in (x, labels, weights)]
+        blocks = [part.reshape(-1, BLOCK_ROWS, *part.shape[1:]) for part in (x, labels, weights, lengths)]
         total, parts = cc.scan(add_block, cc.zeros(w.shape), blocks)
         return total, [part.reshape(rows, heads) for part in parts]
 
-    column = (rows, heads)
-    return _runner(
-        cc.trace(gradient, x=(rows, width), labels=column, weights=column, w=(heads, width)), native
-    )
-
-
-@functools.lru_cache(maxsize=128)
-def moment(rows: int, width: int, native: bool) -> Kernel:
-    """(rows, c ≥ 0) → Σ cᵢxᵢxᵢᵀ, which is the loss's Hessian when c is ℓ″."""
-
-    def hessian(x: Any, c: Any) -> Any:
-        scaled = x * cc.sqrt(c)[:, None]
-        return cc.einsum("ni,nj->ij", scaled, scaled)
-
-    return _runner(cc.trace(hessian, x=(rows, width), c=rows), native)
-
-
-@functools.lru_cache(maxsize=128)
-def newton(width: int, native: bool) -> Kernel:
-    """(inverse, Hessian, λn, gradient) → the step, and the gradient after it if the loss were quadratic."""
-
-    def newton_step(inverse: Any, hessian: Any, ridge: Any, gradient: Any) -> Any:
-        step = -(inverse @ gradient)
-        return step, gradient + hessian @ step + ridge * step
-
-    square = (width, width)
-    return _runner(cc.trace(newton_step, inverse=square, hessian=square, ridge=(), gradient=width), native)
+    of_rows = {"x": (rows, width), "labels": (rows, heads), "weights": (rows, heads), "lengths": rows}
+    return cc.compile(cc.trace(gradient, **of_rows, w=(heads, width), slack=heads, depth=()), tier="tensor")
 
 
 @functools.lru_cache(maxsize=128)
@@ -122,6 +127,5 @@ def remainder(certificate: Certificate, rows: int, heads: int) -> Kernel:
         return corollary, certificate.M / 2 * spectral * norm(weights * moves * moves)
 
     column = (rows, heads)
-    return _runner(
-        cc.trace(bounds, moves=column, weights=column, step=heads, spectral=(), lipschitz=()), False
-    )
+    circuit = cc.trace(bounds, moves=column, weights=column, step=heads, spectral=(), lipschitz=())
+    return _interpreted(circuit, Float64())

@@ -3,51 +3,71 @@
 import math
 
 import numpy as np
-from scipy import linalg, sparse
-from scipy.linalg import blas, lapack
+from scipy import sparse
 
-from circuitc.removal import kernels
-from circuitc.removal.objective import ROUNDOFF, UPWARDS, Objective
-from circuitc.removal.rows import CHUNK_ENTRIES, Rows
+from circuitc.removal import costs, symmetric
+from circuitc.removal.kernels import ROUNDOFF
+from circuitc.removal.objective import UPWARDS, Objective
+from circuitc.removal.rows import Rows
+from circuitc.removal.subspace import Subspace
 
-MAX_MATRIX_ENTRIES = 1 << 25  # over all heads; a larger problem is solved without matrices
+MAX_MATRIX_ENTRIES = 1 << 25  # over all heads; a larger problem is solved without whole Hessians
 _ROWS_AT_ONCE = 1024
-_SAMPLE_ROWS_PER_COLUMN = 2
+_FEW_ROWS = 8  # sparse rows, which are then quicker as dense ones
 _REVISIONS_PER_INVERSE = 3
-# Costs count entries read from memory. BLAS does about this many multiply-adds in the time of one.
-_FLOPS_PER_ENTRY = 12
+# In passes over the rows: the most that Hessians may cost if removals are to keep them, and the most that one
+# removal spends on building them.
+_MOST_PASSES, _PASSES_AT_ONCE = 40, 4
 
 
 class Moment:
-    """Σ cᵢxᵢxᵢᵀ over the remaining rows, for factors c ≥ 0."""
+    """Σ cᵢxᵢxᵢᵀ over the remaining rows, for factors c ≥ 0. It starts with all of them 0."""
 
-    def __init__(self, rows: Rows, factors: np.ndarray) -> None:
+    def __init__(self, rows: Rows) -> None:
         self.rows = rows
-        self.factors = factors * rows.alive
-        self.matrix = np.zeros((rows.width, rows.width))
+        self.factors = np.zeros(rows.capacity)
+        self.matrix = symmetric.zeros(rows.width)
         self.trace = 0.0  # of every term ever added, whatever its sign
         self._terms = 0
-        self._add(np.flatnonzero(self.factors), self.factors, np.add)
 
-    def _add(self, used: np.ndarray, factors: np.ndarray, operation: np.ufunc) -> None:
-        rows, size = self.rows, _block(self.rows)
-        kernel = kernels.moment(size, rows.width, rows.native)
-        for start in range(0, len(used), size):
-            chosen = used[start : start + size]
-            padded = np.resize(chosen, size)
-            part = kernel(rows.dense(padded), factors[padded] * (np.arange(size) < len(chosen)))
-            operation(self.matrix, part, out=self.matrix)
-        self.trace += float(factors[used] @ rows.lengths[used] ** 2)
-        self._terms += len(used)
+    @staticmethod
+    def of(rows: Rows, factors: np.ndarray) -> "Moment":
+        moment, used = Moment(rows), np.flatnonzero(factors * rows.alive)
+        moment.set_factors(used, factors[used])
+        return moment
+
+    def set_factors(self, indices: np.ndarray, factors: np.ndarray) -> None:
+        gaps = factors - self.factors[indices]
+        for sign in (1.0, -1.0):
+            self._add(indices[sign * gaps > 0], sign * gaps[sign * gaps > 0], sign)
+        self.trace += float(np.abs(gaps) @ self.rows.lengths[indices] ** 2)
+        self._terms += len(indices)
+        self.factors[indices] = factors
+
+    def drop(self, indices: np.ndarray) -> None:
+        """Take out rows that are about to be erased."""
+        self._add(indices, self.factors[indices], -1.0)
+        self.factors[indices] = 0
+
+    def _add(self, indices: np.ndarray, factors: np.ndarray, sign: float) -> None:
+        rows = self.rows
+        size = rows.capacity if rows.sparse else _ROWS_AT_ONCE
+        for start in range(0, len(indices), size):
+            chosen = indices[start : start + size]
+            x = rows.dense(chosen) if len(chosen) <= _FEW_ROWS else rows.features[chosen]
+            symmetric.add_outer_products(self.matrix, x, factors[start : start + size], sign)
 
     def revise(self, factors: np.ndarray, count: int) -> None:
-        """Take on the `count` factors that have risen most, and as many that have fallen most."""
-        gaps = (factors - self.factors) * self.rows.alive
-        order = np.argsort(gaps * self.rows.lengths / np.sqrt(self.factors + curvature_floor(self.factors)))
-        for sign, operation, ranked in ((1, np.add, order[-count:]), (-1, np.subtract, order[:count])):
-            used = np.sort(ranked[sign * gaps[ranked] > 0])
-            self._add(used, sign * gaps, operation)
-            self.factors[used] = factors[used]
+        """Take on the `count` factors that are most out of date."""
+        gaps = np.abs(factors - self.factors) * self.rows.lengths
+        order = np.argsort(gaps / np.sqrt(self.factors + curvature_floor(self.factors)))
+        used = np.sort(order[-count:])
+        self.set_factors(used, factors[used])
+
+    def resize(self) -> None:
+        """Follow rows that have grown in number or in width."""
+        self.factors = self.rows.padded(self.factors)
+        self.matrix = symmetric.extended(self.matrix, self.rows.width, 0.0)
 
     @property
     def error(self) -> float:
@@ -57,139 +77,132 @@ class Moment:
     @property
     def outdated(self) -> bool:
         """Whether most of what was added up has been taken out again, leaving its rounding."""
-        return self.factors @ self.rows.lengths**2 < self.trace / 2
-
-    def drop(self, indices: np.ndarray) -> None:
-        """Take out rows that are about to be erased."""
-        used = indices[self.factors[indices] > 0]
-        for start in range(0, len(used), _ROWS_AT_ONCE):
-            chosen = used[start : start + _ROWS_AT_ONCE]
-            scaled = self.rows.dense(chosen) * np.sqrt(self.factors[chosen, None])
-            if len(chosen) == 1:
-                blas.dger(-1.0, scaled[0], scaled[0], a=self.matrix.T, overwrite_a=True)
-            else:
-                self.matrix -= scaled.T @ scaled
-        self.factors[indices] = 0
-
-    def inverse(self, ridge: float) -> np.ndarray:
-        """Near (matrix + ridge·I)⁻¹. No bound relies on how near."""
-        while True:
-            shifted = self.matrix.copy()
-            shifted.flat[:: len(shifted) + 1] += ridge
-            factor, failed = lapack.dpotrf(shifted.T, lower=True, overwrite_a=True)
-            if not failed:
-                break
-            ridge = max(16 * ridge, 2 * ROUNDOFF * self.trace)
-        lower = lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
-        inverse = np.ascontiguousarray(lower.T + lower)
-        inverse.flat[:: len(inverse) + 1] /= 2
-        return inverse
+        return float(self.factors @ self.rows.lengths**2) < self.trace / 4
 
 
 class Hessians:
-    """Each head's Hessian at some earlier point, with an inverse.
+    """Each head's Hessian at some earlier point, with an inverse; or failing that, a rough inverse.
 
-    They are rebuilt once the work done with the old ones, or with none, has cost as much as rebuilding.
-    So a single request never pays for them, and a long run of requests does not go without.
+    A cache is built once the work done without it has cost as much as building it. So a single request
+    never pays for one, and a long run of requests does not go without.
     """
 
     def __init__(self, objective: Objective) -> None:
         self.objective = objective
+        self.rows = objective.rows
+        self.rough: Subspace | None = None
+        self.revisions = 0
+        self.clear()
+
+    def clear(self) -> None:
         self.moments: list[Moment] = []
         self.inverses: list[np.ndarray] = []
-        self.work = 0.0
-        self.revisions = 0
+        self.unfinished: list[Moment] = []
+        self.next_row = 0  # of the unfinished ones
+        self.work = 0.0  # since the last cache was built
+        self.solving = 0.0  # the part of it that the present solve has done
 
     @property
     def affordable(self) -> bool:
-        rows = self.objective.rows
-        return rows.heads * rows.width**2 <= MAX_MATRIX_ENTRIES
+        return not self.objective.coupled and self.rows.heads * self.rows.width**2 <= MAX_MATRIX_ENTRIES
+
+    @property
+    def worth_keeping(self) -> bool:
+        return self.affordable and self._cost(self.rows.count) <= _MOST_PASSES * costs.sweep(self.rows)
+
+    def _cost(self, count: int) -> float:
+        rows = self.rows
+        return rows.heads * (count * costs.outer_product(rows, rows.width) + costs.inverse(rows.width))
 
     def count_sweep(self) -> None:
-        rows = self.objective.rows
-        self.work += rows.entries * (1 + rows.heads / 4) * (4 if rows.sparse else 1) + CHUNK_ENTRIES
-
-    def count_step(self) -> None:
-        rows = self.objective.rows
-        self.work += 2 * rows.heads * rows.width**2
+        self.work += costs.sweep(self.rows)
+        self.solving += costs.sweep(self.rows)
 
     def refresh_if_due(self, curvatures: np.ndarray) -> bool:
-        """Whether there are new inverses. The first may come from a sample of the rows, without Hessians."""
-        rows = self.objective.rows
-        full = np.count_nonzero(rows.weights) / rows.heads
-        sample = _SAMPLE_ROWS_PER_COLUMN * rows.width
-        if self._is_due(full):
+        """Within a solve: whether there are new inverses."""
+        if self.affordable and self.solving >= self._cost(self.rows.count):
             self.refresh(curvatures)
-        elif not self.inverses and 2 * sample < full and self._is_due(sample):
-            sampled = (Moment(rows, _sampled(column, rows.lengths, sample)) for column in curvatures.T)
-            self.inverses = [moment.inverse(self.objective.ridge) for moment in sampled]
-        else:
+            return True
+        due = not self.moments and self.work >= Subspace.cost(self.objective)
+        return due and self.refresh_rough(curvatures)
+
+    def refresh_rough(self, curvatures: np.ndarray) -> bool:
+        if self.rough is not None and not self.rough.is_stale(curvatures):
+            self.work = 0.0
             return False
+        self.rough, self.work = Subspace(self.objective, curvatures, self.rough), 0.0
         return True
-
-    def revise_if_due(self, curvatures: np.ndarray) -> None:
-        """Most of the Hessians' staleness lies in a few rows, so mending those gains most of a rebuild."""
-        rows = self.objective.rows
-        count = _block(rows) * max(1, round(rows.count / (12 * _block(rows))))
-        if self.refresh_if_due(curvatures) or not self.moments or not self._is_due(6 * count):
-            return
-        if any(moment.outdated for moment in self.moments):
-            return self.refresh(curvatures)
-        for moment, column in zip(self.moments, curvatures.T):
-            moment.revise(column, count)
-        self.work, self.revisions = 0.0, self.revisions + 1
-        if self.revisions % _REVISIONS_PER_INVERSE == 0:
-            self.inverses = [moment.inverse(self.objective.ridge) for moment in self.moments]
-
-    def _is_due(self, rows_per_head: float) -> bool:
-        rows = self.objective.rows
-        flops = rows.heads * (rows_per_head + rows.width) * rows.width**2 / 2
-        return self.affordable and self.work >= flops / _FLOPS_PER_ENTRY
 
     def refresh(self, curvatures: np.ndarray) -> None:
         self.clear()
-        moments = [Moment(self.objective.rows, column) for column in curvatures.T]
-        self.moments, self.inverses = moments, [moment.inverse(self.objective.ridge) for moment in moments]
+        self._adopt([Moment.of(self.rows, column) for column in curvatures.T])
 
-    def clear(self) -> None:
-        self.moments, self.inverses, self.work = [], [], 0.0
+    def maintain(self, curvatures: np.ndarray) -> None:
+        """After a request that needed a pass: do a little towards Hessians that spare the next one."""
+        if not self.worth_keeping:
+            return
+        if any(moment.outdated for moment in self.moments):
+            self.clear()
+        rows = self.rows
+        row_cost = rows.heads * costs.outer_product(rows, rows.width)
+        count = min(rows.capacity, math.ceil(_PASSES_AT_ONCE * costs.sweep(rows) / row_cost))
+        if not self.moments:
+            self._build_further(curvatures, count)
+        elif self.work >= 3 * count * row_cost + rows.heads * costs.inverse(rows.width):
+            # Most of the staleness lies in a few rows, so mending those gains most of a rebuild.
+            for moment, column in zip(self.moments, curvatures.T):
+                moment.revise(column, count)
+            self.work, self.revisions = 0.0, self.revisions + 1
+            if self.revisions % _REVISIONS_PER_INVERSE == 0:
+                self._adopt(self.moments)
+
+    def _build_further(self, curvatures: np.ndarray, count: int) -> None:
+        rows = self.rows
+        self.unfinished = self.unfinished or [Moment(rows) for _ in range(rows.heads)]
+        indices = np.arange(self.next_row, min(self.next_row + count, rows.used))
+        for moment, column in zip(self.unfinished, curvatures.T):
+            moment.set_factors(indices, column[indices])
+        self.next_row += len(indices)
+        if self.next_row == rows.used:
+            self._adopt(self.unfinished)
+
+    def _adopt(self, moments: list[Moment]) -> None:
+        self.clear()
+        self.inverses = [symmetric.inverse(moment.matrix, self.objective.ridge) for moment in moments]
+        self.moments, self.rough = moments, None
+
+    def drop(self, indices: np.ndarray) -> None:
+        for moment in self.moments + self.unfinished:
+            moment.drop(indices)
+
+    def resize(self) -> None:
+        if not self.affordable:
+            self.clear()
+        for cache in (*self.moments, *self.unfinished, self.rough):
+            if cache is not None:
+                cache.resize()
+        width, ridge = self.rows.width, self.objective.ridge
+        self.inverses = [symmetric.extended(inverse, width, 1 / ridge) for inverse in self.inverses]
+
+    @property
+    def can_solve(self) -> bool:
+        return bool(self.inverses) or self.rough is not None
 
     def solve(self, vectors: np.ndarray) -> np.ndarray:
-        return np.array([inverse @ vector for inverse, vector in zip(self.inverses, vectors)])
+        if self.rough is not None:
+            return self.rough.solve(vectors)
+        return np.array([symmetric.times(inverse, vector) for inverse, vector in zip(self.inverses, vectors)])
 
     def newton(self, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The step against `gradient`, and the gradient that these Hessians predict after it."""
-        rows = self.objective.rows
-        kernel = kernels.newton(rows.width, rows.native)
-        heads = zip(self.inverses, self.moments, gradient)
-        results = [kernel(inverse, moment.matrix, self.objective.ridge, g) for inverse, moment, g in heads]
-        return np.array([step for step, _ in results]), np.array([after for _, after in results])
+        step = self.solve(-gradient)
+        pushed = [symmetric.times(moment.matrix, part) for moment, part in zip(self.moments, step)]
+        return step, gradient + pushed + self.objective.ridge * step
 
 
 def curvature_floor(curvatures: np.ndarray) -> np.ndarray:
     """For each head, a positive number that is negligible beside its typical curvature."""
     return 1e-4 * curvatures.mean(axis=0) + 1e-100
-
-
-def _block(rows: Rows) -> int:
-    size = max(CHUNK_ENTRIES // rows.width, _ROWS_AT_ONCE)
-    return size if rows.native else min(size, rows.capacity)
-
-
-def _sampled(curvatures: np.ndarray, lengths: np.ndarray, size: int) -> np.ndarray:
-    """Factors for about `size` rows that stand in for all, taken evenly by their share of the trace."""
-    shares = curvatures * lengths**2
-    chances = np.minimum(1, shares * size / (shares.sum() or 1))
-    taken = np.diff(np.floor(np.cumsum(chances)), prepend=0) > 0
-    return np.where(taken, curvatures, 0) / np.where(taken, chances, 1)
-
-
-def largest_eigenvalue(matrix: np.ndarray, error: float) -> float:
-    """An upper bound, for a symmetric matrix that is within `error` of a positive semidefinite one."""
-    size = len(matrix)
-    computed = linalg.eigvalsh(matrix, subset_by_index=(size - 1, size - 1), check_finite=False)[0]
-    # LAPACK's eigenvalues are exact for a matrix within a small multiple of size² roundings of the given one.
-    return (abs(computed) * (1 + 16 * size**2 * ROUNDOFF) + error) * UPWARDS
 
 
 def spectral_norm_bound(rows: Rows) -> float:
@@ -198,7 +211,7 @@ def spectral_norm_bound(rows: Rows) -> float:
     if rows.capacity <= _ROWS_AT_ONCE:
         gram = rows.features @ rows.features.T
         error = (rows.entries if rows.sparse else rows.width) * ROUNDOFF * frobenius
-        return math.sqrt(largest_eigenvalue(gram.toarray() if rows.sparse else gram, error))
+        return math.sqrt(symmetric.largest_eigenvalue(gram.toarray() if rows.sparse else gram, error))
     features = rows.features
     if rows.sparse:
         sizes = sparse.csr_array((np.abs(features.data), features.indices, features.indptr), features.shape)

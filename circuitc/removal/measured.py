@@ -10,11 +10,13 @@ import numpy as np
 
 from circuitc.removal.account import FRESH_SHARE, Account, State
 from circuitc.removal.noise import hidden_shift
-from circuitc.removal.objective import Point, norm
+from circuitc.removal.objective import Iterate, norm
 from circuitc.removal.solver import minimise
 from circuitc.removal.tracker import Tracker
 
-_SCORE_NOISE = 0.03  # the default deviation of a typical score, on a scale where a margin is 1
+# The default deviation of a typical score, on a scale where a margin is 1. A softmax has no steps between
+# its passes, so it takes more, with which one pass nearly always does.
+_SCORE_NOISE, _SOFTMAX_NOISE = 0.035, 0.1
 _MAX_STEPS = 12
 
 
@@ -25,36 +27,50 @@ class Measured(Account):
 
     def fit(self, perturbation: np.ndarray | None = None) -> State:
         self.forget()
-        if perturbation is not None:
-            self.objective.perturbation = perturbation
+        self.objective.perturbation = perturbation
         scale = self._noise_scale()
         fresh = FRESH_SHARE * self._tolerance(scale)
-        return self._release(self._anchor(minimise(self.hessians, self.origin, fresh, fresh)), scale)
+        # A small problem goes further at no cost, so that its weights do not depend on the solver's path.
+        point = minimise(self.hessians, self.origin, fresh if self.rows.compiled else fresh * 1e-6, fresh)
+        if not self.hessians.worth_keeping:
+            self.hessians.refresh_rough(point.curvatures)  # or some removal would have to
+        self.tracker = Tracker(self.hessians, point)
+        return self._release(self.tracker, scale)
 
     def retrain(self, state: State) -> State:
         # The release stands: another would only be a second draw to average with it.
-        fresh = self.fit(state.perturbation)
-        return fresh._replace(released=state.released) if state.noise_scale else fresh
+        fresh = self.fit(self.objective.perturbation)
+        return state._replace(working=fresh.working, spent=fresh.spent) if state.noise_scale else fresh
+
+    def cleared(self, state: State) -> State:
+        return self.retrain(state)
 
     def remove(self, state: State, indices: np.ndarray, erase: Callable[[], None]) -> State:
-        tracker = self._drop(indices, erase)
-        scale = self._noise_scale()
+        if self.tracker is not None:
+            self.tracker.drop(indices)
+        self.hessians.drop(indices)
+        erase()
+        return self._settle(self.rows.narrowed(state.working))
+
+    def add(self, state: State, indices: np.ndarray) -> State:
+        rows, tracker = self.rows, self.tracker
+        if tracker is not None and (len(tracker.anchor.scores), tracker.w.shape[1]) == rows.features.shape:
+            tracker.add(indices)
+        else:
+            self.tracker = None
+            self.hessians.resize()
+        return self._settle(rows.narrowed(state.working))
+
+    def _settle(self, before: np.ndarray) -> State:
+        """Bring the residual back within the budget, after the rows have changed."""
+        tracker, scale = self.tracker, self._noise_scale()
         budget = (1 - FRESH_SHARE) * self._tolerance(scale)
         if tracker is not None and tracker.residual > budget and self.hessians.moments:
             # If the drift calls for a pass anyway, step on until one pass will do.
             self._step(tracker, lambda now: now.residual <= budget or norm(now.gradient) <= budget / 4)
         if tracker is None or not tracker.residual <= budget:
-            start = state.working if tracker is None else self._restart(tracker, state)
-            tracker = self._anchor(minimise(self.hessians, start, budget, budget), refresh=True)
+            tracker = self._anchor(minimise(self.hessians, self._restart(before), budget, budget))
         return self._release(tracker, scale)
-
-    def _drop(self, indices: np.ndarray, erase: Callable[[], None]) -> Tracker | None:
-        if self.tracker is not None:
-            self.tracker.drop(indices)
-        for moment in self.hessians.moments:
-            moment.drop(indices)
-        erase()
-        return self.tracker
 
     def _step(self, tracker: Tracker, enough: Callable[[Tracker], bool]) -> None:
         for _ in range(_MAX_STEPS):
@@ -62,43 +78,60 @@ class Measured(Account):
             tracker.step()
             if enough(tracker) or not norm(tracker.gradient) < before / 2:
                 return
-            self.hessians.count_step()
 
-    def _restart(self, tracker: Tracker, state: State) -> np.ndarray:
+    def _restart(self, before: np.ndarray) -> np.ndarray | Iterate:
         """Where the steps led, unless a poor inverse sent them far astray."""
-        return tracker.w if norm(tracker.w - state.working) <= norm(state.working) else state.working
+        tracker = self.tracker
+        if tracker is None or not norm(tracker.w - before) <= norm(before):
+            return before
+        # A huge row leaves its rounding behind, which would hide the rest of the gradient.
+        return tracker.position if tracker.rounding < norm(tracker.gradient) / 16 else tracker.w
 
-    def _anchor(self, point: Point, refresh: bool = False) -> Tracker:
-        if refresh and self.tracker is not None:
-            self.hessians.revise_if_due(point.curvatures)
+    def _anchor(self, point: Iterate) -> Tracker:
+        self.hessians.maintain(point.curvatures)
         self.tracker = Tracker(self.hessians, point)
         return self.tracker
 
     def _release(self, tracker: Tracker, scale: float) -> State:
-        budget = (1 - FRESH_SHARE) * self._tolerance(scale)
-        released = tracker.w + self.noise(scale)
-        return State(released, tracker.w, self.objective.perturbation, tracker.residual, budget, scale)
+        return self._state(tracker, (1 - FRESH_SHARE) * self._tolerance(scale), scale)
+
+    def _state(self, tracker: Tracker, budget: float, scale: float) -> State:
+        working, perturbation = self.rows.widened(tracker.w), self.objective.perturbation
+        released = working + self.noise(scale) if scale else working
+        if perturbation is None:
+            perturbation = np.zeros(working.shape)
+        return State(released, working, perturbation, tracker.residual, budget, scale)
 
     def _tolerance(self, scale: float) -> float:
         """τ + τ₀: the residuals of a removal and of a fresh fit, which the noise hides together."""
-        dimension = self.rows.heads * self.rows.width
-        return (
-            hidden_shift(self.settings.epsilon, self.settings.delta, dimension) * scale * self.objective.ridge
-        )
+        dimension = self.rows.heads * self.rows.full_width
+        shift = hidden_shift(self.settings.epsilon, self.settings.delta, dimension)
+        return shift * scale * self.objective.ridge
 
     def _noise_scale(self) -> float:
         """A function of the remaining rows alone, so that a retraining would choose the same."""
         if self.settings.sigma is not None:
             return self.settings.sigma
         rows = self.rows
-        square = float(rows.lengths @ rows.lengths) / rows.count or 1.0
+        square = float((rows.masses * rows.lengths) @ rows.lengths) / rows.mass or 1.0
+        score = _SOFTMAX_NOISE if self.objective.coupled else _SCORE_NOISE
         # Under heavy regularisation the scores shrink, and the noise must shrink with them.
-        score = _SCORE_NOISE * min(1.0, square / (100 * self.objective.lam))
-        if self.objective.certificate.labels is None:
-            labels = rows.labels[rows.alive]
-            deviations = np.abs(labels - np.median(labels))
-            score *= float(np.median(deviations) or deviations.mean() or abs(labels.max()) or 1) / 10
-        return score / math.sqrt(square)
+        score *= min(1.0, square / (100 * self.objective.lam))
+        if self.objective.loss.labels is None:
+            score *= _spread(rows.labels[rows.alive], rows.masses[rows.alive]) / 10
+        # Rounded down to a power of √2: two exact scales in a row would give away the removed row's length.
+        return 2 ** (math.floor(2 * math.log2(score / math.sqrt(square))) / 2)
+
+
+def _spread(labels: np.ndarray, masses: np.ndarray) -> float:
+    """The median absolute deviation, or where that is 0 some other measure of the labels' size."""
+    weights = None if (masses == 1).all() else np.broadcast_to(masses[:, None], labels.shape)
+
+    def median(values: np.ndarray) -> float:
+        return float(np.quantile(values, 0.5, method="inverted_cdf", weights=weights))
+
+    deviations = np.abs(labels - median(labels))
+    return median(deviations) or float(np.average(deviations, weights=weights)) or abs(median(labels)) or 1.0
 
 
 class Exact(Measured):
@@ -112,22 +145,19 @@ class Exact(Measured):
 
     def fit(self, perturbation: np.ndarray | None = None) -> State:
         self.forget()
-        if perturbation is not None:
-            self.objective.perturbation = perturbation
+        self.objective.perturbation = perturbation
         return self._solved(self.origin)
 
-    def remove(self, state: State, indices: np.ndarray, erase: Callable[[], None]) -> State:
-        tracker = self._drop(indices, erase)
+    def _settle(self, before: np.ndarray) -> State:
+        tracker = self.tracker
         if tracker is None or not self.hessians.moments:
-            return self._solved(state.working)
+            return self._solved(before)
         budget = self._ROOM * norm(tracker.anchor.gradient_errors.sum(axis=0))
         self._step(tracker, lambda now: norm(now.gradient) <= budget * 1e-5)
         if tracker.residual <= budget and norm(tracker.w - tracker.anchor.w) <= norm(tracker.w) / 2:
-            return State(tracker.w, tracker.w, state.perturbation, tracker.residual, budget, 0.0)
-        return self._solved(self._restart(tracker, state))
+            return self._state(tracker, budget, 0.0)
+        return self._solved(self._restart(before))
 
-    def _solved(self, start: np.ndarray) -> State:
+    def _solved(self, start: np.ndarray | Iterate) -> State:
         point = minimise(self.hessians, start, 0.0, None)
-        self._anchor(point)
-        budget = self._ROOM * point.rounding
-        return State(point.w, point.w, self.objective.perturbation, point.residual, budget, 0.0)
+        return self._state(self._anchor(point), self._ROOM * point.rounding, 0.0)

@@ -5,16 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from circuitc.ir.errors import NumericalError
-from circuitc.ir.passes.certify import Certificate
 from circuitc.removal import kernels
+from circuitc.removal.kernels import EXTENDED_ROUNDOFF, ROUNDOFF
+from circuitc.removal.losses import ProvedLoss, Softmax
 from circuitc.removal.rows import Rows
 
-# A sum of k products is off by at most k·ROUNDOFF times the sum of their magnitudes, in any order.
-ROUNDOFF = 1.01 * 2.0**-53
 # Covers the rounding of the bounds themselves, which are sums and products of positive terms.
 UPWARDS = 1 + 2.0**-22
-_EXTENDED_ROUNDOFF = 1.01 * float(np.finfo(np.longdouble).eps) / 2
-_POINTWISE_BLOCK = 1 << 12
 _EXTENDED_ROWS = 512
 
 
@@ -22,8 +19,8 @@ def norm(array: np.ndarray) -> float:
     return float(np.sqrt(np.vdot(array, array)))
 
 
-class Point(NamedTuple):
-    """The objective at `w`. The arrays after the gradient have an entry for each row and head."""
+class Iterate(NamedTuple):
+    """The objective at `w`. The arrays after `rounding` have an entry for each row and head."""
 
     w: np.ndarray
     gradient: np.ndarray
@@ -39,85 +36,118 @@ class Point(NamedTuple):
         """At least the norm of the true gradient."""
         return (norm(self.gradient) + self.rounding) * UPWARDS
 
+    @property
+    def of_rows(self) -> list[np.ndarray]:
+        return [self.scores, self.slopes, self.curvatures, self.gradient_errors, self.curvature_errors]
+
+
+Point = Iterate  # its name in pickles of version 1
+
 
 class Objective:
-    def __init__(self, certificate: Certificate, rows: Rows, lam: float) -> None:
-        self.certificate = certificate
+    def __init__(self, loss: ProvedLoss, rows: Rows, lam: float) -> None:
+        self.loss = loss
         self.rows = rows
         self.lam = lam
-        self.perturbation = np.zeros((rows.heads, rows.width))
+        self.coupled = isinstance(loss, Softmax)
+        self.perturbation: np.ndarray | None = None
         self.extended = False  # work in extended precision, which is slow, to round less
 
     @property
     def ridge(self) -> float:
-        return self.lam * self.rows.count
+        return self.lam * self.rows.mass
 
-    def at(self, w: np.ndarray) -> Point:
+    def at(self, w: np.ndarray) -> Iterate:
         rows = self.rows
-        lengths = rows.lengths[:, None]
-        products = np.linalg.norm(w, axis=1) * lengths  # at least Σ|xⱼwⱼ|
-        unit, size = ROUNDOFF, rows.chunk if rows.native else rows.capacity
         if self.extended:
-            unit, size = _EXTENDED_ROUNDOFF, _EXTENDED_ROWS
-            total, scores, products, *parts = self._extended_sweep(w)
-        elif rows.sparse:
-            scores = rows.project(w)
-            parts = self.derivatives(scores)
-            total = rows.combine(parts[0])
+            total, parts = self._extended_sweep(w)
+        elif rows.native:
+            total, parts = self._sweep(w)
         else:
-            total, scores, *parts = self._sweep(w, size)
-        slopes, curvatures, slope_errors, curvature_errors = parts
-        depth = size + rows.capacity // size + 2
-        gradient = total + self.ridge * w + self.perturbation
-        shifts = np.abs(scores) + np.abs(rows.labels) + self.certificate.shift
-        score_errors = unit * (rows.terms * products + 5 * shifts)
-        curvature_errors = curvature_errors + 2 * ROUNDOFF * np.abs(curvatures)
-        curvature_errors += self.certificate.M * rows.weights * score_errors
-        curvatures = np.maximum(curvatures, 0)
-        slope_errors = slope_errors + score_errors * (curvatures + curvature_errors)
-        errors = lengths * (slope_errors + unit * depth * np.abs(slopes))
-        last_sums = norm(total) + self.ridge * norm(w) + norm(self.perturbation)
-        rounding = norm(errors.sum(axis=0)) + 4 * ROUNDOFF * last_sums
+            scores = rows.project(w)
+            parts = [scores, *self.terms(scores, rows.lengths[:, None] * self._slack(w))]
+            total = rows.combine(parts[1])
+        gradient = total + self.ridge * w
+        last_sums = norm(total) + self.ridge * norm(w)
+        if self.perturbation is not None:
+            gradient += self.perturbation
+            last_sums += norm(self.perturbation)
+        rounding = norm(np.ones(rows.capacity) @ parts[3]) + 5 * ROUNDOFF * last_sums
         if not np.isfinite(rounding + norm(gradient)):
-            raise NumericalError("the gradient overflowed; divide the features or labels by a constant")
-        return Point(w, gradient, rounding, scores, slopes, curvatures, errors, curvature_errors)
+            raise NumericalError("the gradient overflowed")
+        return Iterate(w, gradient, rounding, *parts)
 
-    def derivatives(self, scores: np.ndarray) -> list[np.ndarray]:
-        """The weighted ℓ′ and ℓ″ at `scores`, and bounds on their rounding."""
-        flat = [part.ravel() for part in (scores, self.rows.labels, self.rows.weights)]
-        size = min(scores.size, _POINTWISE_BLOCK)
-        kernel = kernels.pointwise(self.certificate, size, size == _POINTWISE_BLOCK)
-        parts = np.empty((4, scores.size))
-        for start in range(0, scores.size, size):
-            block = slice(min(start, scores.size - size), start + size)  # the last one overlaps
-            parts[:, block] = kernel(*(part[block] for part in flat))
-        return list(parts.reshape(4, *scores.shape))
+    def terms(self, scores: np.ndarray, slack: np.ndarray) -> np.ndarray:
+        """The last four arrays of an `Iterate`, from scores that are off by at most `slack`."""
+        rows = self.rows
+        kernel = kernels.pointwise(self.loss, rows.chunk, rows.heads, rows.compiled)
+        inputs, parts = (scores, rows.labels, rows.weights, rows.lengths, slack), np.empty((4, *scores.shape))
+        for chunk in self._chunks(rows.chunk):
+            results = kernel(*(part[chunk] for part in inputs), rows.capacity + 2.0)
+            for part, result in zip(parts, results):
+                part[chunk] = result
+        return parts
+
+    def terms_of(self, w: np.ndarray, indices: np.ndarray) -> list[np.ndarray]:
+        """What `at(w).of_rows` holds for a few rows."""
+        rows = self.rows
+        padded = np.resize(indices, 1 << (len(indices) - 1).bit_length())  # few sizes, so few circuits
+        scores, lengths = rows.project(w, padded), rows.lengths[padded]
+        kernel = kernels.pointwise(self.loss, len(padded), rows.heads, compiled=False)
+        slack = lengths[:, None] * self._slack(w)
+        parts = kernel(scores, rows.labels[padded], rows.weights[padded], lengths, slack, 2.0)
+        return [part[: len(indices)] for part in (scores, *parts)]
+
+    def by_problem(self, of_heads: np.ndarray) -> np.ndarray:
+        """Sums over the heads that are coupled. Others are separate problems that share their passes."""
+        return of_heads.sum(axis=0, keepdims=True) if self.coupled else of_heads
+
+    def bend(self, curvatures: np.ndarray, moves: np.ndarray) -> np.ndarray:
+        """How the slopes change, to first order, when the scores move."""
+        if self.coupled:
+            totals = np.maximum(curvatures.sum(axis=1), 1e-300)
+            moves = moves - (np.einsum("nk,nk->n", curvatures, moves) / totals)[:, None]
+        return curvatures * moves
 
     def hessian_times(self, curvatures: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-        return self.rows.combine(curvatures * self.rows.project(vectors)) + self.ridge * vectors
+        return self.rows.combine(self.bend(curvatures, self.rows.project(vectors))) + self.ridge * vectors
 
-    def _sweep(self, w: np.ndarray, size: int) -> list[np.ndarray]:
-        rows = self.rows
-        kernel = kernels.sweep(self.certificate, size, rows.width, rows.heads, rows.native)
+    def _slack(self, w: np.ndarray) -> np.ndarray:
+        """For each head, at least the rounding of the score of a row of length 1."""
+        return self._spread(np.linalg.norm(w, axis=1) * (self.rows.terms * ROUNDOFF))
+
+    def _spread(self, slack: np.ndarray) -> np.ndarray:
+        """In a softmax, the rounding of each score reaches every slope."""
+        return np.zeros_like(slack) + 2 * slack.max(axis=-1, keepdims=True) if self.coupled else slack
+
+    def _chunks(self, size: int) -> list[slice]:
+        return [slice(start, start + size) for start in range(0, self.rows.capacity, size)]
+
+    def _sweep(self, w: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+        rows, chunks, slack = self.rows, self._chunks(self.rows.chunk), self._slack(w)
+        kernel = kernels.sweep(self.loss, rows.chunk, rows.width, rows.heads)
+        inputs, depth = (
+            (rows.features, rows.labels, rows.weights, rows.lengths),
+            rows.chunk + len(chunks) + 2.0,
+        )
         total, parts = np.zeros_like(w), np.empty((5, rows.capacity, rows.heads))
-        for start in range(0, rows.capacity, size):
-            chunk = slice(start, start + size)
-            gradient, *results = kernel(rows.features[chunk], rows.labels[chunk], rows.weights[chunk], w)
+        for chunk in chunks:
+            gradient, *results = kernel(*(part[chunk] for part in inputs), w, slack, depth)
             total += gradient
             for part, result in zip(parts, results):
                 part[chunk] = result
-        return [total, *parts]
+        return total, list(parts)
 
-    def _extended_sweep(self, w: np.ndarray) -> list[np.ndarray]:
-        rows, wide = self.rows, w.T.astype(np.longdouble)
-        total, parts = np.zeros_like(wide), np.empty((6, rows.capacity, rows.heads))
-        for start in range(0, rows.capacity, _EXTENDED_ROWS):
-            chunk = slice(start, start + _EXTENDED_ROWS)
-            x = rows.features[chunk]
+    def _extended_sweep(self, w: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+        rows, wide, chunks = self.rows, w.T.astype(np.longdouble), self._chunks(_EXTENDED_ROWS)
+        total, parts = np.zeros_like(wide), np.empty((5, rows.capacity, rows.heads))
+        for chunk in chunks:
+            x = rows.features[chunk].copy()  # SciPy's abs sorts a matrix in place
             scores = x @ wide
-            kernel = kernels.pointwise(self.certificate, scores.size, native=False, extended=True)
-            results = kernel(*(part.ravel() for part in (scores, rows.labels[chunk], rows.weights[chunk])))
-            total += x.T @ results[0].reshape(scores.shape)
-            parts[:, chunk] = [scores, abs(x) @ np.abs(w.T), *np.reshape(results, (4, *scores.shape))]
-        parts[4:] *= _EXTENDED_ROUNDOFF / ROUNDOFF  # the evaluator counts in roundings of float64
-        return [total.T.astype(np.float64, order="C"), *parts]
+            slack = self._spread(abs(x) @ np.abs(w.T) * (rows.terms * EXTENDED_ROUNDOFF))
+            kernel = kernels.pointwise(self.loss, *scores.shape, compiled=False, extended=True)
+            of_rows = (part[chunk] for part in (rows.labels, rows.weights, rows.lengths))
+            results = kernel(scores, *of_rows, slack, _EXTENDED_ROWS + len(chunks) + 2.0)
+            total += x.T @ results[0]
+            parts[:, chunk] = [scores, *results]
+        return total.T.astype(np.float64, order="C"), list(parts)

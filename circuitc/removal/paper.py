@@ -6,11 +6,13 @@ from collections.abc import Callable
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
-from circuitc.removal import kernels
+from circuitc.ir.passes.certify import Certificate
+from circuitc.removal import kernels, symmetric
 from circuitc.removal.account import FRESH_SHARE, Account, State
-from circuitc.removal.matrices import Moment, largest_eigenvalue, spectral_norm_bound
+from circuitc.removal.kernels import ROUNDOFF
+from circuitc.removal.matrices import Moment, spectral_norm_bound
 from circuitc.removal.noise import hidden_shift
-from circuitc.removal.objective import ROUNDOFF, UPWARDS, Point, norm
+from circuitc.removal.objective import UPWARDS, Iterate, norm
 from circuitc.removal.receipts import Bounds
 from circuitc.removal.solver import minimise
 
@@ -22,6 +24,11 @@ class Paper(Account):
     def forget(self) -> None:
         super().forget()
         self.gram: Moment | None = None
+
+    @property
+    def _certificate(self) -> Certificate:
+        assert isinstance(self.objective.loss, Certificate)  # `Settings` refuses a softmax
+        return self.objective.loss
 
     @property
     def _direct(self) -> bool:
@@ -38,16 +45,39 @@ class Paper(Account):
     def retrain(self, state: State) -> State:
         return self._train(state.noise_scale, self.noise(state.noise_scale))
 
+    def cleared(self, state: State) -> State:
+        """Take for b what makes the release the exact minimiser. What was spent is lost, so it is all."""
+        self.forget()
+        self.objective.perturbation = None
+        self.objective.perturbation = -self.objective.at(state.released).gradient
+        return State(*state[:2], self.objective.perturbation, state.budget, state.budget, state.noise_scale)
+
+    def add(self, state: State, indices: np.ndarray) -> State:
+        self.forget()
+        point = self.objective.at(state.working)
+        change, rounding = self._change(point, indices)
+        return self._newton(state, point, -change, rounding, self._worst_case(indices, self.rows.mass))
+
     def remove(self, state: State, indices: np.ndarray, erase: Callable[[], None]) -> State:
         point = self.objective.at(state.working)
-        change = self.removed_gradient(point.w, point.slopes, indices)
-        sizes = norm(self.rows.lengths[indices] @ np.abs(point.slopes[indices])) + norm(change)
-        rounding = norm(point.gradient_errors[indices].sum(0)) + (len(indices) + 8) * ROUNDOFF * sizes
-        worst_case = self._worst_case(len(indices))
+        change, rounding = self._change(point, indices)
+        worst_case = self._worst_case(indices, np.delete(self.rows.masses, indices).sum())
         if self.gram is not None:
             self.gram.drop(indices)
         erase()
         point.curvatures[indices] = 0
+        return self._newton(state, point, change, rounding, worst_case)
+
+    def _change(self, point: Iterate, indices: np.ndarray) -> tuple[np.ndarray, float]:
+        """Δ for some rows, and at least its rounding."""
+        change = self.removed_gradient(point.w, point.slopes, indices)
+        sizes = norm(self.rows.lengths[indices] @ np.abs(point.slopes[indices])) + norm(change)
+        return change, norm(point.gradient_errors[indices].sum(0)) + (2 * len(indices) + 8) * ROUNDOFF * sizes
+
+    def _newton(
+        self, state: State, point: Iterate, change: np.ndarray, rounding: float, worst_case: float
+    ) -> State:
+        """The step for a gradient that has fallen by `change`, or a retraining if it would cost too much."""
         w = point.w + self._solve(point.curvatures, change)
         step = w - point.w
         moves = np.abs(self.rows.project(step))
@@ -65,16 +95,17 @@ class Paper(Account):
         point, rows = self.objective.at(state.working), self.rows
         if not self._direct:  # only ‖v‖ ≤ ‖Δ‖/(λn) comes cheaply
             step, spectral = super().costs(state, groups) / self.objective.ridge, self._spectral()
-            factor = self._gamma if self.settings.bound == "corollary" else self.objective.certificate.M / 2
+            factor = self._gamma if self.settings.bound == "corollary" else self._certificate.M / 2
             return factor * rows.lengths.max() * (spectral * step) ** 2
         self.hessians.refresh(point.curvatures)
+        inverses = list(map(symmetric.whole, self.hessians.inverses))
         squares, spectral = np.zeros(len(groups)), self._spectral()
         for start in range(0, len(groups), _GROUPS_AT_ONCE):
             batch = groups[start : start + _GROUPS_AT_ONCE]
             changes = np.array([self.removed_gradient(point.w, point.slopes, group) for group in batch])
             firsts, single = [group[0] for group in batch], np.array([len(group) == 1 for group in batch])
             x = rows.dense(firsts)
-            for head, inverse in enumerate(self.hessians.inverses):
+            for head, inverse in enumerate(inverses):
                 steps, lever, c = (
                     changes[:, head] @ inverse,
                     x @ inverse,
@@ -112,7 +143,7 @@ class Paper(Account):
         hessian = LinearOperator((change.size, change.size), product, dtype=np.float64)
         return cg(hessian, change.ravel(), rtol=1e-10, maxiter=2000)[0].reshape(change.shape)
 
-    def _solve_error(self, point: Point, change: np.ndarray, step: np.ndarray, moves: np.ndarray) -> float:
+    def _solve_error(self, point: Iterate, change: np.ndarray, step: np.ndarray, moves: np.ndarray) -> float:
         """At least ‖Hv − Δ‖, for the true Hessian on the remaining rows."""
         rows = self.rows
         left = norm(self.objective.hessian_times(point.curvatures, step) - change)
@@ -122,7 +153,7 @@ class Paper(Account):
 
     @property
     def _gamma(self) -> float:
-        return max(self.settings.gamma, self.objective.certificate.M)
+        return max(self.settings.gamma, self._certificate.M)
 
     def _remainders(
         self, steps: np.ndarray, moves: np.ndarray, spectral: float, head: int | None = None
@@ -130,7 +161,7 @@ class Paper(Account):
         weights = (
             self.rows.weights if head is None else np.broadcast_to(self.rows.weights[:, [head]], moves.shape)
         )
-        kernel = kernels.remainder(self.objective.certificate, *moves.shape)
+        kernel = kernels.remainder(self._certificate, *moves.shape)
         lipschitz = self._gamma * self.rows.lengths.max()
         return kernel(moves, weights, np.linalg.norm(steps, axis=1), spectral, lipschitz)
 
@@ -138,11 +169,11 @@ class Paper(Account):
         if not self._direct:
             return spectral_norm_bound(self.rows)
         if self.gram is None or self.gram.outdated:
-            self.gram = Moment(self.rows, np.ones(self.rows.capacity))
-        return math.sqrt(largest_eigenvalue(self.gram.matrix, self.gram.error))
+            self.gram = Moment.of(self.rows, np.ones(self.rows.capacity))
+        return math.sqrt(symmetric.largest_eigenvalue(self.gram.matrix, self.gram.error))
 
-    def _worst_case(self, removed: int) -> float:
-        rows, C = self.rows, self.objective.certificate.C
+    def _worst_case(self, indices: np.ndarray, mass: float) -> float:
+        rows, C = self.rows, self._certificate.C
         size = float(rows.lengths.max()) ** 5 * float(rows.weights.max()) ** 3 * math.sqrt(rows.heads)
-        ratio = removed * C / self.objective.lam
-        return 4 * self._gamma * ratio * ratio * size / (rows.count - removed) if size else 0.0
+        ratio = len(indices) * C / self.objective.lam
+        return 4 * self._gamma * ratio * ratio * size / float(mass) if size else 0.0

@@ -1,5 +1,6 @@
 """The training rows in memory. A removed row is overwritten with zeros and keeps its place."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,66 +8,174 @@ import numpy as np
 from scipy import sparse
 
 from circuitc.backends.memory import aligned_empty
-from circuitc.ir.errors import InputError
 from circuitc.removal.kernels import BLOCK_ROWS
 
-CHUNK_ENTRIES = 1 << 19  # a smaller table is not worth compiling for; a kernel takes twice this at once
+CHUNK_ENTRIES = 1 << 19  # a smaller table is not worth compiling a pass for; one takes twice this at once
+_COMPILED_SCORES = 2048  # nor are fewer scores worth compiling their loss for
 
 
 class Rows:
-    """A private copy of the features, dense or CSR, with a label and a weight for each row and head."""
+    """A private copy of the features, dense or CSR, with a label and a weight for each row and head.
 
-    def __init__(self, features: Any, labels: np.ndarray, weights: np.ndarray, intercept: bool) -> None:
-        self.count, given = features.shape
-        self.width = given + intercept
+    `masses` are the rows' sample weights. With `compact`, sparse rows keep only the columns that some row
+    uses, commonest first. The minimiser is 0 in the others.
+    """
+
+    def __init__(
+        self,
+        features: Any,
+        labels: np.ndarray,
+        weights: np.ndarray,
+        intercept: bool,
+        masses: np.ndarray | None = None,
+        compact: bool = False,
+    ) -> None:
+        count, self.given = features.shape
         self.heads = labels.shape[1]
+        self.full_width = self.given + intercept
         self.sparse = sparse.issparse(features)
-        self.native = not self.sparse and self.count * self.width >= CHUNK_ENTRIES
-        self.chunk = max(1, 2 * CHUNK_ENTRIES // (self.width * BLOCK_ROWS)) * BLOCK_ROWS
-        self.capacity = -(-self.count // self.chunk) * self.chunk if self.native else self.count
-        self.features: Any
-        if self.sparse:
-            parts = [features, np.ones((self.count, 1))] if intercept else [features]
-            self.features = sparse.hstack(list(map(sparse.csr_array, parts)), "csr", np.float64).copy()
-            self.features.sum_duplicates()
-            self.entries = self.features.nnz
-            self.terms = int(np.diff(self.features.indptr).max())
-            with np.errstate(over="ignore"):
-                squares = self.features.power(2).sum(axis=1)
+        self.columns = np.zeros(0, np.intp) if compact and self.sparse else None
+        self.native = not self.sparse and count * self.full_width >= CHUNK_ENTRIES
+        self.compiled = self.native or count * self.heads >= _COMPILED_SCORES
+        if self.native:
+            self.chunk = max(1, 2 * CHUNK_ENTRIES // (self.full_width * BLOCK_ROWS)) * BLOCK_ROWS
         else:
-            self.features = aligned_empty((self.capacity, self.width), np.float64)
-            self.features[self.count :] = 0
-            self.features[: self.count, :given] = features
-            self.features[: self.count, given:] = 1
-            self.entries, self.terms = self.features.size, self.width
-            squares = np.einsum("nd,nd->n", self.features, self.features)
-        if not (squares < 1e120).all():
-            row = int(np.argmin(squares < 1e120))
-            raise InputError(f"row {row} holds NaN or infinity, or is longer than 1e60")
-        if not (np.abs(labels) < 1e60).all():
-            raise InputError("a label is NaN or infinite, or beyond 1e60")
-        self.lengths = np.sqrt(squares)
-        self.labels, self.weights = (self._padded(part) for part in (labels, weights))
-        self.alive = np.arange(self.capacity) < self.count
+            self.chunk = min(1 << (count // 8).bit_length(), 8192) if self.compiled else count
+        self.count = self.used = self.capacity = 0  # the rows that remain; places taken; places in all
+        self.terms = 0 if self.sparse else self.full_width  # the most entries in a row
+        self.features: Any = (sparse.csr_array if self.sparse else np.zeros)((0, self.width))
+        self.labels, self.weights = np.zeros((2, 0, self.heads))
+        self.lengths, self.masses = np.zeros((2, 0))
+        self.alive = np.zeros(0, bool)
+        self.weighted = False
+        self.append(features, labels, weights, np.ones(count) if masses is None else masses)
 
-    def _padded(self, columns: np.ndarray) -> np.ndarray:
-        return np.concatenate([columns, np.zeros((self.capacity - self.count, self.heads))])
+    @property
+    def width(self) -> int:
+        return self.full_width if self.columns is None else len(self.columns)
+
+    @property
+    def entries(self) -> int:
+        return self.features.nnz if self.sparse else self.features.size
+
+    def append(
+        self, features: Any, labels: np.ndarray, weights: np.ndarray, masses: np.ndarray
+    ) -> np.ndarray:
+        """Take in more rows, and give their places."""
+        places = slice(self.used, self.used + len(labels))
+        if places.stop > self.capacity:
+            self._grow(places.stop)
+        if self.sparse:
+            squares = self._append_sparse(features)
+        else:
+            block = self.features[places]
+            block[:, : self.given] = features.toarray() if sparse.issparse(features) else features
+            block[:, self.given :] = 1
+            squares = np.einsum("nd,nd->n", block, block)
+        self.lengths[places], self.masses[places], self.alive[places] = np.sqrt(squares), masses, True
+        self.labels[places], self.weights[places] = labels, weights
+        self.weighted |= bool((masses != 1).any())
+        self.used = places.stop
+        self._recount(len(labels))
+        return np.arange(places.start, places.stop)
+
+    def _grow(self, needed: int) -> None:
+        if not self.compiled:
+            self.chunk = needed + self.capacity // 4
+        self.capacity = -(-needed // self.chunk) * self.chunk
+        self.labels, self.weights, self.lengths, self.masses, self.alive = map(
+            self.padded, (self.labels, self.weights, self.lengths, self.masses, self.alive)
+        )
+        if not self.sparse:
+            grown = aligned_empty((self.capacity, self.width), np.float64)
+            grown[: self.used], grown[self.used :] = self.features[: self.used], 0
+            self.features = grown
+
+    def padded(self, array: np.ndarray) -> np.ndarray:
+        """An array with an entry for each place, from one that was made when there were fewer."""
+        return np.concatenate([array, np.zeros((self.capacity - len(array), *array.shape[1:]), array.dtype)])
+
+    def _append_sparse(self, features: Any) -> np.ndarray:
+        parts = [features, np.ones((features.shape[0], self.full_width - self.given))]
+        new = sparse.hstack(list(map(sparse.csr_array, parts)), "csr", np.float64).copy()
+        new.sum_duplicates()
+        new.eliminate_zeros()
+        old = self.features
+        starts = np.full(self.capacity + 1, old.nnz + new.nnz)
+        starts[: self.used + len(new.indptr)] = np.r_[old.indptr[: self.used], old.nnz + new.indptr]
+        indices = np.concatenate([old.indices, self._place_columns(new.indices)])
+        kind = np.int32 if max(starts[-1], self.full_width) < 2**31 else np.int64
+        arrays = np.concatenate([old.data, new.data]), indices.astype(kind), starts.astype(kind)
+        self.features = sparse.csr_array(arrays, (self.capacity, self.width))
+        self.terms = max(self.terms, int(np.diff(new.indptr).max()))
+        return new.power(2).sum(axis=1)
+
+    def _place_columns(self, indices: np.ndarray) -> np.ndarray:
+        if self.columns is None:
+            return indices
+        uses = np.bincount(indices, minlength=self.full_width)
+        uses[-1] += 1  # so that there is a column even if every row is empty
+        uses[self.columns] = 0
+        fresh = np.flatnonzero(uses)
+        self.columns = np.concatenate([self.columns, fresh[np.argsort(-uses[fresh], kind="stable")]])
+        places = np.empty(self.full_width, indices.dtype)
+        places[self.columns] = np.arange(self.width)
+        return places[indices]
+
+    def _recount(self, change: int) -> None:
+        self.count += change
+        self.mass = math.fsum(self.masses.tolist()) if self.weighted else float(self.count)
+
+    def narrowed(self, w: np.ndarray) -> np.ndarray:
+        """Weights for the columns in use, from weights for all."""
+        return w if self.columns is None else w.take(self.columns, axis=1)
+
+    def widened(self, w: np.ndarray) -> np.ndarray:
+        if self.columns is None:
+            return w
+        wide = np.zeros((self.heads, self.full_width))
+        wide[:, self.columns] = w
+        return wide
+
+    def as_given(self, indices: np.ndarray) -> Any:
+        """A copy of some rows, in the columns that they came in."""
+        chosen = self.features[indices]
+        if self.columns is not None:
+            parts = chosen.data, self.columns[chosen.indices], chosen.indptr
+            chosen = sparse.csr_array(parts, (len(indices), self.full_width))
+        return chosen[:, : self.given]
 
     def dense(self, indices: Any) -> np.ndarray:
-        return self.features[indices].toarray() if self.sparse else self.features[indices]
+        chosen = self._chosen(indices)
+        return chosen if type(chosen) is np.ndarray else chosen.toarray()
 
-    def project(self, vectors: np.ndarray) -> np.ndarray:
-        """xᵢᵀv for each row and each of `vectors`."""
-        return self.features @ vectors.T
+    def project(self, vectors: np.ndarray, indices: np.ndarray | None = None) -> np.ndarray:
+        """xᵢᵀv for each of `vectors`, over all rows or the given ones."""
+        return self._chosen(indices) @ vectors.T
 
     def combine(self, factors: np.ndarray, indices: np.ndarray | None = None) -> np.ndarray:
         """Σ cᵢxᵢ for each column c of `factors`, over all rows or the given ones."""
-        features = self.features if indices is None else self.features[indices]
-        return (features.T @ factors).T if self.sparse else factors.T @ features
+        features = self._chosen(indices)
+        return factors.T @ features if type(features) is np.ndarray else (features.T @ factors).T.copy()
+
+    def _chosen(self, indices: np.ndarray | None) -> Any:
+        if indices is None:
+            return self.features
+        if self.sparse and len(indices) == 1:  # SciPy's indexing would take longer than the whole removal
+            stored = slice(*self.features.indptr[indices[0] : indices[0] + 2])
+            return np.bincount(self.features.indices[stored], self.features.data[stored], self.width)[None]
+        return self.features[indices]
+
+    def retract(self, indices: np.ndarray) -> None:
+        """Undo the last `append`."""
+        self.erase(indices)
+        self.used -= len(indices)
 
     def erase(self, indices: np.ndarray) -> Callable[[], None]:
         """Overwrite rows, and give a function that puts them back."""
-        places = [(part, indices) for part in (self.labels, self.weights, self.lengths, self.alive)]
+        places = [
+            (part, indices) for part in (self.labels, self.weights, self.lengths, self.masses, self.alive)
+        ]
         if self.sparse:
             starts = self.features.indptr
             stored = np.concatenate([np.arange(starts[row], starts[row + 1]) for row in indices])
@@ -76,11 +185,11 @@ class Rows:
         saved = [part[where] for part, where in places]
         for part, where in places:
             part[where] = 0
-        self.count -= len(indices)
+        self._recount(-len(indices))
 
         def restore() -> None:
             for (part, where), values in zip(places, saved):
                 part[where] = values
-            self.count += len(indices)
+            self._recount(len(indices))
 
         return restore

@@ -9,6 +9,12 @@ import numpy as np
 
 from circuitc.ir.errors import InputError
 
+_CHOICES = {
+    "accounting": ("measured", "paper"),
+    "bound": ("corollary", "taylor"),
+    "multi_class": ("ovr", "multinomial"),
+}
+
 
 def require_number(name: str, value: Any, wanted: str, low: float = 0, high: float = math.inf) -> None:
     """Refuse anything but a number strictly between `low` and `high`."""
@@ -31,6 +37,7 @@ class Settings:
     bound: str = "corollary"
     negative_rate: float = 1.0
     negative_weight: float | None = None
+    multi_class: str = "ovr"
     gamma: float = 0.0  # Corollary 1 uses this, or the proved M if that is larger
 
     def __post_init__(self) -> None:
@@ -39,18 +46,21 @@ class Settings:
                 require_number(name, getattr(self, name), "a finite number above 0")
         require_number("delta", self.delta, "between 0 and 1, or 0 for pure ε", -math.ulp(0), 1)
         require_rate("negative_rate", self.negative_rate)
-        for name, choices in (("accounting", ("measured", "paper")), ("bound", ("corollary", "taylor"))):
+        for name, choices in _CHOICES.items():
             if not isinstance(getattr(self, name), str) or getattr(self, name) not in choices:
                 raise InputError(f"{name} must be one of {choices}, got {getattr(self, name)!r}")
         if not isinstance(self.fit_intercept, bool | np.bool_):
             raise InputError(f"fit_intercept must be True or False, got {self.fit_intercept!r}")
-        for name, value in vars(self).items():
-            if isinstance(value, np.generic | numbers.Real):
-                plain = (
-                    bool(value)
-                    if name == "fit_intercept"
-                    else value
-                    if isinstance(value, str)
-                    else float(value)
-                )
-                object.__setattr__(self, name, plain)
+        if self.multi_class == "multinomial" and self.accounting == "paper":
+            raise InputError(
+                "the paper's bounds are for one score a head; multinomial needs accounting measured"
+            )
+        if self.multi_class == "multinomial" and (self.negative_rate, self.negative_weight) != (1, None):
+            raise InputError(
+                "negative_rate and negative_weight are for one head against the rest, not multinomial"
+            )
+        for name, value in vars(self).items():  # as plain Python values, which JSON can hold
+            if name == "fit_intercept":
+                object.__setattr__(self, name, bool(value))
+            elif isinstance(value, numbers.Real):
+                object.__setattr__(self, name, float(value))

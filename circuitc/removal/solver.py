@@ -6,7 +6,7 @@ import numpy as np
 
 from circuitc.ir.errors import NumericalError
 from circuitc.removal.matrices import Hessians
-from circuitc.removal.objective import Objective, Point, norm
+from circuitc.removal.objective import Iterate, Objective, norm
 
 _MEMORY = 20
 _MAX_ITERATIONS = 20_000
@@ -16,14 +16,15 @@ _NEWTON_PATIENCE = 100
 History = collections.deque[tuple[np.ndarray, np.ndarray, np.ndarray]]
 
 
-def minimise(hessians: Hessians, start: np.ndarray, goal: float, required: float | None) -> Point:
+def minimise(hessians: Hessians, start: np.ndarray | Iterate, goal: float, required: float | None) -> Iterate:
     """Go on until the residual is at most `goal`, or is mere rounding, and then insist on `required`.
 
     With None for `required`, the residual must be mere rounding.
     """
     objective = hessians.objective
     history: History = collections.deque(maxlen=_MEMORY)
-    point = objective.at(start)
+    hessians.solving = 0.0
+    point = start if isinstance(start, Iterate) else objective.at(start)
     hessians.count_sweep()
     previous, least, waited = np.inf, np.inf, 0
     for _ in range(_MAX_ITERATIONS):
@@ -44,23 +45,23 @@ def minimise(hessians: Hessians, start: np.ndarray, goal: float, required: float
                 break
         if hessians.refresh_if_due(point.curvatures):
             history.clear()
-        following = _step(hessians, point, _direction(hessians, point, history))
+        following = _step(hessians, point, _direction(hessians, point, history), least)
         moved, changed = following.w - point.w, following.gradient - point.gradient
-        history.append((moved, changed, _ratio(np.ones(1), _dot(moved, changed))))
+        history.append((moved, changed, _ratio(np.ones(1), _dot(objective, moved, changed))))
         point, previous = following, size
     limit = 4 * point.rounding if required is None else required
     if point.residual > limit:
         cause = "float64 cannot resolve" if objective.extended else "the optimiser did not reach"
         raise NumericalError(
             f"{cause} the residual of {limit:.3g} that the certificate needs (it stands at "
-            f"{point.residual:.3g}); raise lam or sigma, or divide large columns by constants"
+            f"{point.residual:.3g})"
         )
     return point
 
 
-def _dot(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """For each head, as a column. The heads are separate problems that share their passes over the rows."""
-    return np.einsum("kd,kd->k", left, right)[:, None]
+def _dot(objective: Objective, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """For each problem, as a column."""
+    return objective.by_problem(np.einsum("kd,kd->k", left, right)[:, None])
 
 
 def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
@@ -68,31 +69,39 @@ def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
     return np.where(usable, top, 0) / np.where(usable, bottom, 1)
 
 
-def _direction(hessians: Hessians, point: Point, history: History) -> np.ndarray:
+def _direction(hessians: Hessians, point: Iterate, history: History) -> np.ndarray:
     objective = hessians.objective
     vector, shares = -point.gradient, []
     for moved, changed, scale in reversed(history):
-        shares.append(scale * _dot(moved, vector))
+        shares.append(scale * _dot(objective, moved, vector))
         vector = vector - shares[-1] * changed
-    if hessians.inverses:
+    if hessians.can_solve:
         vector = hessians.solve(vector)
     else:
-        safe = 1 / (objective.ridge + objective.rows.lengths**2 @ point.curvatures)[:, None]
+        safe = (
+            1
+            / (objective.ridge + objective.by_problem(objective.rows.lengths**2 @ point.curvatures))[:, None]
+        )
         moved, changed, _ = history[-1] if history else (safe * 0,) * 3
-        vector = vector * np.maximum(safe, _ratio(_dot(moved, changed), _dot(changed, changed)))
+        vector = vector * np.maximum(
+            safe, _ratio(_dot(objective, moved, changed), _dot(objective, changed, changed))
+        )
     for (moved, changed, scale), share in zip(history, reversed(shares)):
-        vector = vector + (share - scale * _dot(changed, vector)) * moved
+        vector = vector + (share - scale * _dot(objective, changed, vector)) * moved
     return vector
 
 
-def _step(hessians: Hessians, point: Point, direction: np.ndarray) -> Point:
-    """The whole step if that lowers the objective, and otherwise a part of it."""
+def _step(hessians: Hessians, point: Iterate, direction: np.ndarray, least: float) -> Iterate:
+    """The whole step if it halves the least gradient so far or lowers the objective; or else a part."""
     objective = hessians.objective
     trial = objective.at(point.w + direction)
     hessians.count_sweep()
-    start, end = (_dot(p.gradient, direction)[:, 0] for p in (point, trial))
+    if norm(trial.gradient) <= least / 2:
+        return trial
+    start, end = (_dot(objective, p.gradient, direction)[:, 0] for p in (point, trial))
     # A slope within the gradient's rounding says nothing.
-    settled = end <= np.maximum(-start / 1024, point.rounding * np.linalg.norm(direction, axis=1) / 8)
+    lengths = np.sqrt(_dot(objective, direction, direction)[:, 0])
+    settled = end <= np.maximum(-start / 1024, point.rounding * lengths / 8)
     if settled.all():
         return trial
     line = _Line(objective, point, direction)
@@ -107,17 +116,19 @@ def _step(hessians: Hessians, point: Point, direction: np.ndarray) -> Point:
 class _Line:
     """The objective along a direction. The scores are linear there, so a search reads no more rows."""
 
-    def __init__(self, objective: Objective, point: Point, direction: np.ndarray) -> None:
+    def __init__(self, objective: Objective, point: Iterate, direction: np.ndarray) -> None:
         self.objective, self.point = objective, point
         self.moves = objective.rows.project(direction)
-        self.start = _dot(point.gradient, direction)[:, 0]
-        self.ridge = objective.ridge * _dot(direction, direction)[:, 0]
+        self.start = _dot(objective, point.gradient, direction)[:, 0]
+        self.ridge = objective.ridge * _dot(objective, direction, direction)[:, 0]
 
     def at(self, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The first and second derivative, for each head."""
-        slopes, curvatures, *_ = self.objective.derivatives(self.point.scores + lengths * self.moves)
-        gained = ((slopes - self.point.slopes) * self.moves).sum(axis=0)
-        return self.start + gained + lengths * self.ridge, (curvatures * self.moves**2).sum(0) + self.ridge
+        """The first and second derivative, for each problem."""
+        objective, moves = self.objective, self.moves
+        slopes, curvatures, *_ = objective.terms(self.point.scores + lengths * moves, np.zeros_like(moves))
+        gained = _dot(objective, (slopes - self.point.slopes).T, moves.T)[:, 0]
+        bent = _dot(objective, objective.bend(curvatures, moves).T, moves.T)[:, 0]
+        return self.start + gained + lengths * self.ridge, bent + self.ridge
 
     def search(self, start: np.ndarray, settled: np.ndarray) -> np.ndarray:
         """A length below 1 at which the slope is still negative, and nearly all of it is gone."""

@@ -1,19 +1,20 @@
-"""Following the gradient through removals and Newton steps, without a pass over the rows.
+"""Following the gradient through removals, additions and Newton steps, without a pass over the rows.
 
 Let a be the anchor, where the last pass was made, u = w − a, and H = Σ cᵢxᵢxᵢᵀ the cached Hessian. This
 holds ∇L(a) + (H + λn)u, and the drift, which bounds its distance from ∇L(w). See docs/removal-proofs.md.
 """
 
-import functools
-
 import numpy as np
 
+from circuitc.ir.lazy import cached_property
+from circuitc.ir.passes.certify import Certificate
+from circuitc.removal.kernels import ROUNDOFF
 from circuitc.removal.matrices import Hessians, curvature_floor
-from circuitc.removal.objective import ROUNDOFF, UPWARDS, Point, norm
+from circuitc.removal.objective import UPWARDS, Iterate, norm
 
 
 class Tracker:
-    def __init__(self, hessians: Hessians, anchor: Point) -> None:
+    def __init__(self, hessians: Hessians, anchor: Iterate) -> None:
         self.hessians = hessians
         self.objective = hessians.objective
         self.rows = self.objective.rows
@@ -29,25 +30,49 @@ class Tracker:
         """At least the norm of the true gradient at `w`."""
         return (norm(self.gradient) + self.rounding + self.drift) * UPWARDS
 
+    @property
+    def position(self) -> Iterate | np.ndarray:
+        """Where a solve can start. Until the first step, what the anchor holds for each row is still true."""
+        if self.w is self.anchor.w:
+            return self.anchor._replace(gradient=self.gradient, rounding=self.rounding)
+        return self.w
+
     def drop(self, indices: np.ndarray) -> None:
         """Take out rows that are about to be erased. Call it before the Hessians drop them."""
+        # The very slopes that the pass added are taken out, so their own errors cancel.
+        self._count(indices, -1.0)
+        for part in self.anchor.of_rows:
+            part[indices] = 0
+
+    def add(self, indices: np.ndarray) -> None:
+        """Take in new rows, as if the anchor's pass had met them, and give them to the Hessians."""
+        anchor = self.anchor
+        for part, values in zip(anchor.of_rows, self.objective.terms_of(anchor.w, indices)):
+            part[indices] = values
+        for moment, column in zip(self.hessians.moments, anchor.curvatures[indices].T):
+            moment.set_factors(indices, column)
+        self._count(indices, 1.0)
+        self.rounding += norm(anchor.gradient_errors[indices].sum(axis=0))
+        vars(self).pop("_sums", None)
+        if self.w is not anchor.w:
+            self.drift = self._drift()
+
+    def _count(self, indices: np.ndarray, sign: float) -> None:
+        """Add some rows' terms to the gradient, or subtract them."""
         anchor, lengths = self.anchor, self.rows.lengths[indices]
         slopes = anchor.slopes[indices]
         sizes = np.abs(slopes)
         if self.w is not anchor.w:
             moved = self.w - anchor.w
             curvatures = np.stack([moment.factors[indices] for moment in self.hessians.moments], axis=1)
-            gained = curvatures * (self.rows.features[indices] @ moved.T)
-            self._pushed -= self.rows.combine(gained, indices)
+            gained = curvatures * self.rows.project(moved, indices)
+            self._pushed += sign * self.rows.combine(gained, indices)
             slopes = slopes + gained
             sizes = sizes + curvatures * lengths[:, None] * norm(moved)
-        ridge = len(indices) * self.objective.lam
-        self.gradient = self.gradient - self.rows.combine(slopes, indices) - ridge * self.w
-        # The very slopes that the pass added are taken out, so their own errors cancel.
+        ridge = self.rows.masses[indices].sum() * self.objective.lam
+        self.gradient = self.gradient + sign * (self.rows.combine(slopes, indices) + ridge * self.w)
         magnitude = norm(lengths @ sizes) + ridge * norm(self.w) + norm(self.gradient)
         self.rounding += (len(indices) + self.rows.terms + 8) * ROUNDOFF * magnitude
-        for part in anchor[3:]:
-            part[indices] = 0
 
     def step(self) -> None:
         """A Newton step with the cached Hessians."""
@@ -62,7 +87,8 @@ class Tracker:
         self.drift = self._drift()
 
     def _drift(self) -> float:
-        certificate, moved = self.objective.certificate, self.w - self.anchor.w
+        certificate, moved = self.objective.loss, self.w - self.anchor.w
+        assert isinstance(certificate, Certificate)  # coupled heads have no Hessians to step with
         staleness, floor, longest, cubes = self._sums
         length = np.linalg.norm(moved, axis=1)
         energy = np.abs(np.einsum("kd,kd->k", moved, self._pushed)) + 4 * self.rounding * length  # ≥ uᵀHu
@@ -72,7 +98,7 @@ class Tracker:
             local = certificate.K * np.exp(certificate.K * reach) * (longest * energy + reach * linear)
         return norm(linear + np.fmin(local, certificate.M * cubes * length**2) / 2)
 
-    @functools.cached_property
+    @cached_property
     def _sums(self) -> tuple[np.ndarray, np.ndarray, float, np.ndarray]:
         """What the drift needs of the rows. Removing some only lowers these, so they are summed once."""
         cached = np.stack([moment.factors for moment in self.hessians.moments], axis=1)

@@ -16,6 +16,11 @@ def is_text(values: Any) -> bool:
     return types.is_string(values.type) or types.is_large_string(values.type)
 
 
+def is_numeric(values: Any) -> bool:
+    types = require("pyarrow", "tables").types
+    return types.is_integer(values.type) or types.is_floating(values.type) or types.is_decimal(values.type)
+
+
 def cast(values: Any) -> np.ndarray | None:
     """A column of numbers, or of text in Python's own spelling of them. None for any other."""
     arrow = require("pyarrow", "tables")

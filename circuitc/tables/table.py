@@ -11,7 +11,7 @@ import numpy as np
 from circuitc.ir.errors import InputError
 from circuitc.tables import numerals
 
-_MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"})
+MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"})
 _TOTAL = re.compile(r"(grand |sub)?(total[es]?|sum|summe|gesamt)\b", re.IGNORECASE)
 
 
@@ -83,15 +83,15 @@ class Table:
         name = self.find(name)
         values = [as_text(value) for value in self._columns[name].to_pylist()]
         if "" in values:
-            raise InputError(f"{self._cell(values.index(''), name)}: the value is missing")
+            raise InputError(f"{self.place(values.index(''), name)}: the value is missing")
         return values
 
     def labels(self, name: str) -> list[str]:
         """A column of class names. A mark for a missing value, such as NaN, is not one."""
         values = self.text(name)
         for row, value in enumerate(values):
-            if value in _MISSING - {"NA"}:  # North America, or Namibia
-                raise InputError(f"{self._cell(row, self.find(name))}: the value is missing")
+            if value in MISSING - {"NA"}:  # North America, or Namibia
+                raise InputError(f"{self.place(row, self.find(name))}: the value is missing")
         return values
 
     def numbers(self, names: Iterable[str]) -> np.ndarray:
@@ -107,29 +107,47 @@ class Table:
                 matrix[:, position] = plain
             elif not numerals.is_text(self._columns[name]):
                 kind = self._columns[name].type
-                raise InputError(f"{self._cell(0, name)}: expected a number, got a value of type {kind}")
+                raise InputError(f"{self.place(0, name)}: expected a number, got a value of type {kind}")
             else:
                 matrix[:, position] = np.nan
         if written and ("," in (self._decimal, self._usual_decimal) or np.isnan(matrix).any()):
-            decimal = self._decimal or self._decimal_mark(written)
+            decimal = self.decimal_mark(written)
             for position, name in enumerate(chosen):
                 if name in written:
                     matrix[:, position] = numerals.parse(written[name], decimal)
         self._require_finite(matrix, chosen)
-        self._refuse_totals(matrix, chosen)
+        self.refuse_totals(matrix, chosen)
         return matrix
 
-    def _decimal_mark(self, columns: dict[str, Any]) -> str:
-        """The mark that the numbers themselves settle on."""
+    def cell(self, row: int, name: str) -> Any:
+        return self._columns[self.find(name)][row].as_py()
+
+    def typed_numbers(self, name: str) -> np.ndarray | None:
+        """A column that the file itself holds as numbers, with NaN for a missing one. None for any other."""
+        values = self._columns[self.find(name)]
+        return numerals.cast(values) if numerals.is_numeric(values) else None
+
+    def distinct(self, name: str) -> tuple[np.ndarray, list[str]]:
+        """Each row's position among the column's distinct cells, and those cells as text."""
+        positions: dict[str, int] = {}
+        cells = map(as_text, self._columns[self.find(name)].to_pylist())
+        return np.array([positions.setdefault(cell, len(positions)) for cell in cells]), list(positions)
+
+    def decimal_mark(self, columns: dict[str, Any], settled: str | None = None) -> str:
+        """The mark that was declared, or else the one that these columns of text settle on."""
+        if self._decimal:
+            return self._decimal
         votes = {mark: sum(numerals.votes(values, mark) for values in columns.values()) for mark in ".,"}
         if any(votes.values()):
             return max(votes, key=votes.__getitem__)
+        if settled:
+            return settled
         usual = self._usual_decimal
         for name, values in columns.items():
             row = numerals.first_grouped(values, usual)
             if row is not None:
                 raise InputError(
-                    f"{self._cell(row, name)}: the mark in {values[row].as_py()!r} could be a decimal mark "
+                    f"{self.place(row, name)}: the mark in {values[row].as_py()!r} could be a decimal mark "
                     "or could separate thousands; name the file's decimal mark with --decimal"
                 )
         return usual
@@ -139,21 +157,21 @@ class Table:
         if bad.any():
             row, position = divmod(int(bad.argmax()), len(names))
             value = as_text(self._columns[names[position]][row].as_py())
-            fault = "the value is missing" if value in _MISSING else f"{value!r} is not a finite number"
+            fault = "the value is missing" if value in MISSING else f"{value!r} is not a finite number"
             others = f" (the first of {bad.sum()} such values)" if bad.sum() > 1 else ""
-            raise InputError(f"{self._cell(row, names[position])}: {fault}{others}")
+            raise InputError(f"{self.place(row, names[position])}: {fault}{others}")
 
-    def _refuse_totals(self, matrix: np.ndarray, names: Sequence[str]) -> None:
+    def refuse_totals(self, matrix: np.ndarray, names: Sequence[str]) -> None:
         """A spreadsheet's last row of sums would otherwise be learned as one more example."""
         last = len(self) - 1
         if last < 2 or not any(_TOTAL.match(as_text(own[last].as_py())) for own in self._columns.values()):
             return
         sums = np.isclose(matrix[:last].sum(axis=0), matrix[last], rtol=1e-3) & (matrix[last] != 0)
         if sums.any():
-            cell = self._cell(last, names[sums.argmax()])
+            cell = self.place(last, names[sums.argmax()])
             raise InputError(f"{cell}: this is the sum of the rows above; delete the row of totals")
 
-    def _cell(self, row: int, name: str) -> str:
+    def place(self, row: int, name: str) -> str:
         line = "" if self._lines is None else f" (line {self._lines[row]})"
         return f"{self.source}, row {row + 1}{line}, column {name!r}"
 

@@ -69,11 +69,17 @@ def train_privately(
     noise_multiplier: float,
     uniform: Callable[[int], np.ndarray],
     normal: Callable[[Sequence[int]], np.ndarray],
+    users: np.ndarray | None = None,
 ) -> list[np.ndarray]:
     """The parameters after `steps` of the Poisson-sampled Gaussian mechanism.
 
     The optimiser sees the noisy sum, not a mean: the number of rows is as private as they are.
+
+    `users` numbers each row's owner from 0. A user's rows are sampled together, and add the mean of their
+    clipped gradients, so that the guarantee covers all of them at once.
     """
+    users = np.arange(len(data[0])) if users is None else users
+    sizes = np.bincount(users)
     summed = cc.compile(clipped_gradient(loss, len(initial), clip))
     schedule = optimizer.coefficients(steps)
     weights, states = list(initial), [optimizer.init(weight) for weight in initial]
@@ -82,14 +88,14 @@ def train_privately(
         for w, state in zip(weights, states)
     ]
     for step in range(steps):
-        sample = np.flatnonzero(uniform(len(data[0])) <= sampling_rate)
+        sample = np.flatnonzero((uniform(len(sizes)) <= sampling_rate)[users])
         totals = [np.zeros_like(weight) for weight in weights]
         for start in range(0, len(sample), _BLOCK):
             chosen = sample[start : start + _BLOCK]
-            block = [column[np.resize(chosen, _BLOCK)] for column in data]
-            for total, part in zip(
-                totals, pytree.leaves(summed(*weights, *block, 1.0 * (np.arange(_BLOCK) < len(chosen))))
-            ):
+            padded = np.resize(chosen, _BLOCK)
+            shares = (np.arange(_BLOCK) < len(chosen)) / sizes[users[padded]]
+            parts = summed(*weights, *(column[padded] for column in data), shares)
+            for total, part in zip(totals, pytree.leaves(parts)):
                 total += part
         now = [values[step] for values in schedule.values()]
         for i, (update, total) in enumerate(zip(updates, totals)):

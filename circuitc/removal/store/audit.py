@@ -7,7 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from circuitc.removal.noise import keyed_uniform
+from circuitc.removal.problem import Examples
+from circuitc.removal.store import ledger, records
 from circuitc.removal.store.database import Database
+from circuitc.removal.store.description import Description
 
 _ROWS_AT_ONCE = 1024
 
@@ -18,66 +21,72 @@ class Audit(NamedTuple):
     budget: float
     rows: int
     problems: list[str]
+    erasure_owed: bool = False  # the certificate holds all the same
 
     @property
     def ok(self) -> bool:
         return not self.problems
 
 
-def audit(database: Database) -> Audit:
-    described, receipt = database.description(), database.last_receipt()
-    settings, count = described["settings"], len(described["features"])
-    records, ids, remains = database.records(count + 1)
-    width = count + settings["fit_intercept"]
-    released, working, perturbation = database.read_array("weights", 0, width).reshape(3, -1, width)
-    kept = np.flatnonzero(remains)
-    ridge = settings["lam"] * len(kept)
-    gradient = ridge * working.astype(np.longdouble) + perturbation
+def audit(database: Database, described: Description) -> Audit:
+    settings, receipts = described.options, ledger.receipts(database)
+    examples, clean = records.read(database, described.width, described.sparse)
+    state = ledger.state(database, described.width + settings.fit_intercept)
+    ridge = settings.lam * math.fsum(examples.weights)
+    gradient = ridge * state.working.astype(np.longdouble) + state.perturbation
+    coef, intercept = state.working[:, : described.width], state.working[:, described.width :].sum(axis=1)
     with np.errstate(all="ignore"):
-        for start in range(0, len(kept), _ROWS_AT_ONCE):
-            rows = kept[start : start + _ROWS_AT_ONCE]
-            x = np.column_stack([records[rows, :-1], np.ones((len(rows), width - count))]).astype(
-                np.longdouble
-            )
-            gradient += _slopes(described, x @ working.T, records[rows, -1], [ids[row] for row in rows]).T @ x
+        for start in range(0, len(examples.ids), _ROWS_AT_ONCE):
+            part = Examples._make(field[start : start + _ROWS_AT_ONCE] for field in examples)
+            x = part.features.astype(np.longdouble)
+            slopes = _slopes(described, x @ coef.T + intercept, part)
+            gradient[:, : described.width] += (x.T @ slopes).T
+            gradient[:, described.width :] += slopes.sum(axis=0)[:, None]
     residual = float(np.sqrt(np.sum(gradient * gradient)))
-    spent, budget, scale = receipt["spent"], receipt["budget"], receipt["noise_scale"]
+    added, removed = (sum(receipt[key] for receipt in receipts) for key in ("added_rows", "rows"))
     checks = {
         "SQLite finds the file damaged": database.value("PRAGMA integrity_check") == "ok",
         "others than its owner can use the file": os.name != "posix"
         or not database.path.stat().st_mode & 0o077,
-        "a removed row is not erased": not records[~remains].any(),
-        "the receipts miscount the removed rows": receipt["total_rows"] == len(ids) - len(kept),
-        "the residual is more than the receipt says": residual <= spent,
-        "the receipt spends more than its budget": spent <= budget,
+        "a removed row is not erased": clean,
+        "the receipts miscount the removed rows": receipts[-1]["total_rows"]
+        == removed
+        == added - len(examples.ids),
+        "the residual is more than the receipt says": residual <= state.spent,
+        "the receipt spends more than its budget": state.spent <= state.budget,
     }
-    if described["loss"] == "squared":
-        checks["the released weights are not the solution"] = bool((released == working).all())
+    released_as_is = bool((state.released == state.working).all())
+    if described.loss == "squared":
+        checks["the released weights are not the solution"] = released_as_is
     else:
-        paper = settings["accounting"] == "paper"
-        noise, shift = (perturbation, budget) if paper else (released - working, budget / ridge)
-        # A rebuild moves the working weights and leaves the release.
-        slack = 2 * shift / scale if receipt["event"] == "rebuild" else 0.0
-        checks["the noise cannot hide the budget"] = _hides(shift / scale, receipt, noise.size)
+        paper = settings.accounting == "paper"
+        noise = (state.perturbation if paper else state.released - state.working) / state.noise_scale
+        shift = (state.budget if paper else state.budget / ridge) / state.noise_scale
+        checks["the noise cannot hide the budget"] = _hides(shift, receipts[-1], noise.size)
+        # An erasure moves the working state and leaves the release.
         checks["the noise is not of the stated size"] = _plausible(
-            noise / scale, receipt["delta"] == 0, slack
+            noise, settings.delta == 0, slack=2 * shift
         )
-        checks["the released weights are not the working ones"] = not paper or bool(
-            (released == working).all()
-        )
-    return Audit(
-        residual, spent, budget, len(kept), [problem for problem, holds in checks.items() if not holds]
-    )
+        checks["the released weights are not the working ones"] = not paper or released_as_is
+    problems = [problem for problem, holds in checks.items() if not holds]
+    owed = ledger.figures(database).erasure_owed
+    return Audit(residual, state.spent, state.budget, len(examples.ids), problems, owed)
 
 
-def _slopes(described: dict[str, Any], scores: np.ndarray, targets: np.ndarray, ids: list[str]) -> np.ndarray:
-    if described["loss"] == "squared":
-        return 2 * (scores - targets[:, None])
-    heads, settings = scores.shape[1], described["settings"]
-    signs = np.where(targets[:, None] == (np.arange(heads) if heads > 1 else 1), 1, -1)
-    rate = settings["negative_rate"]
-    sampled = keyed_uniform(bytes.fromhex(described["key"]), ids, heads) < rate
-    weights = np.where(signs > 0, 1, sampled * (settings["negative_weight"] or 1 / rate))
+def _slopes(described: Description, scores: np.ndarray, rows: Examples) -> np.ndarray:
+    targets, weights = rows.targets[:, None], rows.weights[:, None]
+    if described.classes is None:
+        return 2 * weights * (scores - targets)
+    heads, settings = scores.shape[1], described.options
+    for name, weight in (described.class_weight or {}).items():
+        weights = np.where(targets == described.classes.index(name), weight * weights, weights)
+    own = targets == (np.arange(heads) if heads > 1 else 1)
+    if settings.multi_class == "multinomial" and heads > 1:
+        powers = np.exp(scores - scores.max(axis=1, keepdims=True))
+        return weights * (powers / powers.sum(axis=1, keepdims=True) - own)
+    sampled = keyed_uniform(bytes.fromhex(described.key), rows.ids, heads) < settings.negative_rate
+    weights = weights * np.where(own, 1, sampled * (settings.negative_weight or 1 / settings.negative_rate))
+    signs = np.where(own, 1, -1)
     return -weights * signs / (1 + np.exp(signs * scores))
 
 

@@ -1,14 +1,16 @@
-"""The store's file format and its transactions.
+"""The store's file and its transactions.
 
 SQLite may leave stale copies of a record behind when it rebalances a tree, even with `secure_delete`. It
-never moves overflow pages. So whatever must be erasable lies in blobs that start with a page of padding,
-which pushes the rest onto overflow pages, and is only ever overwritten in place.
+leaves none of an overflow page. So whatever must be erasable lies in blobs that start with a page of padding,
+which pushes the rest onto overflow pages. Anything else is erased by dropping its whole table.
 """
 
 import contextlib
 import json
 import os
 import sqlite3
+import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -18,25 +20,37 @@ import numpy as np
 from circuitc.ir.errors import CircuitError, FormatError, InputError
 
 APPLICATION_ID = int.from_bytes(b"ccrm")
-VERSION = 1
+VERSION = 2
 PAGE = 4096
-_BLOCK_BYTES = 1 << 20
 _WAIT_SECONDS = 600
-
-_SCHEMA = (
-    "CREATE TABLE description (json TEXT NOT NULL)",
-    # Little-endian float64. In `blocks` a record is a row's features and then its target.
-    "CREATE TABLE blocks (number INTEGER PRIMARY KEY, data BLOB NOT NULL)",
-    "CREATE TABLE weights (number INTEGER PRIMARY KEY, data BLOB NOT NULL)",
-    "CREATE TABLE owners (row INTEGER PRIMARY KEY, id TEXT NOT NULL)",
-    "CREATE INDEX rows_by_id ON owners (id)",
-    "CREATE TABLE receipts (number INTEGER PRIMARY KEY, json TEXT NOT NULL)",
-    "CREATE TABLE removed (id TEXT PRIMARY KEY, receipt INTEGER NOT NULL)",
+# A commit deletes the rollback journal with its old pages. A write-ahead log would linger.
+_PRAGMAS = (
+    "secure_delete = ON",
+    "synchronous = EXTRA",
+    "fullfsync = ON",  # macOS leaves a plain sync in the drive's cache
+    "temp_store = MEMORY",
+    "trusted_schema = OFF",
 )
+# Errors that stop a commit before it takes effect. Any other may have come after.
+_BEFORE_COMMIT = {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_BUSY}
+
+_TABLES = {
+    "description": "(json TEXT NOT NULL)",
+    "blocks": "(number INTEGER PRIMARY KEY, data BLOB NOT NULL)",
+    "weights": "(number INTEGER PRIMARY KEY, data BLOB NOT NULL)",
+    "owners": "(id TEXT, block INT, start INT, size INT, PRIMARY KEY (id, block, start)) WITHOUT ROWID",
+    "receipts": "(number INTEGER PRIMARY KEY, json TEXT NOT NULL)",
+    "removed": "(id TEXT PRIMARY KEY, receipt INTEGER NOT NULL) WITHOUT ROWID",
+    "exports": "(receipt INTEGER PRIMARY KEY)",
+}
 
 
 class StoreError(CircuitError, OSError):
-    """The store could not be read or written. It is as it was before."""
+    """The store could not be read or written. The message says whether it may have changed."""
+
+
+class ReadOnlyError(StoreError):
+    """The file or its folder cannot be written."""
 
 
 class Database:
@@ -44,17 +58,13 @@ class Database:
         self.path = path
         if not path.is_file():
             raise InputError(f"there is no store at {path}; make one with `circuitc model fit`")
+        self.closed = False
+        self._thread = threading.get_ident()
         with self._translating():
             uri = f"{path.resolve().as_uri()}?mode=rw"
-            self.connection = sqlite3.connect(uri, _WAIT_SECONDS, isolation_level=None, uri=True)
-            # A commit deletes the rollback journal with its old pages. A write-ahead log would linger.
-            for pragma in (
-                "secure_delete = ON",
-                "synchronous = EXTRA",
-                "temp_store = MEMORY",
-                "trusted_schema = OFF",
-            ):
-                self.connection.execute(f"PRAGMA {pragma}")
+            self.connection = sqlite3.connect(uri, timeout=0, isolation_level=None, uri=True)
+            for pragma in _PRAGMAS:
+                self.execute(f"PRAGMA {pragma}")
 
     @classmethod
     @contextlib.contextmanager
@@ -64,12 +74,13 @@ class Database:
         os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
         try:
             with contextlib.closing(cls(path)) as database:
-                database.connection.execute(f"PRAGMA page_size = {PAGE}")
-                database.connection.execute("PRAGMA auto_vacuum = NONE")
+                with database._translating():
+                    database.execute(f"PRAGMA page_size = {PAGE}")
+                    database.execute("PRAGMA auto_vacuum = FULL")  # free pages would measure the removed rows
                 with database._transaction("IMMEDIATE"):
-                    marks = (f"PRAGMA application_id = {APPLICATION_ID}", f"PRAGMA user_version = {VERSION}")
-                    for statement in (*marks, *_SCHEMA):
-                        database.connection.execute(statement)
+                    database.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+                    database.execute(f"PRAGMA user_version = {VERSION}")
+                    database.renew(*_TABLES)
                     yield database
         except BaseException:
             for leftover in (path, Path(f"{path}-journal")):
@@ -77,89 +88,121 @@ class Database:
             raise
 
     def close(self) -> None:
-        self.connection.close()
+        if not self.closed:
+            self._require_usable()
+            self.connection.close()
+            self.closed = True
+
+    def move_to_memory(self) -> None:
+        """Go on with a copy that is never saved."""
+        copy = sqlite3.connect(":memory:", isolation_level=None)
+        with self._translating(), contextlib.closing(self.connection):
+            self.connection.backup(copy)
+        self.connection = copy
 
     @contextlib.contextmanager
-    def transaction(self, write: bool = False) -> Iterator[None]:
-        """Writers take turns, each waiting for the one before."""
+    def transaction(self, write: bool = False) -> Iterator[int]:
+        """Gives the format's version. Writers take turns, each waiting for the one before."""
         if write:
             with self.transaction():  # a foreign file is refused before anything is written to it
                 pass
             with self._translating():
-                self.connection.execute("PRAGMA journal_mode = DELETE")
+                self.execute("PRAGMA journal_mode = DELETE")
         with self._transaction("IMMEDIATE" if write else "DEFERRED"):
             if self.value("PRAGMA application_id") != APPLICATION_ID:
                 raise FormatError(f"{self.path} is not a circuitc model store, or its fit did not finish")
-            if (version := self.value("PRAGMA user_version")) != VERSION:
+            if not 1 <= (version := self.value("PRAGMA user_version")) <= VERSION:
                 raise FormatError(
-                    f"{self.path} is a model store of version {version}; this circuitc reads {VERSION}"
+                    f"{self.path} is a model store of version {version}; this circuitc reads up to {VERSION}"
                 )
-            yield
+            yield version
 
     @contextlib.contextmanager
     def _transaction(self, kind: str) -> Iterator[None]:
+        self._require_usable()
         with self._translating():
-            self.connection.execute(f"BEGIN {kind}")
             try:
+                self.execute(f"BEGIN {kind}")
                 yield
-                self.connection.execute("COMMIT")
+                self._commit()
             finally:
                 self.connection.rollback()
+
+    def _commit(self) -> None:
+        try:
+            self.execute("COMMIT")
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode in _BEFORE_COMMIT:
+                raise
+            raise StoreError(
+                f"{self.path}: {error} while committing, so the outcome is unknown: the request took effect "
+                "wholly or not at all. It is safe to retry a removal; before adding again, look at the status"
+            ) from None
+
+    def _require_usable(self) -> None:
+        if self.closed:
+            raise StoreError(f"the store {self.path} is closed; open it again")
+        if threading.get_ident() != self._thread:
+            raise StoreError(f"the store {self.path} was opened in another thread; open one in each thread")
 
     @contextlib.contextmanager
     def _translating(self) -> Iterator[None]:
         try:
             yield
         except sqlite3.OperationalError as error:
-            raise StoreError(f"{self.path}: {error}; the store is unchanged") from None
+            read_only = _primary_code(error) in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN)
+            kind = ReadOnlyError if read_only else StoreError
+            raise kind(f"{self.path}: {error}; the store is unchanged") from None
         except (sqlite3.DatabaseError, json.JSONDecodeError) as error:
             raise FormatError(f"{self.path} is damaged, or is not a circuitc model store: {error}") from None
 
+    def execute(self, statement: str, *parameters: Any) -> sqlite3.Cursor:
+        """Waits for other processes here, since SQLite's own waiting cannot be interrupted."""
+        deadline, pause = time.monotonic() + _WAIT_SECONDS, 0.001
+        while True:
+            try:
+                return self.connection.execute(statement, parameters)
+            except sqlite3.OperationalError as error:
+                if _primary_code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+            time.sleep(pause)
+            pause = min(2 * pause, 0.05)
+
     def value(self, query: str, *parameters: Any) -> Any:
-        found = self.connection.execute(query, parameters).fetchone()
+        found = self.execute(query, *parameters).fetchone()
         if found is None:
             raise sqlite3.DatabaseError("a record is missing")
         return found[0]
 
     def column(self, query: str, *parameters: Any) -> list[Any]:
-        return [value for (value,) in self.connection.execute(query, parameters)]
+        return [value for (value,) in self.execute(query, *parameters)]
 
-    def description(self) -> dict[str, Any]:
-        return json.loads(self.value("SELECT json FROM description"))
-
-    def last_receipt(self) -> dict[str, Any]:
-        return json.loads(self.value("SELECT json FROM receipts ORDER BY number DESC"))
+    def renew(self, *tables: str) -> None:
+        """Make tables empty, with zeros over every page that they had."""
+        for table in tables:
+            self.execute(f"DROP TABLE IF EXISTS {table}")
+            self.execute(f"CREATE TABLE {table} {_TABLES[table]}")
 
     def add_array(self, table: str, number: int, array: np.ndarray) -> None:
-        data = bytes(PAGE) + array.astype("<f8").tobytes()
-        self.connection.execute(f"INSERT INTO {table} VALUES (?, ?)", (number, data))
+        self.execute(
+            f"INSERT INTO {table} VALUES (?, ?)", number, bytes(PAGE) + array.astype("<f8").tobytes()
+        )
 
-    def read_array(self, table: str, number: int, width: int) -> np.ndarray:
+    def read_array(self, table: str, number: int, width: int = 1) -> np.ndarray:
         data = self.value(f"SELECT data FROM {table} WHERE number = ?", number)
         if len(data) <= PAGE or (len(data) - PAGE) % (8 * width):
             raise sqlite3.DatabaseError(f"an array in {table} has the wrong size")
         return np.frombuffer(data, "<f8", offset=PAGE).reshape(-1, width)
 
-    def overwrite(self, table: str, number: int, first_row: int, array: np.ndarray) -> None:
+    def overwrite(self, table: str, number: int, start: int, array: np.ndarray) -> None:
+        """In place, from the entry `start` on."""
         with self.connection.blobopen(table, "data", number) as blob:
-            blob.seek(PAGE + 8 * first_row * array.shape[-1])
+            blob.seek(PAGE + 8 * start)
             blob.write(array.astype("<f8").tobytes())
 
-    def records(self, width: int) -> tuple[np.ndarray, list[str], np.ndarray]:
-        """Every record, erased ones too; each one's id; and whether it remains."""
-        ids = self.column("SELECT id FROM owners ORDER BY row")
-        removed = set(self.column("SELECT id FROM removed"))
-        records, size = np.empty((len(ids), width)), block_rows(width)
-        for start in range(0, len(ids), size):
-            block = self.read_array("blocks", start // size, width)
-            if len(block) != len(records[start : start + size]):
-                raise sqlite3.DatabaseError("the rows and their ids differ in number")
-            records[start : start + size] = block
-        return records, ids, np.array([id_ not in removed for id_ in ids])
 
-
-def block_rows(width: int) -> int:
-    return max(1, _BLOCK_BYTES // (8 * width))
+def _primary_code(error: sqlite3.Error) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
 def require_free(path: Path) -> None:

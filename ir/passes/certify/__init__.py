@@ -1,6 +1,7 @@
-"""The certifier: a proof that a loss is smooth and convex, with its constants, on the whole real line."""
+"""The certifier: a proof that a loss is smooth and convex for all scores, with its constants."""
 
+from circuitc.ir.passes.certify.composition import Convexity, prove_convex
 from circuitc.ir.passes.certify.errors import CertificationError, NotConvexError
 from circuitc.ir.passes.certify.proof import Certificate, certify
 
-__all__ = ["Certificate", "CertificationError", "NotConvexError", "certify"]
+__all__ = ["Certificate", "CertificationError", "Convexity", "NotConvexError", "certify", "prove_convex"]

@@ -49,7 +49,10 @@ def test_a_days_work(run, tmp_path):
     run("rebuild store")
     run("export store -o weights.npz")
     weights = json.loads((tmp_path / "weights.json").read_text())
-    assert " ".join(weights) == "format version loss features classes coef intercept epsilon delta"
+    public = (
+        "format version loss features classes coef intercept epsilon delta seeded multi_class encoding id"
+    )
+    assert " ".join(weights) == public and weights["seeded"]
     with np.load("weights.npz") as again:
         assert again["coef"].tolist() == weights["coef"]
     FRAME[["c", "b", "a", "User"]].to_parquet("new.parquet")
@@ -91,7 +94,7 @@ def test_regression(run):
     [
         ("fit data.csv --label kind -o store", "exists"),
         ("fit data.csv --label sort -o new", "no column 'sort'"),
-        ("fit data.csv --label user -o new", "row 1 (line 2), column 'kind'"),
+        ("fit data.csv --label user --no-encode -o new", "row 1 (line 2), column 'kind'"),
         ("fit data.csv --label kind --lam 0 -o new", "lam must be"),
         ("fit absent.csv --label kind -o new", "absent.csv"),
         ("remove new 1", "no store"),

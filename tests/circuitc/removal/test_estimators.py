@@ -29,6 +29,7 @@ X, Y = blobs()
     [
         CertifiedLogisticRegression(),
         CertifiedLogisticRegression(accounting="paper", fit_intercept=True),
+        CertifiedLogisticRegression(multi_class="multinomial", fit_intercept=True),
         CertifiedClassifier(),
         CertifiedRegressor(),
         CertifiedRidge(),
@@ -104,7 +105,7 @@ def test_a_mislabelled_row_costs_most():
 
 
 @pytest.mark.parametrize("accounting", ["measured", "paper"])
-def test_hashed_text_is_solved_without_matrices(accounting):
+def test_hashed_text_needs_no_matrix_of_its_width(accounting):
     texts = [f"{'good fine' if i % 2 else 'bad poor'} word{i} item{i % 7}" for i in range(200)]
     features, y = HashingVectorizer(n_features=2**14).transform(texts), np.arange(200) % 2
     model = CertifiedLogisticRegression(accounting=accounting, random_state=0).fit(features, y)
@@ -114,7 +115,7 @@ def test_hashed_text_is_solved_without_matrices(accounting):
         residual("logistic", model.private_coef_, features[2:].toarray(), 2 * y[2:] - 1, 1e-3, b)
         <= receipt.spent
     )
-    assert not model._model.account.hessians.moments
+    assert all(len(moment.matrix) < 300 for moment in model._model.account.hessians.moments)
     assert model.score(features, y) == 1 and model.removal_cost().shape == (198,)
 
 

@@ -11,7 +11,7 @@ def test_a_pickled_estimator_goes_on_removing_and_carries_its_version(monkeypatc
     model = CertifiedLogisticRegression().fit(*load_iris(return_X_y=True))
     assert pickle.loads(pickle.dumps(model)).remove([3]).rows == 1
     with monkeypatch.context() as patch:
-        patch.setattr(estimators, "_PICKLE_VERSION", 2)
+        patch.setattr(estimators, "_PICKLE_VERSION", 3)
         newer = pickle.dumps(model)
-    with pytest.raises(CircuitError, match="format 2"):
+    with pytest.raises(CircuitError, match="format 3"):
         pickle.loads(newer)

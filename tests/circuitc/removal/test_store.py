@@ -22,6 +22,11 @@ def path(tmp_path):
     return tmp_path / "store.db"
 
 
+def weights_of(store):
+    """The released weights, the working ones and the perturbation."""
+    return store._database.read_array("weights", 0, X.shape[1]).reshape(3, -1, X.shape[1])
+
+
 def script(source, *arguments):
     """Forking is for a process of its own, which has no threads."""
     environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
@@ -75,7 +80,7 @@ def test_verify_computes_the_true_residual(path):
         store.remove(range(9))
         signs = np.where(Y[9:, None] == np.arange(3), 1, -1)
         assert store.verify().residual == pytest.approx(
-            residual("logistic", store._weights()[1], X[9:], signs, 1e-3)
+            residual("logistic", weights_of(store)[1], X[9:], signs, 1e-3)
         )
 
 
@@ -104,7 +109,7 @@ def test_a_seeded_store_never_repeats_its_noise(path):
     for row in range(3):
         with ModelStore(path) as store:
             scale = store.remove(row).noise_scale
-            noises.append(np.subtract(*store._weights()[:2]) / scale)
+            noises.append(np.subtract(*weights_of(store)[:2]) / scale)
     assert not np.allclose(noises[0], noises[1]) and not np.allclose(noises[1], noises[2])
 
 
@@ -117,15 +122,16 @@ def test_bad_and_repeated_requests_leave_the_file_alone(path):
         assert store.remove(1).already_removed == ("1",)
         with pytest.raises(CircuitError, match="exists"):
             ModelStore.create(path, X, Y)
-    assert path.read_bytes() == before
+        assert store.remove([2, "nobody"], skip_unknown=True, dry_run=True).rows == 1
+        assert path.read_bytes() == before
 
 
 @pytest.mark.parametrize(
     ("table", "row", "values", "problem"),
     [
         ("blocks", 0, np.ones(7), "not erased"),
-        ("blocks", 5, np.r_[np.full(6, 3.0), 0], "more than the receipt"),
-        ("weights", 3, np.full(6, np.nan), "more than the receipt"),
+        ("blocks", 40, np.r_[np.full(6, 3.0), 0], "more than the receipt"),
+        ("weights", 18, np.full(6, np.nan), "more than the receipt"),
         ("weights", 0, np.zeros(6), "not of the stated size"),
     ],
 )
@@ -148,7 +154,7 @@ def test_only_the_owner_may_read(path):
 
 @pytest.mark.parametrize(
     ("statement", "message"),
-    [("PRAGMA user_version = 2", "version 2"), ("PRAGMA application_id = 5", "not a circuitc")],
+    [("PRAGMA user_version = 3", "version 3"), ("PRAGMA application_id = 5", "not a circuitc")],
 )
 def test_other_files_are_refused_by_name(path, statement, message):
     connection = sqlite3.connect(path)

@@ -16,7 +16,7 @@ RECORD = json.loads((HERE / "record.json").read_text())
 X, Y, TARGET, IDS = (np.array(RECORD[name]) for name in ("X", "y", "target", "ids"))
 REMOVED = ["user03", "user11", "user20"]
 # These depend on the removed rows, so a store may erase them.
-PRIVATE = {"spent", "budget", "noise_scale", "bounds"}
+PRIVATE = {"spent", "budget", "noise_scale", "bounds", "retrained", "draws"}
 
 
 def public(entry, names):

@@ -1,0 +1,27 @@
+"""What the pieces of work cost, in entries read from memory. These only decide when a cache is built."""
+
+from circuitc.removal.rows import CHUNK_ENTRIES, Rows
+
+_FLOPS_PER_ENTRY = 12  # BLAS does about this many multiply-adds in the time of one
+_SPARSE_PENALTY = 4
+_ENTRIES_PER_SCORE = 20
+
+
+def sweep(rows: Rows) -> float:
+    products = rows.entries * (1 + rows.heads / 4) * (_SPARSE_PENALTY if rows.sparse else 1)
+    return products + _ENTRIES_PER_SCORE * rows.capacity * rows.heads + CHUNK_ENTRIES
+
+
+def multiplications(count: float) -> float:
+    return count / _FLOPS_PER_ENTRY
+
+
+def outer_product(rows: Rows, width: int) -> float:
+    """Adding one row to a matrix of this width."""
+    if rows.sparse:
+        return 2 * _SPARSE_PENALTY * min(rows.entries / rows.count, width) ** 2 + 1
+    return multiplications(width**2 / 2)
+
+
+def inverse(width: int) -> float:
+    return multiplications(width**3)

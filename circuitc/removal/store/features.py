@@ -1,0 +1,56 @@
+"""A user's rows as a store's features."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from circuitc.ir.errors import InputError, ShapeError
+from circuitc.removal.encoding import Encoding
+from circuitc.tables import Table
+from circuitc.tables.frames import as_table
+
+
+def plain_features(X: Any, names: Sequence[str] | None) -> tuple[Any, list[str]]:
+    """A matrix to fit, and the names of its columns."""
+    features = _as_matrix(X)
+    if features.ndim != 2 or 0 in features.shape:
+        raise InputError(f"expected a matrix with a row for each example, got shape {features.shape}")
+    names = getattr(X, "columns", _default_names(features.shape[1])) if names is None else names
+    if len(names) != features.shape[1]:
+        raise InputError(f"there are {features.shape[1]} features but {len(names)} names")
+    return features, list(map(str, names))
+
+
+def encoded_features(
+    X: Any, names: Sequence[str] | None, schema: Mapping[str, Any] | None, width: int
+) -> tuple[Encoding, Any]:
+    table = as_table(X)
+    return Encoding.fit(table, table.names if names is None else list(map(table.find, names)), schema, width)
+
+
+def features_of(X: Any, names: Sequence[str], encoding: Encoding | None) -> Any:
+    """More rows for a fitted model. Columns are matched by name wherever both sides have names."""
+    if encoding is not None:
+        return encoding.transform(as_table(X))
+    given = list(getattr(X, "columns", ()))
+    named = any(isinstance(name, str) for name in given) and list(names) != _default_names(len(names))
+    reordered = given != list(names) and (named or sorted(map(str, given)) == sorted(names))
+    if isinstance(X, Table) or reordered:
+        return as_table(X).numbers(names)
+    features = _as_matrix(X)
+    if features.shape[1:] != (len(names),):
+        raise ShapeError(f"expected rows of {len(names)} features, got shape {features.shape}")
+    return features
+
+
+def _default_names(count: int) -> list[str]:
+    return [f"X[{column}]" for column in range(count)]
+
+
+def _as_matrix(X: Any) -> Any:
+    try:
+        return sparse.csr_array(X, dtype=np.float64) if sparse.issparse(X) else np.asarray(X, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the features must be numbers, unless the store encodes them: {error}") from None

@@ -1,0 +1,77 @@
+"""Ids as a store keeps them: as they are, or only as keyed hashes."""
+
+import contextlib
+import dataclasses
+import hmac
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from circuitc.ir.errors import InputError
+from circuitc.removal.owners import as_ids, likeness
+from circuitc.removal.receipts import Receipt
+
+_KEY_BYTES = 16
+
+
+def new_hashing(key: bytes | None) -> dict[str, str]:
+    """A key to keep in the store; or for a key that is kept elsewhere, the means to recognise it."""
+    if key is None:
+        return {"key": secrets.token_hex(_KEY_BYTES)}
+    if not isinstance(key, bytes) or len(key) < _KEY_BYTES:
+        raise InputError(f"the key for ids must be at least {_KEY_BYTES} random bytes")
+    return {"check": _digest(key, "check")}
+
+
+def _digest(key: bytes, text: str) -> str:
+    return hmac.digest(key, text.encode(errors="surrogatepass"), "sha256")[:16].hex()
+
+
+class Pseudonyms:
+    """The stored names of one request's ids. A hash starts with that of its id's likeness."""
+
+    def __init__(self, ids: Any, hashing: dict[str, str] | None, key: bytes | None) -> None:
+        given = list(map(str, as_ids(ids)))
+        if hashing is None:
+            self.stored = given
+        else:
+            secret = _key(hashing, key)
+            self.stored = [
+                f"{_digest(secret, f'like {likeness(i)}')[:16]}-{_digest(secret, f'id {i}')}" for i in given
+            ]
+        self._given = dict(zip(self.stored, given))
+
+    def as_given(self, receipt: Receipt) -> Receipt:
+        def given(stored: Sequence[str]) -> Any:
+            return tuple(self._given[name] for name in stored)
+
+        lists = ("ids", "already_removed", "added", "unknown")
+        return dataclasses.replace(receipt, **{name: given(getattr(receipt, name)) for name in lists})
+
+    @contextlib.contextmanager
+    def in_errors(self) -> Iterator[None]:
+        """Messages name the ids as they were given."""
+        try:
+            yield
+        except InputError as error:
+            message = error.args[0]
+            for stored, given in self._given.items():
+                message = message.replace(repr(stored), repr(given))
+            error.args = (message,)
+            raise
+
+
+def stored_likeness(hashing: dict[str, str] | None) -> Callable[[str], str]:
+    return likeness if hashing is None else lambda stored: stored.partition("-")[0]
+
+
+def _key(hashing: dict[str, str], given: bytes | None) -> bytes:
+    if "key" in hashing:
+        return bytes.fromhex(hashing["key"])
+    if given is None:
+        raise InputError(
+            "this store hashes its ids with a key that it does not hold; give id_key (--key-file)"
+        )
+    if _digest(given, "check") != hashing["check"]:
+        raise InputError("that is not the key with which this store hashes its ids")
+    return given

@@ -1,0 +1,61 @@
+"""Symmetric matrices, of which only the lower triangle is kept, in Fortran's order. That halves the work."""
+
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.linalg import blas, lapack
+
+from circuitc.removal.kernels import ROUNDOFF
+from circuitc.removal.objective import UPWARDS
+
+
+def zeros(size: int) -> np.ndarray:
+    return np.zeros((size, size), order="F")
+
+
+def add_outer_products(matrix: np.ndarray, x: Any, factors: np.ndarray, sign: float = 1.0) -> None:
+    """Add or subtract Σ cᵢxᵢxᵢᵀ in place, for factors c ≥ 0. The rows `x` may be overwritten."""
+    if sparse.issparse(x):
+        matrix += (x.T @ (sparse.diags_array(sign * factors) @ x)).toarray().T
+    elif len(x) == 1:
+        blas.dsyr(sign * factors[0], x[0], lower=True, a=matrix, overwrite_a=True)
+    elif len(x):
+        x *= np.sqrt(factors)[:, None]
+        blas.dsyrk(sign, x.T, beta=1.0, c=matrix, lower=True, overwrite_c=True)
+
+
+def times(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    return blas.dsymv(1.0, matrix, vector, lower=True)
+
+
+def whole(matrix: np.ndarray) -> np.ndarray:
+    return np.tril(matrix) + np.tril(matrix, -1).T
+
+
+def extended(matrix: np.ndarray, size: int, diagonal: float) -> np.ndarray:
+    """The matrix with more rows and columns, which hold `diagonal` and otherwise zeros."""
+    if size == len(matrix):
+        return matrix
+    larger = np.eye(size, order="F") * diagonal
+    larger[: len(matrix), : len(matrix)] = matrix
+    return larger
+
+
+def inverse(matrix: np.ndarray, ridge: float) -> np.ndarray:
+    """Near (matrix + ridge·I)⁻¹. No bound relies on how near."""
+    while True:
+        shifted = matrix.copy(order="F")
+        shifted[np.diag_indices(len(shifted))] += ridge
+        factor, failed = lapack.dpotrf(shifted, lower=True, overwrite_a=True)
+        if not failed:
+            return lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
+        ridge = max(16 * ridge, 2 * ROUNDOFF * float(np.trace(matrix)))
+
+
+def largest_eigenvalue(matrix: np.ndarray, error: float) -> float:
+    """An upper bound, for a matrix that is within `error` of a positive semidefinite one."""
+    size = len(matrix)
+    computed = linalg.eigvalsh(matrix, subset_by_index=(size - 1, size - 1), check_finite=False)[0]
+    # LAPACK's eigenvalues are exact for a matrix within a small multiple of size² roundings of the given one.
+    return (abs(computed) * (1 + 16 * size**2 * ROUNDOFF) + error) * UPWARDS
