@@ -24,6 +24,7 @@ def interpret(
     circuit: Circuit, ring: Ring, arguments: Sequence[np.ndarray], observe: Observer | None = None
 ) -> list[np.ndarray]:
     """The outputs at one point. Arguments are arrays of ring elements, or of int64 for indices."""
+    circuit = ring.settled(circuit)
     ring.check(circuit)
     with np.errstate(all="ignore"):
         return Interpreter(ring, observe).run(circuit, arguments)

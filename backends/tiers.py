@@ -39,6 +39,7 @@ def make_lanes(circuit: Circuit, mode: Mode, dtype: str = "float64", tier: str |
 
 def make_engine(circuit: Circuit, ring: Ring, tier: str | None) -> Engine:
     check_tier(tier)
+    circuit = ring.settled(circuit)
     ring.check(circuit)
     _check_constants(circuit, scalars_of(ring))
     native = ring.arithmetic(LLVMBuilder(Module())) is not None

@@ -15,6 +15,7 @@ from circuitc.ir.build import Number
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import InputError, LimitError, ShapeError, UnsupportedError, located
 from circuitc.ir.measures.degree import degree
+from circuitc.ir.passes.by_order import settle
 
 # The prime has this many more bits than the degree, so one point is seldom fooled.
 _MARGIN_BITS = 127
@@ -68,6 +69,7 @@ def equivalent(
         inputs = [by_name[name] for name in first.input_names]
         second = Circuit(inputs, second.outputs, second.name).with_lines_of(second)
     _require_alike(first, second)
+    first, second = settle(first, compares=False), settle(second, compares=False)
     bound = max(_degree(first), _degree(second), 1)
     rng = random.Random(seed)
     ring = _FieldWithFloats(_random_prime(bound.bit_length() + _MARGIN_BITS, rng))

@@ -1,13 +1,11 @@
 """Neural-network layers as plain functions. A weight matrix has one row for each output."""
 
 import math
-from typing import Any
 
-import numpy as np
-
-from circuitc.dsl import functions
-from circuitc.dsl.convert import to_axes, to_index, to_ring
-from circuitc.dsl.functions import arange, asarray, einsum, rsqrt, tanh, where
+from circuitc.dsl import functions, lookup
+from circuitc.dsl.convert import Operand, to_axes, to_index, to_positions, to_ring
+from circuitc.dsl.functions import arange, asarray, einsum, logsumexp, rsqrt, tanh, where
+from circuitc.dsl.images import avg_pool2d, conv2d, max_pool2d
 from circuitc.dsl.source import names_line
 from circuitc.dsl.tensor import Tensor, traced
 from circuitc.ir import build
@@ -15,6 +13,7 @@ from circuitc.ir.errors import ShapeError
 from circuitc.ir.node import make
 
 __all__ = [
+    "avg_pool2d",
     "causal_attention",
     "conv2d",
     "cross_entropy",
@@ -23,6 +22,8 @@ __all__ = [
     "layer_norm",
     "linear",
     "log_softmax",
+    "logsumexp",
+    "max_pool2d",
     "relu",
     "rms_norm",
     "sigmoid",
@@ -31,15 +32,31 @@ __all__ = [
     "tanh",
 ]
 
-gelu = functions.unary("gelu", "x·Φ(x), with the exact normal distribution function.")
-sigmoid = functions.unary("sigmoid", "1 / (1 + exp(−x)).")
-softplus = functions.unary("softplus", "log(1 + exp(x)).")
-relu = functions.unary("relu", "max(x, 0). It is not smooth, so it cannot be sketched.")
+gelu = functions.unary("gelu", "x·Φ(x), with the exact normal distribution function.", 1.954, "cc.nn")
+sigmoid = functions.unary("sigmoid", "1 / (1 + exp(−x)).", 0.881, "cc.nn")
+softplus = functions.unary("softplus", "log(1 + exp(x)).", 2.127, "cc.nn")
+relu = functions.unary("relu", "max(x, 0), whose slope at 0 is 0.", 2.0, "cc.nn")
 
 
 @names_line
-def linear(x: Any, weight: Any, bias: Any = None) -> Tensor:
-    """x·weightᵀ + bias, over the last axis of x."""
+def linear(x: Operand, weight: Operand, bias: Operand | None = None) -> Tensor:
+    """x·weightᵀ + bias, over the last axis of x.
+
+    Parameters
+    ----------
+    x : array_like of shape (..., inputs)
+    weight : array_like of shape (outputs, inputs)
+    bias : array_like of shape (outputs,), optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> cc.nn.linear(cc.zeros((5, 3)), np.ones((2, 3)))
+    Tensor(shape=(5, 2))
+    """
     x, weight = asarray(x), asarray(weight)
     if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:]:
         raise ShapeError(
@@ -50,25 +67,78 @@ def linear(x: Any, weight: Any, bias: Any = None) -> Tensor:
     return result if bias is None else result + bias
 
 
-def embedding(tokens: Any, table: Any) -> Tensor:
-    """The rows of `table` that `tokens` name."""
+def embedding(tokens: Operand, table: Operand) -> Tensor:
+    """The rows of `table` that `tokens` name.
+
+    Parameters
+    ----------
+    tokens : array_like of integers
+    table : array_like of shape (vocabulary, width)
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> cc.nn.embedding([4, 0, 4], np.ones((5, 2)))
+    Tensor(shape=(3, 2))
+    """
     return functions.gather(table, tokens)
 
 
-def rms_norm(x: Any, gain: Any = None, eps: float = 1e-5) -> Tensor:
-    """x / sqrt(mean(x²) + eps) over the last axis, times `gain`."""
+def rms_norm(x: Operand, gain: Operand | None = None, eps: float = 1e-5) -> Tensor:
+    """x / sqrt(mean(x²) + eps) over the last axis, times `gain`.
+
+    Parameters
+    ----------
+    x : array_like
+    gain : array_like, optional
+    eps : float
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> cc.compile(cc.trace(cc.nn.rms_norm, x=(2,)))([3, -3]).round(3).tolist()
+    [1.0, -1.0]
+    """
     x = asarray(x)
     result = x * rsqrt((x * x).mean(-1, keepdims=True) + eps)
     return result if gain is None else result * gain
 
 
-def layer_norm(x: Any, gain: Any = None, bias: Any = None, eps: float = 1e-5) -> Tensor:
+def layer_norm(
+    x: Operand, gain: Operand | None = None, bias: Operand | None = None, eps: float = 1e-5
+) -> Tensor:
+    """x brought to mean 0 and variance 1 over the last axis, times `gain`, plus `bias`.
+
+    Parameters
+    ----------
+    x : array_like
+    gain, bias : array_like, optional
+    eps : float
+        Added to the variance.
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> cc.compile(cc.trace(cc.nn.layer_norm, x=(2,)))([1, 5]).round(3).tolist()
+    [-1.0, 1.0]
+    """
     x = asarray(x)
     result = rms_norm(x - x.mean(-1, keepdims=True), gain, eps)
     return result if bias is None else result + bias
 
 
-def _normalised(op: str, x: Any, axis: int, mask: Any) -> Tensor:
+def _normalised(op: str, x: Operand, axis: int, mask: Operand | None) -> Tensor:
+    if isinstance(mask, Tensor) and not mask.node.control:  # values decide it, so nothing can be skipped
+        return where(mask, _normalised(op, where(mask, x, -math.inf), axis, None), 0)
     operands = [to_ring(x)]
     if mask is not None:
         operands.append(build.broadcast(to_index(mask), operands[0].shape))
@@ -79,22 +149,74 @@ def _normalised(op: str, x: Any, axis: int, mask: Any) -> Tensor:
 
 
 @names_line
-def softmax(x: Any, axis: int = -1, mask: Any = None) -> Tensor:
-    """Entries where the integer `mask` is 0 take no part, and give 0."""
+def softmax(x: Operand, axis: int = -1, mask: Operand | None = None) -> Tensor:
+    """exp(x) over its sum along an axis, without overflow.
+
+    Parameters
+    ----------
+    x : array_like
+    axis : int
+    mask : array_like, optional
+        Entries where it is 0 take no part, and give 0.
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> cc.compile(cc.trace(lambda x: cc.nn.softmax(x, mask=[1, 0, 1]), x=(3,)))([7, 9, 7]).tolist()
+    [0.5, 0.0, 0.5]
+    """
     return _normalised("softmax", x, axis, mask)
 
 
 @names_line
-def log_softmax(x: Any, axis: int = -1, mask: Any = None) -> Tensor:
-    """Entries where the integer `mask` is 0 take no part, and give 0."""
+def log_softmax(x: Operand, axis: int = -1, mask: Operand | None = None) -> Tensor:
+    """The logarithm of the softmax, without overflow or underflow.
+
+    Parameters
+    ----------
+    x : array_like
+    axis : int
+    mask : array_like, optional
+        Entries where it is 0 take no part, and give 0.
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> cc.compile(cc.trace(cc.nn.log_softmax, x=(2,)))([0, -1000]).tolist()
+    [0.0, -1000.0]
+    """
     return _normalised("log_softmax", x, axis, mask)
 
 
 @names_line
-def causal_attention(query: Any, key: Any, value: Any, heads: int = 1, length: Any = None) -> Tensor:
-    """Scaled dot-product attention on (positions, width); a position sees itself and earlier ones.
+def causal_attention(
+    query: Operand, key: Operand, value: Operand, heads: int = 1, length: Operand | None = None
+) -> Tensor:
+    """Scaled dot-product attention, in which a position sees itself and earlier ones.
 
-    With `length`, later positions are padding, and native code does no work for them.
+    Parameters
+    ----------
+    query, key, value : array_like of shape (positions, width)
+    heads : int
+        It must divide the width.
+    length : index, optional
+        Later positions are padding, and native code does no work for them.
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> x = cc.zeros((6, 4))
+    >>> cc.nn.causal_attention(x, x, x, heads=2)
+    Tensor(shape=(6, 4))
     """
     query, key, value = asarray(query), asarray(key), asarray(value)
     if query.ndim != 2 or not query.shape == key.shape == value.shape or heads < 1 or query.shape[1] % heads:
@@ -113,31 +235,33 @@ def causal_attention(query: Any, key: Any, value: Any, heads: int = 1, length: A
 
 
 @names_line
-def cross_entropy(logits: Any, targets: Any, length: Any = None) -> Tensor:
-    """The mean of −log softmax(logits)[target]. With `length`, the mean of the first `length` rows."""
-    logits, index = asarray(logits), to_index(targets)
+def cross_entropy(logits: Operand, targets: Operand, length: Operand | None = None) -> Tensor:
+    """The mean of −log softmax(logits)[target].
+
+    Parameters
+    ----------
+    logits : array_like of shape (..., classes)
+    targets : array_like of integers, of shape (...)
+    length : index, optional
+        Only the first `length` rows count.
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> loss = cc.trace(cc.nn.cross_entropy, logits=(2,), targets=cc.Index())
+    >>> round(float(cc.compile(loss)([0, 0], 1)), 3)
+    0.693
+    """
+    logits, index = asarray(logits), to_positions(targets)
     if not logits.ndim or index.shape != logits.shape[:-1] or (length is not None and logits.ndim != 2):
         raise ShapeError(
             "cross_entropy needs logits of shape (..., classes) and an integer target for each row, "
             f"and two axes of logits when a length is given; got {logits.shape} and {index.shape}"
         )
-    chosen = traced(build.gather(log_softmax(logits).node, index, batch=logits.ndim - 1))
+    chosen = traced(lookup.gather(log_softmax(logits).node, index, batch=logits.ndim - 1))
     if length is None:
         return -chosen.mean()
     return -where(arange(len(chosen)) < length, chosen, 0).sum() / length
-
-
-@names_line
-def conv2d(image: Any, kernel: Any, bias: Any = None, stride: int = 1) -> Tensor:
-    """Cross-correlate (height, width, channels) with (outputs, rows, columns, channels), without padding."""
-    image, kernel = asarray(image), asarray(kernel)
-    fits = image.ndim == 3 and kernel.ndim == 4 and image.shape[2] == kernel.shape[3] and stride >= 1
-    if not fits or kernel.shape[1] > image.shape[0] or kernel.shape[2] > image.shape[1]:
-        raise ShapeError(
-            "conv2d needs an image (height, width, channels), a kernel (outputs, rows, columns, channels) "
-            f"no larger than it, and a positive stride; got {image.shape}, {kernel.shape} and {stride}"
-        )
-    pixels = np.arange(image.shape[0] * image.shape[1]).reshape(image.shape[:2])
-    windows = np.lib.stride_tricks.sliding_window_view(pixels, kernel.shape[1:3])[::stride, ::stride]
-    patches = image.reshape(-1, image.shape[2])[windows].reshape(*windows.shape[:2], -1)
-    return linear(patches, kernel.reshape(len(kernel), -1), bias)

@@ -9,6 +9,7 @@ from circuitc.ir.measures.depth import depth
 from circuitc.ir.measures.gates import count
 from circuitc.ir.measures.liveness import peak_live
 from circuitc.ir.node import bulk_allocation
+from circuitc.ir.passes.by_order import settle
 from circuitc.ir.passes.flatten import LIMIT, is_scalar, listed, picks, require_size, scalarize
 
 # Up to this many scalar values, flattening is quick enough to be the default.
@@ -60,6 +61,7 @@ class Stats:
 
 
 def stats(circuit: Circuit, exact: bool | None = None) -> Stats:
+    circuit = settle(circuit, compares=False)
     with bulk_allocation():
         measured, counted = circuit, count(circuit)
         flat = is_scalar(circuit)

@@ -46,7 +46,7 @@ _FUNCTIONS: dict[Any, Callable[..., Node]] = {
     sympy.cot: lambda x: _over(gate("cos", x), gate("sin", x)),
     sympy.sec: lambda x: gate("reciprocal", gate("cos", x)),
     sympy.csc: lambda x: gate("reciprocal", gate("sin", x)),
-    sympy.cosh: _cosh,
+    sympy.cosh: lambda x: gate("cosh", x),
     sympy.sinh: lambda x: mul(gate("tanh", x), _cosh(x)),  # a difference of exponentials cancels near 0
     sympy.UnevaluatedExpr: lambda x: x,
 }

@@ -13,6 +13,7 @@ from circuitc.ir.errors import InputError, LimitError, UnsupportedError
 from circuitc.ir.gates import GATES
 from circuitc.ir.measures.degree import degree
 from circuitc.ir.node import Node
+from circuitc.ir.passes.by_order import settle
 from circuitc.ir.passes.flatten import listed, require_size, scalarize, shaped
 from circuitc.ir.traverse import use_counts
 
@@ -34,6 +35,7 @@ def to_sympy(circuit: Circuit, expand: bool, shared: bool, limit: int) -> Any:
     """Entry (i, j) of an input m is the symbol "m[i,j]". A node that is read twice is one SymPy object."""
     if expand and shared:
         raise InputError("an expanded expression shares nothing; choose expand or shared")
+    circuit = settle(circuit, compares=False)
     require_size(circuit, limit, "str(circuit) and to_networkx() keep tensors and loops; or raise limit=")
     flat = _scalar_circuit(circuit)
     if expand:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import InputError, TraceError, UnsupportedError, located
 from circuitc.ir.ops import NESTED, OPS, Kind
+from circuitc.ir.passes.by_order import settle
 
 SMOOTH_SUBSTITUTES = {
     "relu": "cc.nn.gelu(x) or cc.nn.softplus(x)",
@@ -25,7 +26,7 @@ def verify(circuit: Circuit, ring_only: bool = False) -> None:
         _verify_one(current)
         circuits += [body for body in current.bodies if body not in circuits]
     if ring_only:
-        for node in circuit.walk():
+        for node in settle(circuit, compares=False).walk():
             if OPS[node.op].kind in (Kind.ANALYTIC, Kind.NONSMOOTH):
                 raise UnsupportedError(located(circuit.line_of(node), f"{node.op} is not a ring op"))
 

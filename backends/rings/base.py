@@ -17,7 +17,8 @@ from circuitc.ir.errors import TraceError, UnsupportedError, located
 from circuitc.ir.gates import GATES
 from circuitc.ir.gates.term import gates_used, run
 from circuitc.ir.ops import OPS, Kind, Shape
-from circuitc.ir.verify import require_smooth
+from circuitc.ir.passes.by_order import settle
+from circuitc.ir.verify import SMOOTH_SUBSTITUTES, require_smooth
 
 # One ring element in native code: a value for each of the ring's parts, or None where the part is
 # known to be zero. A part that is the same in every lane is a scalar; the others are vectors.
@@ -32,11 +33,12 @@ REAL_GATES = ALL_GATES - {name for name, gate in GATES.items() if gate.mixes}
 @functools.cache
 def _with_spelled(gates: frozenset[str]) -> frozenset[str]:
     """`gates`, and those that can be spelled in them."""
-    return gates | {
+    more = gates | {
         name
         for name, gate in GATES.items()
         if gate.spelling and gates_used(gate.spelling, gate.arity) <= gates
     }
+    return gates if more == gates else _with_spelled(more)
 
 
 def _evaluate(algebra: Ring | Arithmetic, gates: frozenset[str], op: str, operands: Sequence[Any]) -> Any:
@@ -147,12 +149,20 @@ class Ring(abc.ABC):
         count = math.prod(products.shape[: len(summed)])
         return self.total(products.reshape(count, *products.shape[len(summed) :]))
 
+    def settled(self, circuit: Circuit) -> Circuit:
+        """Where `circuit` has a way with comparisons and one without, the way that suits this ring."""
+        return settle(circuit, compares="positive" in _with_spelled(frozenset(self.gates)))
+
     def check(self, circuit: Circuit) -> None:
         """Raise, naming the user's line, if `circuit` holds a gate that has no meaning here."""
         missing = ALL_GATES - _with_spelled(frozenset(self.gates))
         for node in circuit.walk(special=True) if missing else ():
             if node.op in missing:
-                require_smooth(circuit, str(self), allowed=self.gates)
+                if OPS[node.op].kind is Kind.NONSMOOTH and node.op not in SMOOTH_SUBSTITUTES:
+                    message = f"{self} has no order, so it cannot compare, choose or round ({node.op})"
+                    raise UnsupportedError(located(circuit.line_of(node), message))
+                if node.op in SMOOTH_SUBSTITUTES:
+                    require_smooth(circuit, str(self), allowed=ALL_GATES - {node.op})
                 message = f"{self} has no {node.op}; cc.polynomialize replaces it by + and × gates"
                 raise UnsupportedError(located(circuit.line_of(node), message))
 

@@ -23,7 +23,7 @@ class Complex128(NumPyRing):
 
     @property
     def gates(self) -> frozenset[str]:
-        return ANALYTIC_GATES - {"arctan2"}
+        return ANALYTIC_GATES - {name for name, gate in GATES.items() if gate.real_only} | {"select"}
 
     def _on_arrays(self, name: str, *operands: np.ndarray) -> np.ndarray:
         if name not in Complex128().gates:
@@ -174,7 +174,7 @@ class ComplexifiedArithmetic(ComplexArithmetic):
     """
 
     def gate(self, name: str, operand: Element) -> Element:
-        if operand[1] and GATES[name].smooth:
+        if operand[1] and GATES[name].smooth and not GATES[name].real_only:
             return super().gate(name, operand)
         return (*self.real.gate(name, operand[:1]), None)
 

@@ -16,7 +16,8 @@ _PI_ABOVE = math.nextafter(math.pi, math.inf)
 TRANSCENDENTAL = tuple(
     name
     for name, gate in GATES.items()
-    if name == "pow" or (gate.smooth and not gate.spelling and name not in ("reciprocal", "sqrt", "rsqrt"))
+    if name in ("pow", "hypot", "logaddexp")
+    or (gate.smooth and not gate.spelling and name not in ("reciprocal", "sqrt", "rsqrt"))
 )
 
 
@@ -26,11 +27,13 @@ def enclose(name: str, *ends: float) -> Ends:
     if any(map(math.isnan, ends)):
         return _NAN
     if gate.arity == 2:
-        return (_power if name == "pow" else _angle)(gate, (ends[0], ends[1]), (ends[2], ends[3]))
+        return _OF_TWO[name](gate, (ends[0], ends[1]), (ends[2], ends[3]))
     lower, upper = ends[:2]
     if lower < gate.domain[0] or upper > gate.domain[1]:
         return _NAN
     at_lower, at_upper = _at(gate, lower), _at(gate, upper)
+    if gate.pole is not None and _may_hold(lower, upper, gate.pole, 1):
+        return gate.image
     if gate.crest is not None:
         return _wave(gate, lower, upper, _hull([at_lower, at_upper]))
     if gate.valley is not None and lower < gate.valley < upper:
@@ -44,19 +47,20 @@ def _hull(enclosures: list[Ends]) -> Ends:
     return min(lower for lower, _ in enclosures), max(upper for _, upper in enclosures)
 
 
-def _wave(gate: Gate, lower: float, upper: float, at_ends: Ends) -> Ends:
+def _may_hold(lower: float, upper: float, phase: float, period: int) -> bool:
+    """Whether π·(phase + period·k) might lie between the ends, for an integer k."""
     from flint import arb
 
-    assert gate.crest is not None
     if not upper - lower < 7:
-        return gate.image
-    first, last = (arb(end) / arb.pi() - gate.crest for end in (lower, upper))
+        return True
+    first, last = ((arb(end) / arb.pi() - phase) / period for end in (lower, upper))
+    return not first.lower().ceil() > last.upper()
 
-    def may_hold(offset: int) -> bool:
-        """Whether first ≤ 2k + offset ≤ last might hold for an integer k."""
-        return not ((first - offset) / 2).lower().ceil() > ((last - offset) / 2).upper()
 
-    return gate.image[0] if may_hold(1) else at_ends[0], gate.image[1] if may_hold(0) else at_ends[1]
+def _wave(gate: Gate, lower: float, upper: float, at_ends: Ends) -> Ends:
+    assert gate.crest is not None
+    trough, crest = (_may_hold(lower, upper, gate.crest + offset, 2) for offset in (1, 0))
+    return gate.image[0] if trough else at_ends[0], gate.image[1] if crest else at_ends[1]
 
 
 def _power(gate: Gate, base: Ends, exponent: Ends) -> Ends:
@@ -77,6 +81,18 @@ def _angle(gate: Gate, y: Ends, x: Ends) -> Ends:
         return -_PI_ABOVE, _PI_ABOVE
     lower, upper = _hull([_at(gate, *corner) for corner in itertools.product(y, x)])
     return max(lower, -_PI_ABOVE), min(upper, _PI_ABOVE)
+
+
+def _length(gate: Gate, x: Ends, y: Ends) -> Ends:
+    sizes = [(max(lower, -upper, 0.0), max(-lower, upper)) for lower, upper in (x, y)]
+    return _rising(gate, *sizes)
+
+
+def _rising(gate: Gate, x: Ends, y: Ends) -> Ends:
+    return _at(gate, x[0], y[0])[0], _at(gate, x[1], y[1])[1]
+
+
+_OF_TWO = {"pow": _power, "arctan2": _angle, "hypot": _length, "logaddexp": _rising}
 
 
 def _at(gate: Gate, *point: float) -> Ends:

@@ -109,7 +109,7 @@ class Rationals(ExactRing):
 
     @property
     def gates(self) -> frozenset[str]:
-        return (ALL_GATES - ANALYTIC_GATES) | {"reciprocal"}
+        return (ALL_GATES - ANALYTIC_GATES - {"fmod"}) | {"reciprocal"}
 
     def element(self, value: int | Fraction) -> Fraction:
         return Fraction(value)

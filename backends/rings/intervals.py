@@ -146,7 +146,9 @@ class Interval(Ring):
 
     @property
     def gates(self) -> frozenset[str]:
-        return ALL_GATES - {name for name, gate in GATES.items() if gate.spelling and name != "pow"}
+        return ALL_GATES - {
+            name for name, gate in GATES.items() if gate.spelling and name not in TRANSCENDENTAL
+        }
 
     @property
     def parts(self) -> int:

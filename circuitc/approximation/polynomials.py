@@ -13,8 +13,9 @@ from circuitc.evaluation.guards import Runner, guards_of, ranges_seen
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import InputError, NumericalError, TraceError, located
 from circuitc.ir.node import Node
+from circuitc.ir.passes.by_order import settle
 from circuitc.ir.polynomials.budget import certify, choose_all
-from circuitc.ir.polynomials.functions import SINGULAR_AT_ZERO, DomainError, require_domain
+from circuitc.ir.polynomials.functions import SINGULAR_AT_ZERO, DomainError, require_domain, smooth_stretch
 from circuitc.ir.polynomials.replacement import Request
 from circuitc.ir.polynomials.rewriting import gates_of, prepare, substitute, tidy, with_exact_constants
 from circuitc.ir.verify import require_smooth
@@ -70,6 +71,7 @@ def polynomialize(
 
 
 def _proved(circuit: Circuit, ranges: Mapping[str, Any], request: Request) -> Polynomialized:
+    circuit = settle(circuit, compares=False)
     require_smooth(circuit, "polynomialize")
     declared, prepared = declared_ranges(circuit, ranges), prepare(circuit)
     if not gates_of(prepared):
@@ -81,6 +83,7 @@ def _proved(circuit: Circuit, ranges: Mapping[str, Any], request: Request) -> Po
 def calibrated(
     circuit: Circuit, samples: Sequence[np.ndarray], request: Request, margin: float
 ) -> Polynomialized:
+    circuit = settle(circuit, compares=False)
     require_smooth(circuit, "polynomialize")
     prepared = prepare(circuit)
     gates = dict.fromkeys(gates_of(prepared))
@@ -118,4 +121,7 @@ def _widened(gate: Node, low: float, high: float, margin: float) -> tuple[float,
         return tidy(gate.op, low / factor, high * factor)
     # One sample of a scalar has no width, so the room also follows the values' size.
     room = (margin - 1) * max(high - low, min(max(-low, high), 1.0)) / 2
-    return tidy(gate.op, low - room, high + room)
+    first, last = smooth_stretch(gate.op, low)
+    share = 1 - 1 / margin  # of the way to a singular point
+    below, above = (room if gap == np.inf else min(room, share * gap) for gap in (low - first, last - high))
+    return tidy(gate.op, low - below, high + above)

@@ -43,6 +43,12 @@ def kind_of(value: Any) -> str:
     return _KINDS.get(np.asarray(value).dtype.kind, "f")
 
 
+def constant_kind(value: Any) -> str:
+    """As `kind_of`, but a constant such as 0 is a value like any other."""
+    kind = kind_of(value)
+    return "f" if kind == "i" and not holds_traced(value) else kind
+
+
 def common_kind(values: Sequence[Any]) -> str:
     return max(map(kind_of, values), key="bif".index, default="f")
 
@@ -91,9 +97,15 @@ def to_index(value: Any) -> Node:
     node = to_node(value, index=True)
     if not node.control:
         raise TraceError(
-            "an index, mask or length must hold integers; declare such an input as cc.Index(shape)"
+            "an index, mask or length must hold integers that no value decides; declare such an input as "
+            "cc.Index(shape)"
         )
     return node
+
+
+def to_positions(value: Any) -> Node:
+    """An index, or integers that values decide."""
+    return to_node(value) if holds_traced(value) and kind_of(value) != "f" else to_index(value)
 
 
 def alike(values: Sequence[Any]) -> list[Node]:

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from circuitc.dsl.convert import Traced, broadcast_together, holds_traced, kind_of, to_index, to_node
+from circuitc.dsl import lookup
+from circuitc.dsl.convert import Traced, broadcast_together, holds_traced, kind_of, to_node, to_positions
 from circuitc.ir import build
 from circuitc.ir.errors import IndexRangeError, ShapeError, TraceError
 from circuitc.ir.node import Node, make
@@ -28,7 +29,12 @@ def take(node: Node, positions: Any, axis: int) -> Node:
 def added(node: Node, key: Any, values: Node) -> Node:
     """`node` with `values` added at `key`. A position that is named twice gains twice."""
     targets = index(_numbered(node.shape), key)
-    return build.add(node, _scattered(_fitted(values, targets.shape), targets, node.shape))
+    values = _fitted(values, targets.shape)
+    if not targets.control:
+        return build.reshape(
+            lookup.updated(_flat(node), _flat(targets), _flat(values), replace=False), node.shape
+        )
+    return build.add(node, _scattered(values, targets, node.shape))
 
 
 def replaced(node: Node, key: Any, values: Node) -> Node:
@@ -36,14 +42,22 @@ def replaced(node: Node, key: Any, values: Node) -> Node:
     entries, in_place = _parsed(key, node.shape)
     targets = _indexed(_numbered(node.shape), entries, in_place)
     values = _fitted(values, targets.shape)
+    if not targets.control:
+        return build.reshape(
+            lookup.updated(_flat(node), _flat(targets), _flat(values), replace=True), node.shape
+        )
     if not any(isinstance(entry, Node) for entry in entries):
         sources = np.arange(node.size).reshape(node.shape)
         sources[key] = node.size + np.arange(values.size).reshape(values.shape)
-        both = build.concat([build.reshape(part, (part.size,)) for part in (node, values)], 0)
+        both = build.concat([_flat(node), _flat(values)], 0)
         return build.gather(both, build.table(sources, control=True))
     stays = build.broadcast(_is_last(node.shape, entries, in_place), targets.shape)
     untouched = build.logical_not(_scattered(stays, targets, node.shape))
     return build.add(build.mask(node, untouched), _scattered(build.mask(values, stays), targets, node.shape))
+
+
+def _flat(node: Node) -> Node:
+    return build.reshape(node, (node.size,))
 
 
 def _numbered(shape: Shape) -> Node:
@@ -57,8 +71,7 @@ def _fitted(values: Node, shape: Shape) -> Node:
 
 
 def _scattered(values: Node, targets: Node, shape: Shape) -> Node:
-    flat = [build.reshape(node, (node.size,)) for node in (values, targets)]
-    return build.reshape(build.scatter(flat[0], flat[1], math.prod(shape)), shape)
+    return build.reshape(build.scatter(_flat(values), _flat(targets), math.prod(shape)), shape)
 
 
 def _is_last(shape: Shape, entries: list[Entry], in_place: bool) -> Node:
@@ -68,9 +81,7 @@ def _is_last(shape: Shape, entries: list[Entry], in_place: bool) -> Node:
     whole = [slice(None) if isinstance(entry, slice) else entry for entry in entries]
     named = _indexed(_numbered(cells), whole, in_place)
     pairs = (named.size, named.size)
-    rows, order = (
-        build.broadcast(build.reshape(n, (n.size,)), pairs) for n in (named, _numbered(named.shape))
-    )
+    rows, order = (build.broadcast(_flat(n), pairs) for n in (named, _numbered(named.shape)))
     same = make("equal", (rows, build.transpose(rows, (1, 0))))
     later = make("less", (build.transpose(order, (1, 0)), order))
     return build.reshape(build.logical_not(build.reduce("sum", build.mul(same, later), [1])), named.shape)
@@ -117,7 +128,7 @@ def _checked(part: Any) -> Any:
 
 def _array_entry(part: Any) -> np.ndarray | Node:
     if holds_traced(part):
-        return to_index(part)
+        return to_positions(part)
     if isinstance(part, list | tuple | range):
         to_node(part)  # refuses rows of different lengths
     array = np.asarray(part)
@@ -196,7 +207,7 @@ def _gathered(node: Node, arrays: dict[int, Node], in_place: bool) -> Node:
     rank = len(indices[0].shape)
     node = build.transpose(node, axes + [axis for axis in range(len(node.shape)) if axis not in arrays])
     for position, positions in enumerate(indices):
-        node = build.gather(node, positions, batch=rank if position else 0)
+        node = lookup.gather(node, positions, batch=rank if position else 0)
     before = axes[0] if in_place else 0
     order = [*range(rank, rank + before), *range(rank), *range(rank + before, len(node.shape))]
     return build.transpose(node, order)

@@ -6,12 +6,11 @@ import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from fractions import Fraction
 from typing import Any, NoReturn
 
 import numpy as np
 
-from circuitc.dsl import contraction, dispatch, indexing, integers
+from circuitc.dsl import arithmetic, contraction, dispatch, indexing, integers
 from circuitc.dsl.convert import (
     Axis,
     Operand,
@@ -19,15 +18,15 @@ from circuitc.dsl.convert import (
     alike,
     broadcast_together,
     common_kind,
+    kind_of,
     to_axes,
-    to_index,
-    to_node,
     to_ring,
 )
 from circuitc.dsl.integers import lifted
 from circuitc.dsl.source import at_user_line, names_line, user_line
 from circuitc.ir import build
-from circuitc.ir.errors import CircuitError, LimitError, NumericalError, ShapeError, TraceError
+from circuitc.ir.errors import CircuitError, LimitError, ShapeError, TraceError
+from circuitc.ir.gates.piecewise import truncated
 from circuitc.ir.node import Node, attribute, make
 from circuitc.ir.ops import Shape
 
@@ -45,80 +44,64 @@ def traced(node: Node, kind: str = "f") -> Tensor:
     if node.operands:
         node.source = None
         attribute(node, user_line())
-    return Mask(node) if kind == "b" else Tensor(node)
+    return Mask(node) if kind == "b" else Whole(node) if kind == "i" and not node.control else Tensor(node)
 
 
-def elementwise(op: str, left: Any, right: Any) -> Tensor:
+def number_kind(*values: Operand) -> str:
+    """The kind of a sum or a product, in which booleans count as integers."""
+    return "f" if common_kind(values) == "f" else "i"
+
+
+def elementwise(op: str, left: Operand, right: Operand) -> Tensor:
     """A sum, a difference or a product. On two masks, + is "or" and × is "and", as in NumPy."""
     try:
         if type(left) is Tensor and type(right) is Tensor:
             operands: tuple[Node, ...] = (left.node, right.node)
             if operands[0].shape == operands[1].shape and operands[0].control == operands[1].control:
                 return Tensor(make(op, operands, (), user_line()))
-        elif op != "sub" and Mask in (type(left), type(right)) and common_kind([left, right]) == "b":
+        has_kind = isinstance(left, Mask | Whole) or isinstance(right, Mask | Whole)
+        kind = common_kind([left, right]) if has_kind else "f"
+        if kind == "b" and op != "sub":
             return bitwise("or" if op == "add" else "and", left, right)
-        return traced(make(op, broadcast_together(alike((left, right)))))
+        return traced(make(op, broadcast_together(alike((left, right)))), "f" if kind == "f" else "i")
     except CircuitError as error:
         at_user_line(error)
         raise
 
 
 @names_line
-def divide(left: Any, right: Any) -> Tensor:
-    divisor = to_ring(right)
-    value = divisor.attrs.value if divisor.op == "const" else None
-    if value == 0:
-        raise NumericalError("division by the constant zero")
-    if isinstance(value, int | Fraction) or (isinstance(value, float) and math.isfinite(value)):
-        return elementwise("mul", Tensor(to_ring(left)), 1 / Fraction(value))
-    inverse = traced(build.gate("reciprocal", divisor))
-    return inverse if type(left) is int and left == 1 else elementwise("mul", left, inverse)
+def gate(name: str, *operands: Operand) -> Tensor:
+    return traced(arithmetic.gate(name, *operands))
 
 
 @names_line
-def power(base: Any, exponent: Any) -> Tensor:
-    value = to_node(exponent).attrs.value if to_node(exponent).op == "const" else None
-    if isinstance(value, int) and value >= 0:
-        node = to_node(base)
-        return traced(integers.power(node, value) if node.control else build.power(node, value))
-    node = to_ring(base)
-    if (
-        isinstance(value, int | Fraction | float)
-        and math.isfinite(value)
-        and Fraction(value).denominator <= 2
-    ):
-        whole, half = divmod(int(2 * abs(Fraction(value))), 2)
-        if half:
-            return traced(build.power(build.gate("sqrt" if value > 0 else "rsqrt", node), 2 * whole + 1))
-        return traced(build.power(node if value >= 0 else build.gate("reciprocal", node), whole))
-    return traced(build.gate("exp", elementwise("mul", exponent, Tensor(build.gate("log", node))).node))
+def divide(left: Operand, right: Operand) -> Tensor:
+    return traced(arithmetic.divide(left, right))
 
 
 @names_line
-def matmul(left: Any, right: Any) -> Tensor:
+def power(base: Operand, exponent: Operand) -> Tensor:
+    return traced(arithmetic.power(base, exponent))
+
+
+@names_line
+def matmul(left: Operand, right: Operand) -> Tensor:
     return traced(contraction.matmul(to_ring(left), to_ring(right)))
 
 
 @names_line
-def integer_op(op: str, left: Any, right: Any, negate: bool = False) -> Tensor:
-    operands = [to_node(left, index=True), to_node(right, index=True)]
-    if not all(node.control for node in operands):
-        raise TraceError(
-            _NO_BRANCHING if op in ("less", "equal") else "// and % work on integer indices only"
-        )
-    result = make(op, broadcast_together(operands))
-    return traced(build.logical_not(result) if negate else result, "b" if op in ("less", "equal") else "i")
+def floor_division(op: str, left: Operand, right: Operand) -> Tensor:
+    return traced(arithmetic.floor_division(op, left, right), number_kind(left, right))
 
 
 @names_line
-def bitwise(op: str, left: Any, right: Any) -> Tensor:
-    """`op` is "and", "or" or "xor"."""
-    nodes = [
-        to_index(value != 0 if isinstance(value, Mask) and not integers.is_binary(value.node) else value)
-        for value in (left, right)
-    ]
-    function = {"and": integers.bitwise_and, "or": integers.bitwise_or, "xor": integers.bitwise_xor}[op]
-    return traced(function(*broadcast_together(nodes)), common_kind([left, right]))
+def compare(relation: str, left: Operand, right: Operand) -> Tensor:
+    return traced(arithmetic.compare(relation, left, right), "b")
+
+
+@names_line
+def bitwise(op: str, left: Operand, right: Operand) -> Tensor:
+    return traced(arithmetic.bitwise(op, left, right), common_kind([left, right]))
 
 
 def _method(name: str) -> Callable[..., Any]:
@@ -133,7 +116,19 @@ def _method(name: str) -> Callable[..., Any]:
 
 
 class Tensor(Traced):
-    """A value in a circuit that is being traced. It behaves like an immutable NumPy array."""
+    """A value in a circuit that is being traced. It behaves like an immutable NumPy array.
+
+    Parameters
+    ----------
+    node : Node
+        What it stands for. `cc.trace` and the DSL's functions make tensors, so users seldom do.
+
+    Examples
+    --------
+    >>> x = cc.zeros((2, 3))
+    >>> (x.T @ x).at[0, 0].set(1)
+    Tensor(shape=(3, 3))
+    """
 
     __slots__ = ()
     __hash__ = Traced.__hash__
@@ -154,6 +149,14 @@ class Tensor(Traced):
     def T(self) -> Tensor:
         return self.transpose()
 
+    @property
+    def real(self) -> Tensor:
+        return gate("real", self)
+
+    @property
+    def imag(self) -> Tensor:
+        return gate("imag", self)
+
     def __repr__(self) -> str:
         return f"Tensor({'index, ' if self.node.control else ''}shape={self.shape})"
 
@@ -162,7 +165,7 @@ class Tensor(Traced):
 
     def __radd__(self, other: Any) -> Tensor:
         # Python's sum() starts from 0, which should not cost a gate.
-        return Tensor(self.node) if type(other) is int and other == 0 else elementwise("add", other, self)
+        return self._numbers() if type(other) is int and other == 0 else elementwise("add", other, self)
 
     def __sub__(self, other: Any) -> Tensor:
         return elementwise("sub", self, other)
@@ -174,7 +177,7 @@ class Tensor(Traced):
         return elementwise("mul", self, other)
 
     def __rmul__(self, other: Any) -> Tensor:
-        return Tensor(self.node) if type(other) is int and other == 1 else elementwise("mul", other, self)
+        return self._numbers() if type(other) is int and other == 1 else elementwise("mul", other, self)
 
     def __truediv__(self, other: Any) -> Tensor:
         return divide(self, other)
@@ -195,45 +198,51 @@ class Tensor(Traced):
         return matmul(other, self)
 
     def __neg__(self) -> Tensor:
-        return traced(build.neg(self.node))
+        return traced(build.neg(self.node), number_kind(self))
 
     def __pos__(self) -> Tensor:
         return self
 
     def __abs__(self) -> Tensor:
-        return traced(build.gate("abs", lifted(self.node)))
+        if self.node.control:
+            return self * (1 - 2 * (self < 0))
+        return traced(build.gate("abs", self.node), kind_of(self))
 
-    # Comparisons and logic are for indices. They give masks of 0 and 1.
+    def __round__(self, ndigits: int | None = None) -> Tensor:
+        return self.round().astype(int) if ndigits is None else self.round(ndigits)
 
     def __floordiv__(self, other: Any) -> Tensor:
-        return integer_op("floordiv", self, other)
+        return floor_division("floordiv", self, other)
 
     def __mod__(self, other: Any) -> Tensor:
-        return integer_op("mod", self, other)
+        return floor_division("mod", self, other)
 
     def __rfloordiv__(self, other: Any) -> Tensor:
-        return integer_op("floordiv", other, self)
+        return floor_division("floordiv", other, self)
 
     def __rmod__(self, other: Any) -> Tensor:
-        return integer_op("mod", other, self)
+        return floor_division("mod", other, self)
+
+    def __divmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
 
     def __lt__(self, other: Any) -> Tensor:
-        return integer_op("less", self, other)
+        return compare("below", self, other)
 
     def __gt__(self, other: Any) -> Tensor:
-        return integer_op("less", other, self)
+        return compare("below", other, self)
 
     def __le__(self, other: Any) -> Tensor:
-        return integer_op("less", other, self, negate=True)
+        return compare("at_most", self, other)
 
     def __ge__(self, other: Any) -> Tensor:
-        return integer_op("less", self, other, negate=True)
+        return compare("at_most", other, self)
 
     def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
-        return integer_op("equal", self, other)
+        return compare("equals", self, other)
 
     def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
-        return integer_op("equal", self, other, negate=True)
+        return ~(self == other)
 
     def __and__(self, other: Any) -> Tensor:
         return bitwise("and", self, other)
@@ -249,8 +258,10 @@ class Tensor(Traced):
     @names_line
     def __invert__(self) -> Tensor:
         if isinstance(self, Mask):
-            return self == 0
-        result = integers.invert(to_index(self))
+            return traced(arithmetic.negated(self.node), "b")
+        if not self.node.control:
+            raise TraceError("~ works on masks and on indices, not on values; write ~(x > 0)")
+        result = integers.invert(self.node)
         return traced(result, "b" if integers.is_binary(result) else "i")
 
     def __bool__(self) -> NoReturn:
@@ -316,7 +327,10 @@ class Tensor(Traced):
 
     def _moved(self, node: Node) -> Tensor:
         """The same kind of entries, arranged as in `node`."""
-        return type(self)(traced(node).node)
+        return traced(node, kind_of(self))
+
+    def _numbers(self) -> Tensor:
+        return traced(self.node, "i") if isinstance(self, Mask) else self
 
     @names_line
     def reshape(self, *shape: Any, order: str = "C") -> Tensor:
@@ -353,7 +367,7 @@ class Tensor(Traced):
             return traced(lifted(self.node))
         if np.dtype(dtype) not in (np.int32, np.int64):
             raise TraceError(f"a traced value cannot become {np.dtype(dtype)}; use bool, int or float")
-        return traced(to_index(self), "i")
+        return traced(build.formula(truncated, self.node) if kind_of(self) == "f" else self.node, "i")
 
     def copy(self) -> Tensor:
         return self
@@ -361,7 +375,7 @@ class Tensor(Traced):
     @names_line
     def sum(self, axis: Axis = None, keepdims: bool = False, *, dtype: Any = None) -> Tensor:
         value = self._reducible(keepdims, dtype)
-        return traced(build.reduce("sum", value.node, to_axes(axis, self.ndim), keepdims))
+        return traced(build.reduce("sum", value.node, to_axes(axis, self.ndim), keepdims), number_kind(value))
 
     @names_line
     def mean(self, axis: Axis = None, keepdims: bool = False, *, dtype: Any = None) -> Tensor:
@@ -371,7 +385,9 @@ class Tensor(Traced):
     @names_line
     def max(self, axis: Axis = None, keepdims: bool = False) -> Tensor:
         value = self._reducible(keepdims, None)
-        return traced(build.reduce("max", lifted(value.node), to_axes(axis, self.ndim), keepdims))
+        return traced(
+            build.reduce("max", lifted(value.node), to_axes(axis, self.ndim), keepdims), kind_of(value)
+        )
 
     def _reducible(self, keepdims: object, dtype: Any) -> Tensor:
         # NumPy's second argument is a dtype or an array to write into, and must not pass for a flag.
@@ -381,12 +397,21 @@ class Tensor(Traced):
             raise TraceError("a sum cannot be taken in booleans; use any()")
         return self if dtype is None else self.astype(dtype)
 
+    all = _method("all")
+    any = _method("any")
+    argmax = _method("argmax")
+    argmin = _method("argmin")
+    argsort = _method("argsort")
+    clip = _method("clip")
+    conj = conjugate = _method("conjugate")
     cumprod = _method("cumprod")
     cumsum = _method("cumsum")
     diagonal = _method("diagonal")
     dot = _method("dot")
+    min = _method("min")
     prod = _method("prod")
     repeat = _method("repeat")
+    round = _method("round")
     squeeze = _method("squeeze")
     std = _method("std")
     swapaxes = _method("swapaxes")
@@ -403,6 +428,16 @@ class Mask(Tensor):
     @property
     def dtype(self) -> np.dtype:
         return np.dtype(bool)
+
+
+class Whole(Tensor):
+    """Integers that values decide, such as an `argmax`. They are ring elements, but can index."""
+
+    __slots__ = ()
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.int64)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from circuitc import pytree
-from circuitc.dsl.convert import common_kind, kind_of, to_node
+from circuitc.dsl.convert import common_kind, constant_kind, kind_of, to_node
 from circuitc.dsl.integers import lifted
 from circuitc.dsl.randomness import warn_of_random_draws
 from circuitc.dsl.source import at_user_line, names_line
@@ -125,7 +125,7 @@ def tensors_like(tree: Any, nodes: Sequence[Node]) -> Any:
 
 
 def _kinds(tree: Any) -> list[str]:
-    return [kind_of(leaf) for leaf in pytree.leaves(tree)]
+    return [constant_kind(leaf) for leaf in pytree.leaves(tree)]
 
 
 def _common_length(nodes: Sequence[Node], given: int | None, what: str) -> int:

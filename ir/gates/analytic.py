@@ -143,6 +143,16 @@ GATES = (
         ball=lambda x: 0 * x,
         sympy=lambda sympy, x: sympy.Integer(0),
     ),
+    # 1 where the real part is above 0. With it, a pivot can be chosen among complex numbers too.
+    Gate(
+        "positive",
+        (None,),
+        spelling=lambda x: x.number(0).gate("below", x),
+        arrays=lambda xp, x: x.real > 0,
+        in_floats=lambda x: x.number(0).gate("below", x),
+        in_complex=lambda z: z.gate("maximum", 0).gate("select", 1, 0),
+        sympy=lambda sympy, x: sympy.Heaviside(sympy.re(x), 0),
+    ),
     _real_linear("real", ((1, 0), (0, 0)), "real", lambda sympy, x: sympy.re(x)),
     _real_linear("imag", ((0, 1), (0, 0)), "imag_adjoint", lambda sympy, x: sympy.im(x)),
     _real_linear("imag_adjoint", ((0, 0), (-1, 0)), "imag", lambda sympy, x: -sympy.I * sympy.re(x)),

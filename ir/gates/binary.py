@@ -1,5 +1,7 @@
 """The smooth gates of two operands."""
 
+import math
+
 from circuitc.ir.gates.record import Gate
 from circuitc.ir.gates.term import Term
 
@@ -15,6 +17,16 @@ def _power_by_exponent(x: Term, y: Term) -> Term:
 def _angle_from_start(y: Term, x: Term) -> Term:
     x0, y0 = x.gate("stop_gradient"), y.gate("stop_gradient")
     return ((y * x0 - x * y0) / (x * x0 + y * y0)).gate("arctan")
+
+
+def _length_or_one(x: Term, y: Term) -> Term:
+    length = x.gate("hypot", y)
+    return length + length.gate("at_zero")
+
+
+def _logaddexp(x: Term, y: Term) -> Term:
+    gap = x.gate("equals", y).gate("select", 0, (x - y).gate("abs"))  # equal infinities have none
+    return x.gate("maximum", y) + (-gap).gate("softplus")
 
 
 GATES = (
@@ -37,8 +49,37 @@ GATES = (
     Gate(
         "arctan2",
         (lambda y, x: x / (x * x + y * y), lambda y, x: -(y / (x * x + y * y))),
+        real_only=True,
         library="atan2",
         near=_angle_from_start,
         ball=lambda y, x: type(y).atan2(y, x),
+    ),
+    Gate(
+        "hypot",
+        (lambda x, y: x / _length_or_one(x, y), lambda x, y: y / _length_or_one(x, y)),
+        real_only=True,
+        spelling=lambda x, y: (x * x + y * y).gate("sqrt"),
+        ball=lambda x, y: (x * x + y * y).sqrt(),
+        sympy=lambda sympy, x, y: sympy.sqrt(x**2 + y**2),
+        image=(0, math.inf),
+    ),
+    Gate(
+        "logaddexp",
+        (lambda x, y: (x - y).gate("sigmoid"), lambda x, y: (y - x).gate("sigmoid")),
+        real_only=True,
+        spelling=lambda x, y: y + (x - y).gate("softplus"),
+        in_floats=_logaddexp,
+        ball=lambda x, y: x.max(y) + (-abs(x - y)).exp().log1p(),
+        sympy=lambda sympy, x, y: sympy.log(sympy.exp(x) + sympy.exp(y)),
+    ),
+    # Two ways to one value: see passes/by_order.py. It has a rule of its own for adjoints.
+    Gate(
+        "by_order",
+        (lambda first, second: first.number(1), None),
+        spelling=lambda first, second: first,
+        composite=True,
+        arrays=lambda xp, first, second: first,
+        ball=lambda first, second: first,
+        sympy=lambda sympy, first, second: first,
     ),
 )

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from circuitc.ir.gates.record import Gate
+from circuitc.ir.gates.term import Term
 
 
 def _comparison(name: str, holds: Callable[[Any, Any], Any], relation: str) -> Gate:
@@ -16,6 +17,10 @@ def _comparison(name: str, holds: Callable[[Any, Any], Any], relation: str) -> G
         arrays=lambda xp, a, b: holds(a, b),
         sympy=lambda sympy, a, b: sympy.Piecewise((1, getattr(sympy, relation)(a, b)), (0, True)),
     )
+
+
+def truncated(x: Term) -> Term:
+    return x.gate("below", 0).gate("select", -(-x).gate("floor"), x.gate("floor"))
 
 
 GATES = (
@@ -43,6 +48,14 @@ GATES = (
         sympy=lambda sympy, x: sympy.Heaviside(x, 0),
     ),
     Gate("floor", (None,), smooth=False),
+    # The remainder with the sign of x, which in floats is exact.
+    Gate(
+        "fmod",
+        (lambda x, y: x.number(1), lambda x, y: -truncated(x / y)),
+        smooth=False,
+        spelling=lambda x, y: x - truncated(x / y) * y,
+        sympy=lambda sympy, x, y: sympy.sign(x) * sympy.Mod(sympy.Abs(x), sympy.Abs(y)),
+    ),
     _comparison("below", operator.lt, "Lt"),
     _comparison("at_most", operator.le, "Le"),
     _comparison("equals", operator.eq, "Eq"),

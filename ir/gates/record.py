@@ -36,6 +36,7 @@ class Gate:
     slopes: tuple[Formula | None, ...]
     # A gate that is not smooth needs an ordered ring, and its slopes must be piecewise constant.
     smooth: bool = True
+    real_only: bool = False  # whether it has no meaning on complex numbers, beyond its spelling
 
     # Values
 
@@ -49,6 +50,8 @@ class Gate:
     # (*balls) and (the module sympy, *expressions)
     ball: Callable[..., Any] | None = None
     sympy: Callable[..., Any] | None = None
+    # The derivative on a complex ball, where `slopes` only comes within rounding of it.
+    ball_slope: Callable[[Any], Any] | None = None
     # The same function in simpler gates, which may be less accurate or have a smaller domain. Whatever
     # lacks the gate itself uses this: exact rings, users' rings, polynomials and certificates.
     spelling: Formula | None = None
@@ -67,13 +70,14 @@ class Gate:
     mixes: tuple[tuple[int, int], tuple[int, int]] | None = None
     transpose: str | None = None
 
-    # Intervals. By default a gate rises.
+    # Intervals and polynomials. By default a gate rises.
 
     domain: tuple[float, float] = (-math.inf, math.inf)
     image: tuple[float, float] = (-math.inf, math.inf)
     falls: bool = False
     valley: float | None = None  # the gate falls up to here, and then rises
     crest: float | None = None  # a wave is 1 at π·(crest + 2k), and −1 halfway between
+    pole: float | None = None  # the gate jumps from ∞ to −∞ at π·(pole + k)
 
     @property
     def arity(self) -> int:

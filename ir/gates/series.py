@@ -34,6 +34,10 @@ class SeriesRules(abc.ABC):
     def evaluate(self, op: str, *operands: Any) -> Any:
         own: Any = self
         base, gate, firsts = self.base, GATES.get(op), [self.first(operand) for operand in operands]
+        if op == "by_order":
+            return self.termwise(
+                base.evaluate(op, *firsts), lambda *pair: base.evaluate(op, *pair), *operands
+            )
         if gate and gate.spelling and (gate.composite or op not in self.base_gates):
             return run(gate.spelling, own, *operands)
         if gate and gate.smooth and gate.arity == 1 and not gate.spelling:
@@ -48,7 +52,7 @@ class SeriesRules(abc.ABC):
             return self.termwise(value, lambda term: base.evaluate(op, term), *operands)
         if not (gate and any(gate.slopes)):
             return self.termwise(value)
-        if not gate.smooth:
+        if not gate.smooth and gate.arity == 1:
             slope = functools.cache(lambda: run(gate.slopes[0], base, *firsts))  # type: ignore[arg-type]
             return self.termwise(value, lambda term: base.mul(slope(), term), *operands)
         if op == "pow" and not isinstance(base, SeriesRules):

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Collection
+from fractions import Fraction
 
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
@@ -23,6 +24,9 @@ def spell_out(circuit: Circuit, keep: Collection[str] = ()) -> Circuit:
             return build.mul(
                 operands[0], build.broadcast(build.gate("reciprocal", *operands[1].operands), node.shape)
             )
+        exponent = build.uniform_value(operands[-1]) if node.op == "pow" else None
+        if isinstance(exponent, float | Fraction) and exponent > 0 and 2 * exponent % 2 == 1:
+            return build.power(build.gate("sqrt", operands[0]), int(2 * exponent))
         return build.formula(spelling, *operands)
 
     return rewrite_everywhere(circuit, rule)

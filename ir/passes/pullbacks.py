@@ -107,6 +107,11 @@ def _max(node: Node, adjoint: Node, _: int) -> Node:
     return mul(wins, unreduce(node, mul(adjoint, gate("reciprocal", build.reduce("sum", wins, node.attrs)))))
 
 
+def _by_order(node: Node, adjoint: Node, position: int) -> Node:
+    zero = full(0, adjoint)
+    return gate("by_order", zero, adjoint) if position else gate("by_order", adjoint, zero)
+
+
 def _nothing(node: Node, adjoint: Node, position: int) -> Node:
     return full(0, node.operands[position])
 
@@ -131,6 +136,7 @@ RULES: dict[str, Pullback] = {
     "mask": lambda node, adjoint, _: build.mask(adjoint, node.operands[1]),
     **dict.fromkeys(GATES, _gate),
     "select": _select,
+    "by_order": _by_order,
     "softmax": _softmax,
     "log_softmax": _log_softmax,
     "maximum": _maximum,

@@ -35,6 +35,8 @@ class Interpolant:
                 size = modulus(Ellipse(rho, middle - reach, middle + reach, height))
                 if size.is_finite():
                     self._ellipses.append((rho, size))
+                elif self._ellipses:
+                    break  # a larger ellipse holds the same singular point
             scale = max(magnitude(value(x)) for x in (ball(low), middle, ball(high)))
             enough = (n for n in _DEGREES if self._remainder(n, 0) <= _NEGLIGIBLE * scale)
             self.degree = n = next(enough, _DEGREES[-1])

@@ -10,13 +10,14 @@ import numpy as np
 
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
+from circuitc.ir.gates.term import Term
 from circuitc.ir.guard import Guard
 from circuitc.ir.nested import rewrite_everywhere
 from circuitc.ir.node import Node
 from circuitc.ir.ops import OPS, Kind
 from circuitc.ir.passes.composite import spell_out
 from circuitc.ir.passes.inline import inline
-from circuitc.ir.polynomials.functions import FUNCTIONS, SINGULAR_AT_ZERO
+from circuitc.ir.polynomials.functions import FUNCTIONS, SINGULAR_AT_ZERO, smooth_stretch
 from circuitc.ir.polynomials.guards import guarded_call
 from circuitc.ir.polynomials.replacement import Replacement, Request
 from circuitc.ir.polynomials.softmax import Row, approximate_softmax
@@ -33,12 +34,19 @@ def gates_of(circuit: Circuit) -> list[Node]:
     return list(dict.fromkeys(node for node in circuit.walk() if OPS[node.op].kind is Kind.ANALYTIC))
 
 
+def _half_angle(y: Term, x: Term) -> Term:
+    """arctan2 everywhere but on its cut, where the divisor is zero."""
+    return 2 * (y * ((x * x + y * y).gate("sqrt") + x).gate("reciprocal")).gate("arctan")
+
+
 def prepare(circuit: Circuit) -> Circuit:
     """Each use of a function gets gates, and so ranges, of its own. A reciprocal of a root is one gate."""
 
     def rule(node: Node, operands: tuple[Node, ...]) -> Node:
         if node.op == "reciprocal" and operands[0].op == "sqrt":
             return build.gate("rsqrt", operands[0].operands[0])
+        if node.op == "arctan2":
+            return build.formula(_half_angle, *operands)
         is_empty_gate = OPS[node.op].kind is Kind.ANALYTIC and not node.size
         return operands[0] if is_empty_gate else rebuild(node, operands)
 
@@ -59,7 +67,7 @@ def tidy(gate: str, low: float, high: float) -> tuple[float, float]:
     width = max(high - low, 1e-3 * max(-low, high), 1e-6 * (gate not in SINGULAR_AT_ZERO))
 
     def moved(end: float, direction: int) -> float:
-        scale = min(width, abs(end)) if gate in SINGULAR_AT_ZERO else width
+        scale = min(width, *(abs(end - singular) for singular in smooth_stretch(gate, end)))
         step = Decimal(1).scaleb(math.floor(math.log10(scale)) - 2)
         beyond = Decimal(end + direction * 1e-6 * scale)
         return float(beyond.quantize(step, ROUND_CEILING if direction > 0 else ROUND_FLOOR, Context())) + 0.0

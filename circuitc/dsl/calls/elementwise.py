@@ -1,31 +1,48 @@
-"""Calls that work entry by entry."""
+"""Smooth calls that work entry by entry."""
 
 import functools
+import math
 
-from circuitc.dsl import functions, tensor
-from circuitc.dsl.dispatch import CALLS
+from circuitc.dsl import tensor
+from circuitc.dsl.convert import Operand
+from circuitc.dsl.dispatch import CALLS, traces
+from circuitc.dsl.functions import asarray, where
+from circuitc.dsl.tensor import Tensor, gate
+from circuitc.ir.gates.recurrences import RSQRT_2
 
+_GATES = (
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "logaddexp", "sqrt", "hypot", "reciprocal"),
+    *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2"),
+    *("sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"),
+    *("real", "imag", "erf", "erfc", "gammaln"),
+)
+CALLS.update({name: functools.partial(gate, name) for name in _GATES})
 CALLS.update(
     add=functools.partial(tensor.elementwise, "add"),
     subtract=functools.partial(tensor.elementwise, "sub"),
     multiply=functools.partial(tensor.elementwise, "mul"),
-    less=lambda a, b: tensor.integer_op("less", a, b),
-    greater=lambda a, b: tensor.integer_op("less", b, a),
-    less_equal=lambda a, b: tensor.integer_op("less", b, a, negate=True),
-    greater_equal=lambda a, b: tensor.integer_op("less", a, b, negate=True),
-    equal=lambda a, b: tensor.integer_op("equal", a, b),
-    not_equal=lambda a, b: tensor.integer_op("equal", a, b, negate=True),
-    floor_divide=functools.partial(tensor.integer_op, "floordiv"),
-    remainder=functools.partial(tensor.integer_op, "mod"),
-    bitwise_and=functools.partial(tensor.bitwise, "and"),
-    bitwise_or=functools.partial(tensor.bitwise, "or"),
-    bitwise_xor=functools.partial(tensor.bitwise, "xor"),
-    invert=lambda x: ~x,
     divide=tensor.divide,
     power=tensor.power,
+    float_power=lambda x1, x2: asarray(x1).astype(float) ** x2,
     negative=lambda x: -x,
+    positive=lambda x: x,
     square=lambda x: x**2,
-    absolute=functions.abs,
+    conjugate=functools.partial(gate, "conj"),
+    expit=functools.partial(gate, "sigmoid"),
+    log_expit=lambda x: -gate("softplus", -x),
+    logit=lambda x: gate("log", x) - gate("log1p", -x),
+    ndtr=lambda x: gate("erfc", x * -RSQRT_2) / 2,
+    xlogy=lambda x, y: x * gate("log", where(asarray(x) == 0, 1, y)),
+    **dict.fromkeys(["deg2rad", "radians"], lambda x: x * (math.pi / 180)),
+    **dict.fromkeys(["rad2deg", "degrees"], lambda x: x * (180 / math.pi)),
 )
-for _name in ("exp", "log", "sqrt", "reciprocal", "sin", "cos", "tanh", "erf", "maximum", "minimum", "where"):
-    CALLS[_name] = getattr(functions, _name)
+
+
+@traces("sinc")
+def sinc(x: Operand) -> Tensor:
+    """Near 0 a polynomial takes over, where the derivatives of the quotient would cancel."""
+    angle = asarray(x) * math.pi
+    series: Tensor | int = 1
+    for order in range(12, 0, -2):
+        series = 1 - series * angle**2 / (order * (order + 1))
+    return where(abs(angle) < 0.25, series, gate("sin", angle) / angle)

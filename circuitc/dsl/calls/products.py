@@ -55,6 +55,11 @@ def inner(a: Operand, b: Operand) -> Tensor:
     return tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else a * b
 
 
+@traces("vdot")
+def vdot(a: Operand, b: Operand) -> Tensor:
+    return asarray(a).ravel().conj() @ asarray(b).ravel()
+
+
 @traces("outer")
 def outer(a: Operand, b: Operand) -> Tensor:
     return tensordot(asarray(a).ravel(), asarray(b).ravel(), 0)

@@ -1,4 +1,4 @@
-"""Calls that sum, multiply or search along axes."""
+"""Calls that sum or multiply along axes."""
 
 import math
 from collections.abc import Callable
@@ -45,12 +45,6 @@ def mean(
     a: Operand, axis: Axis = None, dtype: Any = None, out: None = None, keepdims: bool = False
 ) -> Tensor:
     return _numbers(a, dtype, out).mean(axis, keepdims)
-
-
-@traces("max", "amax")
-def largest(a: Operand, axis: Axis = None, out: None = None, keepdims: bool = False) -> Tensor:
-    require_no_out(out)
-    return asarray(a).max(axis, keepdims)
 
 
 @traces("prod")
@@ -101,7 +95,7 @@ def var(
     if count <= ddof:
         raise ShapeError(f"a variance with ddof={ddof} needs more than {ddof} entries, got {count}")
     deviations = value - value.mean(axis, keepdims=True)
-    return (deviations * deviations).sum(axis, keepdims) / (count - ddof)
+    return (deviations * deviations.conj()).real.sum(axis, keepdims) / (count - ddof)
 
 
 @traces("std")
@@ -134,7 +128,7 @@ def cov(m: Operand, *, rowvar: bool = True, bias: bool = False, ddof: int | None
     rows = value[None] if value.ndim == 1 else value if rowvar else value.T
     deviations = rows - rows.mean(1, keepdims=True)
     lost = ddof if ddof is not None else 0 if bias else 1
-    return (deviations @ deviations.T / (rows.shape[1] - lost)).squeeze()
+    return (deviations @ deviations.T.conj() / (rows.shape[1] - lost)).squeeze()
 
 
 @traces("diff")

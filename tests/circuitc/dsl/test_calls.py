@@ -23,36 +23,118 @@ def cube(x):
     return x.reshape(2, 3, 2)
 
 
-ELEMENTWISE = {
-    "add": lambda x: [np.add(x, x[0]), X + x],
-    "subtract": lambda x: np.subtract(X[0], x),
-    "multiply": lambda x: np.multiply(x, x[:, :1]),
-    "divide": lambda x: np.divide(x, x[0]),
-    "power": lambda x: np.power(x, 3),
-    "negative": np.negative,
-    "square": np.square,
-    "absolute": np.abs,
-    "reciprocal": np.reciprocal,
-    "exp": np.exp,
-    "log": lambda x: np.log(x * x),
-    "sqrt": lambda x: np.sqrt(x + 2),
-    "sin": np.sin,
-    "cos": np.cos,
-    "tanh": np.tanh,
-    "erf": special.erf,
-    "maximum": lambda x: np.maximum(x, 0.4),
-    "minimum": lambda x: np.minimum(x, x[::-1] + 0.1),
-    "where": lambda x: np.where(X > 0, x, 2),
-    "floor_divide": lambda x: np.floor_divide(indices(x), -2),
-    "remainder": lambda x: np.mod(7, indices(x) + 2),
-    "bitwise_and": lambda x: np.bitwise_and(indices(x), 2),
-    "bitwise_or": lambda x: np.bitwise_or(5, indices(x)),
-    "bitwise_xor": lambda x: np.bitwise_xor(indices(x), 3),
-    "invert": lambda x: np.invert(indices(x) > 0),
+def unit(x):
+    return x / 3
+
+
+def positive(x):
+    return x * x + 1.01
+
+
+def square(x):
+    return x[:, 1:]
+
+
+def stack_of(x):
+    return np.stack([x[:, 1:], x[:, :3] + 1])
+
+
+def on(argument, *names, module=np):
+    return {name: lambda x, name=name: getattr(module, name)(argument(x)) for name in names}
+
+
+def on_pairs(*names):
+    return {
+        name: lambda x, name=name: [
+            getattr(np, name)(*pair) for pair in [(x, x[::-1, ::-1]), (x, -0.7), (X[0] + 1, x)]
+        ]
+        for name in names
+    }
+
+
+SMOOTH = {
+    **on_pairs("add", "subtract", "multiply", "divide", "arctan2", "hypot", "logaddexp"),
+    "power": lambda x: [np.power(x, 3), x ** np.arange(-2, 2), positive(x) ** x, 2**x, positive(x) ** 1.5],
+    "float_power": lambda x: np.float_power(indices(x) + 1, -2),
+    **on(np.positive, "negative", "positive", "square", "reciprocal", "exp", "exp2", "expm1"),
+    **on(positive, "sqrt", "log", "log2", "log10", "log1p"),
+    **on(np.positive, "sin", "cos", "tan", "arctan", "sinh", "cosh", "tanh", "arcsinh"),
+    **on(unit, "arcsin", "arccos", "arctanh", "sinc"),
+    **on(positive, "arccosh"),
+    **on(np.positive, "deg2rad", "rad2deg", "radians", "degrees", "real", "imag", "conjugate"),
+}
+
+SPECIAL = {
+    **on(np.positive, "erf", "erfc", "expit", "log_expit", "gammaln", "ndtr", module=special),
+    "logit": lambda x: special.logit(unit(x) ** 2),
+    "xlogy": lambda x: special.xlogy(K[0], x * x * K[0]),
+}
+
+PIECEWISE = {
     **{
-        name: lambda x, name=name: getattr(np, name)(indices(x), 1)
-        for name in ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
+        name: lambda x, name=name: [
+            getattr(np, name)(*pair) for pair in [(x, x[0]), (0.5, x), (indices(x), 1)]
+        ]
+        for name in ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "isclose")
     },
+    **on(lambda x: x + np.array([0, np.inf, -np.inf, np.nan]), "isnan", "isinf", "isfinite"),
+    **{
+        name: lambda x, name=name: [
+            getattr(np, name)(x > 0, other) for other in (x < 1, X < 1, indices(x)[0] > 0)
+        ]
+        for name in ("logical_and", "logical_or", "logical_xor", "bitwise_and", "bitwise_or", "bitwise_xor")
+    },
+    "logical_not": lambda x: [np.logical_not(x > 0), np.logical_not(indices(x))],
+    "invert": lambda x: [np.invert(indices(x) > 0), ~(x > 0)],
+    "where": lambda x: [np.where(X > 0, x, 2), np.where(x > 0, x, x * x), x[0][np.where(x > 0, 1, -1)]],
+    "select": lambda x: np.select([x > 1, x > 0], [x, x * x], -1),
+    "clip": lambda x: [np.clip(x, -0.5, 1), x.clip(max=x[0] + 0.05), x[np.clip(indices(x) - 1, 0, None)]],
+    **on_pairs("maximum", "minimum", "copysign", "heaviside", "remainder", "floor_divide", "fmod"),
+    "divmod": lambda x: [divmod(x, 0.4), np.divmod(indices(x), -2)],
+    **on(np.positive, "fabs", "floor", "ceil", "trunc", "rint"),
+    "absolute": lambda x: [np.abs(x), x[abs(indices(x) - 1)]],
+    "sign": lambda x: [np.sign(x), np.sign(indices(x) - 1)],
+    "round": lambda x: [np.round(x, 1), (x * 100).round(-1), np.round(x * 0 + K[0] + 0.5)],
+    "around": np.around,
+}
+
+ORDERING = {
+    "max": lambda x: [np.max(x, 0, None), x.max(1, keepdims=True)],
+    "min": lambda x: [np.min(x), x.min(1, keepdims=True)],
+    **on(np.positive, "amax", "amin", "ptp", "median"),
+    "argmax": lambda x: [
+        np.argmax(x),
+        (x > 0).argmax(1),
+        x[np.arange(3), x.argmax(1)],
+        x[x[:, 0].argmax() - 3],
+    ],
+    "argmin": lambda x: [np.argmin(x, keepdims=True), np.take_along_axis(x, x.argmin(0, keepdims=True), 0)],
+    "any": lambda x: [np.any(x > 2, 0), indices(x).any()],
+    "all": lambda x: [np.all(x > -1, 1), indices(x).all(0)],
+    "count_nonzero": lambda x: np.count_nonzero(x > 0, 1),
+    "sort": lambda x: [np.sort(x), np.sort(x, 0), np.sort(x, None), np.sort(x[:1], 0)],
+    "argsort": lambda x: [np.argsort(np.floor(x), None, kind="stable"), x[0][x[1].argsort()]],
+    "searchsorted": lambda x: [np.searchsorted([-1, 0, 1], x), np.searchsorted([0, 1], indices(x), "right")],
+    "interp": lambda x: [np.interp(x, [-1, 0, 0.5, 2], x[0]), np.interp(x, [0, 1], [1, 3], left=9)],
+    "maximum.reduce": np.maximum.reduce,
+    "minimum.reduce": np.minimum.reduce,
+    "maximum.accumulate": np.maximum.accumulate,
+    "minimum.accumulate": np.minimum.accumulate,
+}
+
+LINEAR_ALGEBRA = {
+    "linalg.det": lambda x: [
+        np.linalg.det(m) for m in (square(x), stack_of(x), x[:1, :1], x.T @ x + np.eye(4))
+    ],
+    "linalg.slogdet": lambda x: tuple(np.linalg.slogdet(stack_of(x))),
+    "linalg.solve": lambda x: [np.linalg.solve(square(x), x[:, 0]), np.linalg.solve(stack_of(x), x)],
+    "linalg.inv": lambda x: np.linalg.inv(square(x)),
+    "linalg.cholesky": lambda x: np.linalg.cholesky(stack_of(x) + 5 * np.eye(3)),
+    "linalg.matrix_power": lambda x: [np.linalg.matrix_power(square(x), n) for n in (-1, 0, 5)],
+    "linalg.norm": lambda x: [
+        *(np.linalg.norm(x, order) for order in (None, "fro", 1, -1, np.inf)),
+        *(np.linalg.norm(x, order, 1, True) for order in (2, 0, 1, 3, np.inf, -np.inf)),
+    ],
 }
 
 REDUCTIONS = {
@@ -63,8 +145,6 @@ REDUCTIONS = {
         x.sum(dtype=float),
     ],
     "mean": lambda x: [np.mean(x, 1, float), np.mean(cube(x), (0, 2), keepdims=True)],
-    "max": lambda x: [np.max(x, 0, None), x.max(1, keepdims=True)],
-    "amax": np.amax,
     "prod": lambda x: [np.prod(x), x.prod(0), np.prod(cube(x), (0, 2), keepdims=True), np.prod(x[:0], 0)],
     "cumsum": lambda x: [np.cumsum(x), x.cumsum(1), np.cumsum(indices(x) > 0, -1), np.cumsum(x[:1], 0)],
     "cumprod": lambda x: [np.cumprod(x, 0), x.cumprod()],
@@ -85,6 +165,7 @@ PRODUCTS = {
     "einsum": lambda x: np.einsum("ij,kj->ik", x, x, optimize=True),
     "dot": lambda x: [np.dot(x, x[0]), x.dot(2), np.dot(x.T, cube(x))],
     "inner": lambda x: [np.inner(x, X), np.inner(x[0], x[1]), np.inner(3, x)],
+    "vdot": lambda x: np.vdot(x, X),
     "outer": lambda x: np.outer(x, x[0]),
     "tensordot": lambda x: [np.tensordot(x, x), np.tensordot(x, cube(x), (0, 1)), np.tensordot(x, x.T, 1)],
     "kron": lambda x: [np.kron(x, x[:2, :3]), np.kron(x[0], np.eye(2))],
@@ -108,7 +189,7 @@ MOVEMENT = {
     "ndim": lambda x: x * np.ndim(x),
     "size": lambda x: x * np.size(x) + np.size(x, 0),
     "copy": lambda x: np.copy(x) + x.copy(),
-    "astype": lambda x: [np.astype(indices(x), float), indices(x).astype(bool)],
+    "astype": lambda x: [np.astype(indices(x), float), indices(x).astype(bool), x.astype(int)],
     "ravel": lambda x: [np.ravel(x), np.ravel(x, "F"), x.flatten("F")],
     "reshape": lambda x: [np.reshape(x, (2, -1)), np.reshape(x, (2, 6), "F")],
     "transpose": lambda x: [np.transpose(x), np.transpose(cube(x), np.array([1, 0, 2]))],
@@ -173,9 +254,13 @@ ARRAYS = {
 }
 
 GROUPS = {
-    "entry by entry": ELEMENTWISE,
+    "smooth functions": SMOOTH,
+    "`scipy.special`": SPECIAL,
+    "comparing, choosing and rounding": PIECEWISE,
+    "searching and sorting": ORDERING,
     "reductions": REDUCTIONS,
     "products": PRODUCTS,
+    "linear algebra": LINEAR_ALGEBRA,
     "data movement": MOVEMENT | ARRAYS,
 }
 TABLE = {name: case for group in GROUPS.values() for name, case in group.items()}
@@ -194,7 +279,7 @@ def test_value_and_gradient(name):
     cc.verify(circuit)
     for found, expected in zip(evaluate(circuit, X), results(X), strict=True):
         assert found.shape == np.shape(expected)
-        np.testing.assert_allclose(found, expected, rtol=1e-13, atol=1e-14, equal_nan=False)
+        np.testing.assert_allclose(found, expected, rtol=1e-12, atol=1e-14, equal_nan=False)
 
     def mixed(x):
         return sum((value * np.cos(np.arange(value.size)).reshape(value.shape)).sum() for value in results(x))

@@ -30,6 +30,10 @@ RANGES = {
     **dict.fromkeys(["gelu", "erf", "sin", "cos"], ((-6.0, 6.0), (-2.5, 4.0))),
     **dict.fromkeys(["sqrt", "rsqrt", "log"], ((0.05, 3.0), (100.0, 130.0))),
     **dict.fromkeys(["tanh", "sigmoid", "softplus"], ((-6.0, 6.0), (-2.5, 4.0), (3.0, 300.0))),
+    **dict.fromkeys(["arctan", "arcsinh", "sinh", "cosh", "expm1", "exp2", "erfc"], ((-2.5, 4.0),)),
+    **dict.fromkeys(["arcsin", "arccos", "arctanh", "log1p"], ((-0.9, 0.8),)),
+    **dict.fromkeys(["arccosh", "log2", "log10", "gammaln"], ((1.2, 9.0),)),
+    "tan": ((1.7, 4.5),),
     "exp": ((-8.0, 0.0), (1.0, 5.0)),
     "reciprocal": ((1.0, 64.0), (-3.0, -0.2)),
 }

@@ -1,0 +1,130 @@
+"""`numpy.linalg`. Leading axes are a stack of matrices."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from circuitc.dsl import elimination
+from circuitc.dsl.calls.movement import diagonal
+from circuitc.dsl.calls.reductions import prod
+from circuitc.dsl.convert import Axis, Operand, to_axes
+from circuitc.dsl.dispatch import traces
+from circuitc.dsl.functions import arange, asarray, broadcast_to, log, sqrt, where
+from circuitc.dsl.tensor import Tensor, traced
+from circuitc.dsl.tracing import scan, vmap
+from circuitc.ir.errors import LimitError, ShapeError, TraceError
+from circuitc.ir.passes.by_order import by_order
+
+# A gradient keeps the matrix of every step of the elimination.
+LARGEST_ORDER = 512
+
+
+def _square(value: Operand, name: str) -> Tensor:
+    matrix = asarray(value).astype(float)
+    if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2] or not matrix.shape[-1]:
+        raise ShapeError(f"numpy.linalg.{name} needs square matrices with entries, not shape {matrix.shape}")
+    if matrix.shape[-1] > LARGEST_ORDER:
+        raise LimitError(
+            f"numpy.linalg.{name} is traced up to {LARGEST_ORDER} rows, not {matrix.shape[-1]:,}"
+        )
+    return matrix
+
+
+def _for_each(function: Callable[..., Tensor], *matrices: Tensor) -> Tensor:
+    stack = np.broadcast_shapes(*(matrix.shape[:-2] for matrix in matrices))
+    for _ in stack:
+        function = vmap(function)
+    return function(*(broadcast_to(matrix, stack + matrix.shape[-2:]) for matrix in matrices))
+
+
+def _either(pivoting: Callable[..., Tensor], plain: Callable[..., Tensor], *matrices: Tensor) -> Tensor:
+    first, second = (
+        lambda *nodes, way=way: _for_each(way, *map(Tensor, nodes)).node for way in (pivoting, plain)
+    )
+    return traced(by_order(first, second, [matrix.node for matrix in matrices]))
+
+
+@traces("linalg.det")
+def det(a: Operand) -> Tensor:
+    return _either(
+        lambda matrix: prod(elimination.signed_pivots(matrix)),
+        elimination.determinant_by_products,
+        _square(a, "det"),
+    )
+
+
+@traces("linalg.slogdet")
+def slogdet(a: Operand) -> tuple[Tensor, Tensor]:
+    pivots = _for_each(elimination.signed_pivots, _square(a, "slogdet"))
+    return prod(np.sign(pivots), -1), log(abs(pivots)).sum(-1)
+
+
+def _solve_by_adjugate(matrix: Tensor, sides: Tensor) -> Tensor:
+    return elimination.adjugate(matrix) @ sides * (1 / elimination.determinant_by_products(matrix))
+
+
+@traces("linalg.solve")
+def solve(a: Operand, b: Operand) -> Tensor:
+    matrix, sides = _square(a, "solve"), asarray(b).astype(float)
+    if sides.shape[-2:][:1] != matrix.shape[-1:]:
+        raise ShapeError(f"cannot solve matrices of shape {matrix.shape} for a right side of {sides.shape}")
+    if sides.ndim == 1:
+        return solve(matrix, sides[:, None])[..., 0]
+    return _either(elimination.solve_by_pivots, _solve_by_adjugate, matrix, sides)
+
+
+@traces("linalg.inv")
+def inv(a: Operand) -> Tensor:
+    matrix = _square(a, "inv")
+    return solve(matrix, np.eye(matrix.shape[-1], dtype=int))
+
+
+def _cholesky(matrix: Tensor) -> Tensor:
+    """Column by column, from the lower triangle alone."""
+    order, bounds = len(matrix), elimination.size_of(diagonal(matrix))
+
+    def eliminate(rest: Tensor, at: Tensor) -> tuple[Tensor, Tensor]:
+        pivot = elimination.unless_noise(rest[at, at].real, bounds[at], order)
+        column = where(arange(order) >= at, rest[:, at] / sqrt(pivot), 0)
+        return rest - column[:, None] * column.conj(), column
+
+    return scan(eliminate, matrix, np.arange(order))[1].T
+
+
+@traces("linalg.cholesky")
+def cholesky(a: Operand) -> Tensor:
+    return _for_each(_cholesky, _square(a, "cholesky"))
+
+
+@traces("linalg.matrix_power")
+def matrix_power(a: Operand, n: int) -> Tensor:
+    matrix = inv(a) if n < 0 else _square(a, "matrix_power")
+    if n == 0:
+        return broadcast_to(np.eye(matrix.shape[-1], dtype=int), matrix.shape)
+    result = matrix
+    for bit in bin(abs(n))[3:]:
+        result = result @ result @ matrix if bit == "1" else result @ result
+    return result
+
+
+@traces("linalg.norm")
+def norm(x: Operand, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Tensor:
+    value = asarray(x).astype(float)
+    axes = to_axes(axis, value.ndim)
+    if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2)):
+        return sqrt((value * value.conj()).real.sum(axes, keepdims))
+    if len(axes) == 2 and ord in (1, -1, math.inf, -math.inf):
+        sums = abs(value).sum(axes[0] if abs(ord) == 1 else axes[1], keepdims=True)
+        return sums.max(axes, keepdims) if ord > 0 else sums.min(axes, keepdims=keepdims)
+    if len(axes) != 1 or isinstance(ord, str):
+        raise TraceError(
+            f"numpy.linalg.norm cannot be traced with ord={ord!r} over {len(axes)} axes; for a matrix, the "
+            'nearest that can are "fro", 1 and inf'
+        )
+    if math.isinf(ord):
+        return abs(value).max(axes, keepdims) if ord > 0 else abs(value).min(axes, keepdims=keepdims)
+    if ord == 0:
+        return (value != 0).sum(axes, keepdims).astype(float)
+    return (abs(value) ** ord).sum(axes, keepdims) ** (1 / ord)

@@ -1,0 +1,130 @@
+"""Determinants and linear systems of one square matrix, with pivoting and without any comparison."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from circuitc.dsl.functions import asarray, concatenate, stop_gradient, where
+from circuitc.dsl.tensor import Tensor, gate
+from circuitc.dsl.tracing import scan
+
+# With pivoting. These compare only through the gate `positive`, which complex numbers have too.
+
+
+def size_of(x: Tensor) -> Tensor:
+    """|real part| + |imaginary part|, as a constant."""
+    real, imaginary = (where(gate("positive", part), part, -part) for part in (x.real, x.imag))
+    return stop_gradient(real + imaginary)
+
+
+def unless_noise(pivot: Tensor, bound: Tensor, steps: int) -> Tensor:
+    """Zero in place of a pivot that is only what rounding left of terms of size `bound`.
+
+    Whether a share of it changes `bound` asks the ring for its own precision. The slope stays.
+    """
+    is_real = gate("positive", (bound + size_of(pivot) / (4 * steps)) - bound)
+    return where(is_real, pivot, pivot - stop_gradient(pivot))
+
+
+def _largest(sizes: Tensor) -> Tensor:
+    """1 at the largest entry and 0 elsewhere, by a tournament."""
+    numbers = np.arange(sizes.size)
+    best, places = sizes.ravel(), asarray(numbers)
+    while len(best) > 1:
+        half = (len(best) + 1) // 2
+        later_wins = gate("positive", best[-half:] - best[:half])
+        best, places = (where(later_wins, own[-half:], own[:half]) for own in (best, places))
+    return where(places - numbers, 0, 1).reshape(sizes.shape)
+
+
+class _Remaining(NamedTuple):
+    matrix: Tensor  # and any right-hand sides beside it
+    bounds: Tensor  # the total size of the terms that made each entry
+    rows: Tensor  # 0 for a row that is used up; the others alternate between 1 and −1
+    columns: Tensor
+
+
+class _Step(NamedTuple):
+    pivot: Tensor
+    sign: Tensor  # of the pivot's cofactor
+    row: Tensor
+    column: Tensor  # 1 at the pivot's column
+
+
+def _eliminate(matrix: Tensor) -> _Step:
+    """Gaussian elimination with complete pivoting. Of a singular matrix, the zero pivots then come last."""
+    order = len(matrix)
+
+    def pick(chosen: Tensor, values: Tensor) -> Tensor:
+        return where(chosen[:, None], values, 0).sum(0)
+
+    def without(signs: Tensor, chosen: Tensor) -> Tensor:
+        return where(chosen, 0, where(np.tri(order, dtype=int) @ chosen, -signs, signs))
+
+    def eliminate(left: _Remaining, _: None) -> tuple[_Remaining, _Step]:
+        square = left.matrix[:, :order]
+        chosen = _largest(where(left.rows[:, None] * left.columns, size_of(square), -1))
+        at_row, at_column = chosen.sum(1), chosen.sum(0)
+        row, column = pick(at_row, left.matrix), pick(at_column, square.T)
+        pivot = unless_noise(where(chosen, square, 0).sum(), where(chosen, left.bounds, 0).sum(), order)
+        taken = (column / where(pivot, pivot, 1))[:, None] * row
+        following = _Remaining(
+            left.matrix - taken,
+            left.bounds + size_of(taken[:, :order]),
+            without(left.rows, at_row),
+            without(left.columns, at_column),
+        )
+        return following, _Step(pivot, (left.rows @ at_row) * (left.columns @ at_column), row, at_column)
+
+    signs = asarray((-1) ** np.arange(order))
+    return scan(eliminate, _Remaining(matrix, size_of(matrix[:, :order]), signs, signs), length=order)[1]
+
+
+def signed_pivots(matrix: Tensor) -> Tensor:
+    """Their product is the determinant."""
+    steps = _eliminate(matrix)
+    return steps.pivot * steps.sign
+
+
+def solve_by_pivots(matrix: Tensor, sides: Tensor) -> Tensor:
+    order = len(matrix)
+
+    def substitute(solution: Tensor, step: _Step) -> tuple[Tensor, None]:
+        found = (step.row[order:] - step.row[:order] @ solution) / step.pivot
+        return where(step.column[:, None], found, solution), None
+
+    steps = _eliminate(concatenate([matrix, sides], 1))
+    return scan(substitute, asarray(np.zeros(sides.shape, int)), steps, reverse=True)[0]
+
+
+# Without comparisons
+
+
+def adjugate(matrix: Tensor) -> Tensor:
+    """By Cayley and Hamilton, from the characteristic polynomial."""
+    identity = np.eye(len(matrix), dtype=int)
+
+    def horner(total: Tensor, coefficient: Tensor) -> tuple[Tensor, None]:
+        return matrix @ total + coefficient * identity, None
+
+    return (-1) ** (len(matrix) - 1) * scan(horner, identity, _characteristic(matrix)[1:-1])[0]
+
+
+def determinant_by_products(matrix: Tensor) -> Tensor:
+    return (-1) ** len(matrix) * _characteristic(matrix)[-1]
+
+
+def _characteristic(matrix: Tensor) -> Tensor:
+    """The coefficients of det(tI − matrix) from the highest, by Berkowitz's method, which never divides."""
+    coefficients = concatenate([[1], -matrix[0, :1]])
+    for done in range(1, len(matrix)):
+        block, row = matrix[:done, :done], matrix[done, :done]
+
+        def walk(column: Tensor, _: None, block: Tensor = block, row: Tensor = row) -> tuple[Tensor, Tensor]:
+            return block @ column, row @ column
+
+        walks = scan(walk, matrix[:done, done], length=done)[1]
+        factors = concatenate([[1], -matrix[done, done : done + 1], -walks, [0]])
+        gaps = np.arange(done + 2)[:, None] - np.arange(done + 1)
+        coefficients = factors[np.maximum(gaps, -1)] @ coefficients
+    return coefficients

@@ -1,0 +1,36 @@
+"""One function written in two ways: with comparisons for the rings that can make them, and without.
+
+A determinant pivots in floats, and has no division in a finite field. Both ways are in the circuit, joined
+by the gate `by_order`, until a ring is chosen.
+"""
+
+from collections.abc import Callable, Sequence
+
+from circuitc.ir import build
+from circuitc.ir.circuit import Circuit
+from circuitc.ir.nested import rewrite_everywhere
+from circuitc.ir.node import Node
+from circuitc.ir.passes.prune import prune
+from circuitc.ir.traverse import rebuild
+
+Way = Callable[..., Node]
+
+
+def by_order(comparing: Way, plain: Way, operands: Sequence[Node]) -> Node:
+    """The operands pass through the gate too, so that each way's derivatives go when that way does."""
+    first = comparing(*(build.gate("by_order", node, build.full(0, node)) for node in operands))
+    second = plain(*(build.gate("by_order", build.full(0, node), node) for node in operands))
+    return build.gate("by_order", first, second)
+
+
+def settle(circuit: Circuit, compares: bool) -> Circuit:
+    """The circuit with one of the two ways left."""
+    if not any(node.op == "by_order" for node in circuit.walk(special=True)):
+        return circuit
+
+    def rule(node: Node, operands: tuple[Node, ...]) -> Node:
+        if node.op != "by_order":
+            return rebuild(node, operands)
+        return operands[0] if compares else operands[1]
+
+    return prune(rewrite_everywhere(circuit, rule))
