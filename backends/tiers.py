@@ -17,6 +17,7 @@ from circuitc.backends.rings.series import scalars_of
 from circuitc.backends.tapes.lowering import unrolled_size
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import CircuitError, InputError, LimitError, UnsupportedError, located
+from circuitc.ir.passes.by_order import settle
 
 TIERS = ("tape", "compiled", "tensor", "interpreter")
 
@@ -34,7 +35,7 @@ def check_tier(tier: str | None) -> None:
 def make_lanes(circuit: Circuit, mode: Mode, dtype: str = "float64", tier: str | None = None) -> Lanes:
     """How a training, or a measurement of it, runs."""
     kind = VectorLanes if tier in (None, "tensor") else Lanes
-    return kind(circuit, mode, dtype, functools.partial(make_engine, tier=tier))
+    return kind(settle(circuit, compares=True), mode, dtype, functools.partial(make_engine, tier=tier))
 
 
 def make_engine(circuit: Circuit, ring: Ring, tier: str | None) -> Engine:

@@ -39,7 +39,7 @@ def _largest(sizes: Tensor) -> Tensor:
 
 class _Remaining(NamedTuple):
     matrix: Tensor  # and any right-hand sides beside it
-    bounds: Tensor  # the total size of the terms that made each entry
+    bounds: Tensor  # each entry's rounding error is about this times the ring's precision
     rows: Tensor  # 0 for a row that is used up; the others alternate between 1 and −1
     columns: Tensor
 
@@ -58,6 +58,9 @@ def _eliminate(matrix: Tensor) -> _Step:
     def pick(chosen: Tensor, values: Tensor) -> Tensor:
         return where(chosen[:, None], values, 0).sum(0)
 
+    def larger(first: Tensor, second: Tensor) -> Tensor:
+        return where(gate("positive", second - first), second, first)
+
     def without(signs: Tensor, chosen: Tensor) -> Tensor:
         return where(chosen, 0, where(np.tri(order, dtype=int) @ chosen, -signs, signs))
 
@@ -67,10 +70,14 @@ def _eliminate(matrix: Tensor) -> _Step:
         at_row, at_column = chosen.sum(1), chosen.sum(0)
         row, column = pick(at_row, left.matrix), pick(at_column, square.T)
         pivot = unless_noise(where(chosen, square, 0).sum(), where(chosen, left.bounds, 0).sum(), order)
-        taken = (column / where(pivot, pivot, 1))[:, None] * row
+        factors = column / where(pivot, pivot, 1)
+        # An entry inherits the rounding of the pivot's row and column. No factor is much above 1.
+        down, across = size_of(factors)[:, None], size_of(row[:order] / where(pivot, pivot, 1))
+        bounds = larger(left.bounds, down * pick(at_row, left.bounds))
+        bounds = larger(bounds, pick(at_column, bounds.T)[:, None] * across)
         following = _Remaining(
-            left.matrix - taken,
-            left.bounds + size_of(taken[:, :order]),
+            left.matrix - factors[:, None] * row,
+            bounds + down * size_of(row[:order]),
             without(left.rows, at_row),
             without(left.columns, at_column),
         )

@@ -48,10 +48,15 @@ def test_quotients(tier):
 def test_the_branch_that_is_not_chosen(tier):
     masks = [lambda x: np.array([True, False]), lambda x: cc.arange(2) < 1, lambda x: x > 0]
     for mask in masks:
-        assert run(tier, lambda x, mask=mask: np.where(mask(x), np.sqrt(x), 0), [4, -1], slope=True) == [0.25, 0]
+        assert run(tier, lambda x, mask=mask: np.where(mask(x), np.sqrt(x), 0), [4, -1], slope=True) == [
+            0.25,
+            0,
+        ]
     second = cc.hessian(cc.trace(lambda x: np.where(x > 0, np.log(x), x * x).sum(), x=(2,)))
     assert cc.compile(second, tier=tier)([2, -1]).tolist() == [[-0.25, 0], [0, 2]]
-    series = cc.compile(cc.trace(lambda x: np.where(x > 0, np.sqrt(x), x * x), x=()), rings.Series(2), tier=tier)
+    series = cc.compile(
+        cc.trace(lambda x: np.where(x > 0, np.sqrt(x), x * x), x=()), rings.Series(2), tier=tier
+    )
     assert series([[4, 1, 0], [-1, 1, 0]]).tolist() == [[2, 0.25, -1 / 64], [1, -2, 1]]
 
 
@@ -59,7 +64,14 @@ def test_nan_and_infinity_go_where_numpy_puts_them(tier):
     x = np.array([1.0, np.nan, -np.inf, 1.0, np.inf, -0.5])
 
     def results(x):
-        ordered = [np.sort(x), np.argsort(x, kind="stable"), np.sign(x), np.clip(x, 0, 1), np.round(x), x >= 1]
+        ordered = [
+            np.sort(x),
+            np.argsort(x, kind="stable"),
+            np.sign(x),
+            np.clip(x, 0, 1),
+            np.round(x),
+            x >= 1,
+        ]
         return np.concatenate([*ordered, x != x, np.stack([np.argmax(x), x[2:].argmin(), np.median(x)])])
 
     with np.errstate(invalid="ignore"):
@@ -88,7 +100,11 @@ HARD = [
     (np.arctanh, mpmath.atanh, [1e-20, 1 - 2**-40]),
     (special.erfc, mpmath.erfc, [1e-20, 6]),
     (special.expit, lambda x: 1 / (1 + mpmath.exp(-x)), [40, -40]),
-    (special.gammaln, lambda x: mpmath.log(abs(mpmath.gamma(x))), [1e-20, 1 + 2**-30, 1e10, -2.5, -3 + 2**-30]),
+    (
+        special.gammaln,
+        lambda x: mpmath.log(abs(mpmath.gamma(x))),
+        [1e-20, 1 + 2**-30, 1e10, -2.5, -3 + 2**-30],
+    ),
     (lambda x: np.hypot(x, 1e200), lambda x: mpmath.hypot(x, 1e200), [1e200, 3e199]),
     (lambda x: np.logaddexp(x, -1e20), lambda x: x, [1, -800]),
     (np.sinc, lambda x: mpmath.sinc(mpmath.pi * x), [1e-9, 0.079, 0.3]),
@@ -113,7 +129,11 @@ def test_functions_and_their_slopes(tier):
 
 
 def test_exact_and_infinite_values(tier):
-    assert run(tier, lambda x: (np.log2(x[0]), np.log10(x[1]), np.exp2(x[2])), [2**29, 1000, 10]) == [29, 3, 1024]
+    assert run(tier, lambda x: (np.log2(x[0]), np.log10(x[1]), np.exp2(x[2])), [2**29, 1000, 10]) == [
+        29,
+        3,
+        1024,
+    ]
     assert run(tier, np.logaddexp, [-np.inf, np.inf, 3], [-np.inf, np.inf, -np.inf]) == [-np.inf, np.inf, 3]
     assert run(tier, np.hypot, 0, 0, slope=True) == 0
     rows = np.array([[1000, 1000, -np.inf], [-np.inf] * 3, [np.inf, 0, 1]])
@@ -135,7 +155,7 @@ def test_complex_numbers(tier):
 def test_only_ordered_rings_compare(tier):
     for ring in (rings.PrimeField(7), rings.Complex128(), rings.UInt64()):
         for function in (lambda x: np.where(x > 0, x, 0), np.floor, np.sort, np.argmax):
-            with pytest.raises(cc.CircuitError, match="has no order|is not smooth"):
+            with pytest.raises(cc.CircuitError, match=r"has no order|is not smooth"):
                 run(tier, function, [1, 2], ring=ring)
     exact = run(None, lambda x: np.sort(x % 2), [Fraction(7, 2), Fraction(-5, 3)], ring=rings.Rationals())
     assert exact == [Fraction(1, 3), Fraction(3, 2)]

@@ -18,7 +18,9 @@ def assert_agree(ours, theirs):
     found = cc.compile(cc.trace(ours, x=IMAGES.shape[1:]), tier="interpreter")(IMAGES)
     np.testing.assert_allclose(found, expected.detach().numpy(), atol=1e-12, strict=True)
     slope = cc.value_and_grad(cc.trace(lambda x: (ours(x) ** 2).sum(), x=IMAGES.shape))
-    np.testing.assert_allclose(cc.compile(slope, tier="interpreter")(IMAGES)[1], images.grad.numpy(), atol=1e-11)
+    np.testing.assert_allclose(
+        cc.compile(slope, tier="interpreter")(IMAGES)[1], images.grad.numpy(), atol=1e-11
+    )
 
 
 @pytest.mark.parametrize(
@@ -36,14 +38,18 @@ def test_conv2d(options):
     bias = np.arange(8.0)
     assert_agree(
         lambda x: cc.nn.conv2d(x, kernel, bias, **options),
-        lambda x: functional.conv2d(x, torch.tensor(kernel).permute(0, 3, 1, 2), torch.tensor(bias), **options),
+        lambda x: functional.conv2d(
+            x, torch.tensor(kernel).permute(0, 3, 1, 2), torch.tensor(bias), **options
+        ),
     )
 
 
 @pytest.mark.parametrize("name", ["max_pool2d", "avg_pool2d"])
 @pytest.mark.parametrize("arguments", [(2,), ((3, 2), 1), (3, 2, 1), (2, 2, (1, 0))])
 def test_pooling(name, arguments):
-    assert_agree(lambda x: getattr(cc.nn, name)(x, *arguments), lambda x: getattr(functional, name)(x, *arguments))
+    assert_agree(
+        lambda x: getattr(cc.nn, name)(x, *arguments), lambda x: getattr(functional, name)(x, *arguments)
+    )
 
 
 @pytest.mark.parametrize(
