@@ -1,55 +1,31 @@
 """From SymPy expressions to circuits. `sympy_export` goes the other way."""
 
+import difflib
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
 import sympy
 from sympy.core.function import AppliedUndef
+from sympy.logic.boolalg import BooleanAtom
+from sympy.matrices.expressions.dotproduct import DotProduct
 from sympy.matrices.expressions.matexpr import MatrixElement
 
-from circuitc.ir import build
+from circuitc.ir import build, formulas
 from circuitc.ir.build import add, const, gate, mul, neg, scale, sub
 from circuitc.ir.circuit import Circuit
-from circuitc.ir.errors import InputError, TraceError, UnsupportedError
-from circuitc.ir.node import Node, bulk_allocation, make
+from circuitc.ir.errors import InputError, LimitError, TraceError, UnsupportedError
+from circuitc.ir.node import Node, bulk_allocation
 from circuitc.ir.passes.flatten import listed, picks
+from circuitc.ir.sympy_functions import FUNCTIONS, operands_of
 
 _VARIABLES = (sympy.Symbol, sympy.Indexed, sympy.Derivative, AppliedUndef, MatrixElement)
 _ARRAYS = (sympy.MatrixBase, sympy.NDimArray)
 
 
-def _over(top: Node, bottom: Node) -> Node:
-    return mul(top, gate("reciprocal", bottom))
-
-
-def _maximum(*operands: Node) -> Node:
-    return functools.reduce(lambda a, b: make("maximum", (a, b)), operands)
-
-
-def _cosh(x: Node) -> Node:
-    return scale(Fraction(1, 2), add(gate("exp", x), gate("exp", neg(x))))
-
-
-_FUNCTIONS: dict[Any, Callable[..., Node]] = {
-    **{getattr(sympy, op): functools.partial(gate, op) for op in ("exp", "log", "sin", "cos", "erf", "tanh")},
-    sympy.Abs: lambda x: gate("abs", x),
-    sympy.sign: lambda x: sub(gate("step", x), gate("step", neg(x))),
-    sympy.Heaviside: lambda x, at_zero: add(
-        gate("step", x), mul(at_zero, sub(sub(const(1), gate("step", x)), gate("step", neg(x))))
-    ),
-    sympy.Max: _maximum,
-    sympy.Min: lambda *operands: neg(_maximum(*map(neg, operands))),
-    sympy.tan: lambda x: _over(gate("sin", x), gate("cos", x)),
-    sympy.cot: lambda x: _over(gate("cos", x), gate("sin", x)),
-    sympy.sec: lambda x: gate("reciprocal", gate("cos", x)),
-    sympy.csc: lambda x: gate("reciprocal", gate("sin", x)),
-    sympy.cosh: lambda x: gate("cosh", x),
-    sympy.sinh: lambda x: mul(gate("tanh", x), _cosh(x)),  # a difference of exponentials cancels near 0
-    sympy.UnevaluatedExpr: lambda x: x,
-}
+_MOST_TERMS = 100_000
 
 
 def from_sympy(
@@ -59,10 +35,29 @@ def from_sympy(
     definitions: Iterable[tuple[Any, Any]] = (),
     name: str = "circuit",
 ) -> Circuit:
-    """A circuit for an expression, a matrix or an array, or with one output for each in a list.
+    """A circuit that computes SymPy expressions.
 
-    `symbols` are the inputs, by default the free symbols in order of name; a list or matrix among them
-    is one tensor input. `definitions` are (symbol, expression) pairs, as `sympy.cse` gives them.
+    Parameters
+    ----------
+    expressions : expression, matrix or array, or a list of those
+        A list gives one output for each.
+    symbols : iterable, optional
+        The inputs, by default the free symbols in order of name. A list or matrix among them is one tensor.
+    definitions : iterable of (symbol, expression)
+        Shared subexpressions, as `sympy.cse` gives them.
+    name : str
+
+    Returns
+    -------
+    Circuit
+
+    Examples
+    --------
+    >>> import sympy
+    >>> x = sympy.Symbol("x")
+    >>> ramp = cc.from_sympy(sympy.Piecewise((x**2, x > 0), (0, True)))
+    >>> cc.compile(ramp)([-3, 3]).tolist()
+    [0.0, 9.0]
     """
     outputs = [
         _entries(item) for item in (expressions if isinstance(expressions, list | tuple) else [expressions])
@@ -70,11 +65,11 @@ def from_sympy(
     defined = [(symbol, _expression(value)) for symbol, value in definitions]
     if not outputs:
         raise InputError("from_sympy needs at least one expression")
+    reader = _Reader()
     if symbols is None:
         roots = [entry for entries, _ in outputs for entry in entries] + [value for _, value in defined]
-        free = {part for part in _parts(roots, set()) if isinstance(part, _VARIABLES)}
+        free = {part for part in reader.parts(roots, set()) if isinstance(part, _VARIABLES)}
         symbols = sorted(free.difference(symbol for symbol, _ in defined), key=str)
-    reader = _Reader()
     inputs = reader.declare([symbols] if isinstance(symbols, _VARIABLES) else symbols)
     with bulk_allocation():
         for symbol, value in defined:
@@ -112,25 +107,57 @@ def _entries(item: Any) -> tuple[list[Any], tuple[int, ...]]:
     return [_expression(item)], ()
 
 
-def _parts(roots: Sequence[Any], seen: set[int]) -> Iterator[Any]:
-    """Subexpressions, arguments first. They are told apart by identity, so sharing is never unfolded."""
-    pending = [(root, False) for root in reversed(roots)]
-    while pending:
-        part, ready = pending.pop()
-        if ready:
-            yield part
-        elif id(part) not in seen:
-            seen.add(id(part))
-            pending.append((part, True))
-            if part.is_Add or part.is_Mul or part.is_Pow or type(part) in _FUNCTIONS:
-                pending += [(argument, False) for argument in reversed(part.args)]
+def _is_known(part: Any) -> bool:
+    return part.is_Add or part.is_Mul or part.is_Pow or type(part) in FUNCTIONS
+
+
+def _unfolded(part: Any) -> Any:
+    """A finite sum or product, or a number that matrices give, written out. Anything else is itself."""
+    if isinstance(part, sympy.Sum | sympy.Product):
+        *inner, (index, first, last) = part.limits
+        if not (first.is_Integer and last.is_Integer and first <= last + 1):
+            raise UnsupportedError(
+                f"SymPy's {type(part).__name__} needs rising whole limits, not {first} and {last}"
+            )
+        if last - first >= _MOST_TERMS:
+            raise LimitError(
+                f"a {type(part).__name__} is written out, and may have {_MOST_TERMS:,} terms; use cc.scan"
+            )
+        term = part.func(part.function, *inner) if inner else part.function
+        join = sympy.Add if isinstance(part, sympy.Sum) else sympy.Mul
+        return join(*(term.subs(index, number) for number in range(first, last + 1)))
+    if isinstance(part, sympy.Trace | sympy.Determinant | DotProduct):
+        return part.func(*(matrix.as_explicit() for matrix in part.args)).doit()
+    if isinstance(part, sympy.polygamma) and part.args[0] == 0:
+        return sympy.digamma(part.args[1], evaluate=False)
+    return part
 
 
 class _Reader:
+    """Subexpressions are told apart by identity, so sharing is never unfolded."""
+
     def __init__(self) -> None:
         self.variables: dict[Any, Node] = {}
         self.nodes: dict[int, Node] = {}
         self.seen: set[int] = set()
+        self.unfolded = functools.cache(_unfolded)  # which also keeps them alive, and so their ids apart
+
+    def operands(self, part: Any) -> list[Any]:
+        if _is_known(part):
+            return operands_of(part)
+        return [] if self.unfolded(part) == part else [self.unfolded(part)]
+
+    def parts(self, roots: Sequence[Any], seen: set[int]) -> Iterator[Any]:
+        """Subexpressions, operands first."""
+        pending = [(root, False) for root in reversed(roots)]
+        while pending:
+            part, ready = pending.pop()
+            if ready:
+                yield part
+            elif id(part) not in seen:
+                seen.add(id(part))
+                pending.append((part, True))
+                pending += [(operand, False) for operand in reversed(self.operands(part))]
 
     def declare(self, symbols: Iterable[Any]) -> list[Node]:
         inputs: dict[str, Node] = {}
@@ -148,7 +175,7 @@ class _Reader:
         return list(inputs.values())
 
     def read(self, root: Any) -> Node:
-        for part in _parts([root], self.seen):
+        for part in self.parts([root], self.seen):
             self.nodes[id(part)] = self._node(part)
         return self.nodes[id(root)]
 
@@ -163,20 +190,48 @@ class _Reader:
             return const(float(part))
         if part is sympy.I:
             return const(1j)
-        if not (part.is_Add or part.is_Mul or part.is_Pow or type(part) in _FUNCTIONS):
-            known = ", ".join(sorted(function.__name__ for function in _FUNCTIONS))
-            raise UnsupportedError(
-                f"SymPy's {type(part).__name__} has no gate; there are +, ×, powers, {known}"
-            )
-        operands = [self.nodes[id(argument)] for argument in part.args]
+        if isinstance(part, BooleanAtom):
+            return const(int(bool(part)))
+        operands = [self.nodes[id(operand)] for operand in self.operands(part)]
+        if not _is_known(part):
+            return operands[0] if operands else _number(part)
         if part.is_Add:
             operands.sort(key=lambda node: node.op == "neg")
             return functools.reduce(
                 lambda a, b: sub(a, *b.operands) if b.op == "neg" else add(a, b), operands
             )
         if part.is_Mul:
-            return _product(operands)
-        return _power(*operands) if part.is_Pow else _FUNCTIONS[type(part)](*operands)
+            return self._quotient(part.args)
+        if part.is_Pow:
+            return formulas.raised(*operands)
+        if isinstance(part, sympy.log) and len(operands) == 2:  # with a base, unevaluated
+            return gate("div", *(gate("log", operand) for operand in operands))
+        return build.formula(FUNCTIONS[type(part)], *operands)
+
+    def _quotient(self, factors: Sequence[Any]) -> Node:
+        """SymPy writes x / y as x·y⁻¹, which would round twice."""
+        top, bottom = [], []
+        for factor in factors:
+            if factor.is_Pow and factor.exp.is_Integer and factor.exp < 0:
+                bottom.append(build.power(self.nodes[id(factor.base)], -int(factor.exp)))
+            else:
+                top.append(self.nodes[id(factor)])
+        if not bottom:
+            return _product(top)
+        return gate("div", _product(top or [const(1)]), functools.reduce(mul, bottom))
+
+
+def _number(part: Any) -> Node:
+    """A function that has no gate may still stand for a constant."""
+    value = part.evalf(20) if getattr(part, "is_number", False) else None
+    if value is not None and all(own.is_Number and own.is_finite for own in value.as_real_imag()):
+        return const(float(value) if value.is_real else complex(value))
+    name = type(part).__name__
+    (nearest,) = difflib.get_close_matches(name, [function.__name__ for function in FUNCTIONS], n=1, cutoff=0)
+    raise UnsupportedError(
+        f"SymPy's {name} has no gate; the nearest function that has is {nearest}, and docs/inspecting.md "
+        "lists them all"
+    )
 
 
 def _product(factors: list[Node]) -> Node:
@@ -187,13 +242,3 @@ def _product(factors: list[Node]) -> Node:
     product = functools.reduce(mul, factors[1:])
     product = product if value in (1, -1) else scale(max(value, -value), product)
     return neg(product) if value < 0 else product
-
-
-def _power(base: Node, exponent: Node) -> Node:
-    value = build.uniform_value(exponent)
-    if value is None or isinstance(value, complex) or 2 * value % 1 != 0:
-        return gate("exp", mul(exponent, gate("log", base)))
-    halves = abs(int(2 * value))
-    if halves % 2:
-        return build.power(gate("sqrt" if value > 0 else "rsqrt", base), halves)
-    return build.power(base if value >= 0 else gate("reciprocal", base), halves // 2)

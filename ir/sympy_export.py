@@ -21,10 +21,25 @@ from circuitc.ir.traverse import use_counts
 MAX_NESTING = 120
 _DEFINITION_NESTING = 20
 
+
+def _holds(value: Any) -> Any:
+    """The condition that `value` is not 0. A mask gives back the comparisons that made it."""
+    if not isinstance(value, sympy.Piecewise):
+        return sympy.Ne(value, 0)
+    result = sympy.false
+    for piece, condition in reversed(value.args):
+        own = _holds(piece)
+        if own is sympy.true or result is sympy.false:
+            result = (condition & own) | result
+        else:
+            result = (condition & own) | (~condition & result)
+    return result
+
+
 RULES: dict[str, Callable[..., Any]] = {
     **{name: gate.in_sympy for name, gate in GATES.items()},
     "mul": sympy.Mul,
-    "select": lambda condition, a, b: sympy.Piecewise((a, sympy.Ne(condition, 0)), (b, True)),
+    "select": lambda condition, a, b: sympy.Piecewise((a, _holds(condition)), (b, True)),
     "stop_gradient": lambda x: x,
     "maximum": sympy.Max,
 }

@@ -1,6 +1,5 @@
 """What Python's operators mean, as nodes. Integers stay indices for as long as every operand is one."""
 
-import math
 from fractions import Fraction
 
 import numpy as np
@@ -8,9 +7,8 @@ import numpy as np
 from circuitc.dsl import integers
 from circuitc.dsl.convert import Operand, alike, broadcast_together, holds_traced, kind_of, to_node, to_ring
 from circuitc.dsl.integers import lifted
-from circuitc.ir import build
+from circuitc.ir import build, formulas
 from circuitc.ir.errors import NumericalError, TraceError
-from circuitc.ir.gates.term import Term
 from circuitc.ir.node import Node, make
 
 # An array of floats up to this size counts as integers in an exponent. Longer products round too much.
@@ -47,14 +45,7 @@ def power(base: Operand, exponent: Operand) -> Node:
     if isinstance(constant, int) and constant >= 0:
         node = to_node(base)
         return integers.power(node, constant) if node.control else build.power(node, constant)
-    if isinstance(constant, int | Fraction | float) and math.isfinite(constant):
-        halves, node = 2 * Fraction(constant), to_ring(base)
-        if halves % 2 == 0:
-            return build.power(node if halves >= 0 else build.gate("reciprocal", node), abs(int(constant)))
-        # From 3/2 on, a product of roots would have no slope at 0.
-        if halves % 2 == 1 and halves <= 1:
-            return build.power(build.gate("sqrt" if halves > 0 else "rsqrt", node), abs(int(halves)))
-    return gate("pow", base, exponent)
+    return formulas.raised(*broadcast_together([to_ring(base), to_ring(exponent)]))
 
 
 def _constant(node: Node) -> build.Number | np.ndarray | None:
@@ -141,19 +132,9 @@ def _as_mask(value: Operand, node: Node) -> Node:
     raise TraceError("&, |, ^ and ~ work on masks and on indices, not on values; write (a > 0) & (b > 0)")
 
 
-def _remainder(x: Term, y: Term) -> Term:
-    rest = x.gate("fmod", y)
-    signs_differ = y.gate("below", 0).gate("select", -rest, rest).gate("below", 0)
-    return signs_differ.gate("select", rest + y, rest)
-
-
-def _quotient(x: Term, y: Term) -> Term:
-    return ((x - _remainder(x, y)) / y + Fraction(1, 2)).gate("floor")
-
-
 def floor_division(op: str, left: Operand, right: Operand) -> Node:
     """`op` is "floordiv" or "mod"."""
     operands = broadcast_together(alike([left, right]))
     if operands[0].control:
         return make(op, operands)
-    return build.formula(_remainder if op == "mod" else _quotient, *operands)
+    return build.formula(formulas.remainder if op == "mod" else formulas.floor_quotient, *operands)

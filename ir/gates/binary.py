@@ -75,7 +75,7 @@ GATES = (
     # Two ways to one value: see passes/by_order.py. It has a rule of its own for adjoints.
     Gate(
         "by_order",
-        (lambda first, second: first.number(1), None),
+        (lambda first, second: first.number(1), lambda first, second: first.number(0)),
         spelling=lambda first, second: first,
         composite=True,
         arrays=lambda xp, first, second: first,

@@ -154,14 +154,14 @@ GATES = (
         image=(0, 2),
         falls=True,
     ),
-    # log |Γ(x)|. Intervals and polynomials follow it above 0.
+    # log |Γ(x)|. Intervals, polynomials and SymPy follow it above 0.
     Gate(
         "gammaln",
         (_digamma,),
         real_only=True,
         library="lgamma",
         ball_slope=lambda z: z.digamma(),
-        sympy=lambda sympy, x: sympy.log(sympy.Abs(sympy.gamma(x))),
+        sympy=lambda sympy, x: sympy.loggamma(x),
         domain=(0, math.inf),
         valley=1.4616321449683623,
     ),

@@ -42,6 +42,10 @@ def _half_angle(y: Term, x: Term) -> Term:
 def prepare(circuit: Circuit) -> Circuit:
     """Each use of a function gets gates, and so ranges, of its own. A reciprocal of a root is one gate."""
 
+    # The gates are shared with other traces, and from here on they are to name this circuit's lines.
+    for gate in gates_of(circuit):
+        gate.source = circuit.line_of(gate)
+
     def rule(node: Node, operands: tuple[Node, ...]) -> Node:
         if node.op == "reciprocal" and operands[0].op == "sqrt":
             return build.gate("rsqrt", operands[0].operands[0])
@@ -81,7 +85,9 @@ def substitute(circuit: Circuit, choices: Mapping[Node, Choice]) -> Circuit:
             return rebuild(node, operands)
         return guarded_call(node, operands, choices[node].guard, choices[node].replacement.emit)
 
-    return rewrite_everywhere(circuit, rule)
+    result = rewrite_everywhere(circuit, rule)
+    result.remember_lines()
+    return result
 
 
 def with_exact_constants(circuit: Circuit) -> Circuit:

@@ -40,7 +40,7 @@ def test_a_float_is_its_exact_value():
     ("other", "message"),
     [
         (of_two(lambda x, y: cc.exp(x)), r"test_equivalence.py:\d+: .*exp.*polynomialize"),
-        (of_two(lambda x, y: x / y), "reciprocal"),
+        (of_two(lambda x, y: x / y), "div is not one"),
         (of_two(lambda x, y: (x, y)), "outputs of different shapes"),
         (of_two(lambda x, y: x**2**5000), "limit"),
         (cc.trace(lambda x, y: x * y, x=(), y=cc.Index()), "'y' is an index"),

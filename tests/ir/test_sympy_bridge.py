@@ -40,7 +40,8 @@ def test_tensor_circuits_come_back(seed):
 @pytest.mark.parametrize("op", sorted(op for op in RULES if OPS[op].arities == (1,) and op != "imag_adjoint"))
 def test_each_gate_means_the_same_in_sympy(op):
     circuit = cc.parse(f"circuitc 1\ncircuit f(x) {{\ny = {op}(x)\nreturn y\n}}")
-    assert float(circuit.to_sympy().subs(x, 0.7)) == pytest.approx(evaluate(circuit, 0.7)[0], rel=1e-14)
+    at = 1.7 if op == "arccosh" else 0.7
+    assert float(circuit.to_sympy().subs(x, at)) == pytest.approx(evaluate(circuit, at)[0], rel=1e-14)
 
 
 @pytest.mark.parametrize(
@@ -50,11 +51,20 @@ def test_each_gate_means_the_same_in_sympy(op):
         "pi*x - E + 1.5*y - 2/3",
         "tan(x) + cot(y) + sec(x)*csc(y) + sinh(x/10**9)*10**9 - cosh(y)",
         "Max(x, y, 1) - Min(x, y) + sign(x - y) + Abs(x - y) + Heaviside(x - 1/2) + Heaviside(y)",
+        "asin(x/9) + acos(y/9) + atan(x) + atan2(x, -y) + asinh(x) + acosh(y + 1) + atanh(x/9)",
+        "acot(x) + asec(y + 1) + acsc(y + 2) + acoth(y + 1) + asech(x/9) + acsch(x) + coth(x)",
+        "sech(y)*csch(x) + digamma(y)",
+        "floor(-7*x) + ceiling(7*y) + frac(-x) + Mod(-9*x, y) + Mod(9*x, -y) + re(x) + im(y) + arg(-x)",
+        "erfc(x) + loggamma(y) + gamma(x - 2.2) + factorial(y) + beta(x, y) + binomial(x + 5, y)",
+        "sinc(x) + sinc(x/100) + conjugate(y) + KroneckerDelta(x, y) + besselj(0, 2)*x + x/y**2/(x + 1)",
+        "Piecewise((x, (x > y) & (y > 0)), (y, (x >= 9) | Ne(x, y)), (0, True)) + Piecewise((1, x < 9))",
+        "Piecewise((1, Xor(x <= y, y < 0)), (2, ITE(x > y, y > 9, y < 9)), (3, True))",
+        "Sum(Sum(x**i*y**j, (i, 0, j)), (j, 1, 3)) + Product(x + k, (k, 1, 4))",
     ],
 )
 def test_values_agree_with_sympy(text):
     expression = sympy.sympify(text)
-    expected = float(expression.subs({x: sympy.Rational(1, 2), y: sympy.Rational(5, 4)}))
+    expected = float(expression.doit().subs({x: sympy.Rational(1, 2), y: sympy.Rational(5, 4)}))
     assert evaluate(cc.from_sympy(expression), 0.5, 1.25)[0] == pytest.approx(expected, rel=1e-13)
 
 
@@ -118,3 +128,19 @@ def test_what_sympy_cannot_hold_is_refused():
         cc.trace(lambda m: m @ m, m=(500, 500)).to_sympy()
     with pytest.raises(UnsupportedError, match="index 'i'"):
         tensor_circuit(0, indices=True).to_sympy()
+
+
+def test_conditions_go_both_ways():
+    expression = sympy.Piecewise((sympy.sqrt(x), (x > 0) & (y < 1)), (y, (x < -1) | ~(y <= x)), (0, True))
+    circuit = cc.from_sympy(expression, [x, y])
+    returned = circuit.to_sympy()
+    assert not any(condition.has(sympy.Piecewise) for _, condition in returned.args)
+    for point in [(4, 0), (4, 2), (4, 5), (-2, -3), (-0.5, -3)]:
+        at = dict(zip((x, y), point))
+        assert evaluate(circuit, *point)[0] == float(expression.subs(at)) == float(returned.subs(at))
+    assert evaluate(cc.value_and_grad(circuit), -2, -3)[1:] == [0, 1]
+    assert np.isnan(evaluate(cc.from_sympy(sympy.Piecewise((1, x > 0))), -1)[0])
+
+
+def test_a_quotient_rounds_once():
+    assert evaluate(cc.from_sympy(x / y), 49, 49)[0] == 1

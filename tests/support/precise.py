@@ -9,6 +9,8 @@ from flint import arb, ctx, fmpq
 
 import circuitc as cc
 from circuitc.backends.interpreter import interpret
+from circuitc.ir.gates import GATES as RECORDS
+from circuitc.ir.polynomials.functions import FUNCTIONS
 
 GATES = {
     "reciprocal": lambda x: 1 / x,
@@ -28,9 +30,7 @@ def each(function, *arrays):
 @dataclass(frozen=True)
 class Precise(cc.rings.Ring):
     dtype = np.dtype(object)
-    gates = frozenset(
-        {*GATES, "sqrt", "rsqrt", "exp", "log", "sin", "cos", "erf", "tanh", "softmax", "log_softmax"}
-    )
+    gates = frozenset({*FUNCTIONS, "softmax", "log_softmax", "below", "floor", "select"})
 
     def constant(self, value):
         return np.array(number(value), object)
@@ -45,7 +45,13 @@ class Precise(cc.rings.Ring):
         return np.asarray(-operand, object)
 
     def gate(self, name, operand):
-        return each(GATES.get(name) or getattr(arb, name), operand)
+        return each(GATES.get(name) or RECORDS[name].on_balls, operand)
+
+    def binary_gate(self, name, left, right):
+        return each(lambda a, b: arb(int(a < b)), left, right)
+
+    def select(self, condition, chosen, otherwise):
+        return each(lambda holds, a, b: b if holds == 0 else a, condition, chosen, otherwise)
 
     def maximum(self, left, right):
         return each(lambda a, b: max(a, b, key=float), left, right)

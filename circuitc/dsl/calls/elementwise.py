@@ -7,7 +7,8 @@ from circuitc.dsl import tensor
 from circuitc.dsl.convert import Operand
 from circuitc.dsl.dispatch import CALLS, traces
 from circuitc.dsl.functions import asarray, where
-from circuitc.dsl.tensor import Tensor, gate
+from circuitc.dsl.tensor import Tensor, gate, traced
+from circuitc.ir import build, formulas
 from circuitc.ir.gates.recurrences import RSQRT_2
 
 _GATES = (
@@ -40,9 +41,4 @@ CALLS.update(
 
 @traces("sinc")
 def sinc(x: Operand) -> Tensor:
-    """Near 0 a polynomial takes over, where the derivatives of the quotient would cancel."""
-    angle = asarray(x) * math.pi
-    series: Tensor | int = 1
-    for order in range(12, 0, -2):
-        series = 1 - series * angle**2 / (order * (order + 1))
-    return where(abs(angle) < 0.25, series, gate("sin", angle) / angle)
+    return traced(build.formula(formulas.sinc, (asarray(x) * math.pi).node))

@@ -59,14 +59,15 @@ T = sympy.Symbol("t")
 @pytest.mark.parametrize("name", [name for name in UNARY_ANALYTIC if not gates.GATES[name].mixes])
 def test_nested_gradients_and_series_of_each_gate(name):
     formula = gates.GATES[name].in_sympy(T)
-    expected = [float(formula.diff(T, order).subs(T, 0.7)) for order in range(6)]
+    at = 1.7 if name == "arccosh" else 0.7
+    expected = [float(formula.diff(T, order).subs(T, at)) for order in range(6)]
     x = build.input_("x")
     circuit = derived = cc.Circuit([x], [build.gate(name, x)])
     for order in range(1, 4):
         both = cc.value_and_grad(derived)
         derived = both.with_outputs(both.outputs[1:])
-        assert interpret(derived, FLOAT, [np.array(0.7)])[0] == pytest.approx(expected[order], rel=1e-12)
-    (series,) = interpret(circuit, cc.rings.Series(5), [np.array([0.7, 1, 0, 0, 0, 0])])
+        assert interpret(derived, FLOAT, [np.array(at)])[0] == pytest.approx(expected[order], rel=1e-12)
+    (series,) = interpret(circuit, cc.rings.Series(5), [np.array([at, 1, 0, 0, 0, 0])])
     np.testing.assert_allclose(series * [1, 1, 2, 6, 24, 120], expected, rtol=1e-11)
 
 

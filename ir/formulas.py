@@ -1,0 +1,44 @@
+"""Functions that are compositions of gates, and that both the DSL and the SymPy reader offer."""
+
+import math
+from fractions import Fraction
+
+from circuitc.ir import build
+from circuitc.ir.gates.term import Term
+from circuitc.ir.node import Node
+
+
+def raised(base: Node, exponent: Node) -> Node:
+    """A constant whole exponent gives products, in any ring. Both have one shape."""
+    value = build.uniform_value(exponent)
+    if isinstance(value, int | Fraction) or (isinstance(value, float) and math.isfinite(value)):
+        halves = 2 * Fraction(value)
+        if halves % 2 == 0:
+            return build.power(base if halves >= 0 else build.gate("reciprocal", base), abs(int(value)))
+        # From 3/2 on, a product of roots would have no slope at 0.
+        if halves % 2 == 1 and halves <= 1:
+            return build.power(build.gate("sqrt" if halves > 0 else "rsqrt", base), abs(int(halves)))
+    return build.gate("pow", base, exponent)
+
+
+def sign(x: Term) -> Term:
+    return x.gate("step") - (-x).gate("step")
+
+
+def remainder(x: Term, y: Term) -> Term:
+    """With the sign of y, as Python's % gives it."""
+    rest = x.gate("fmod", y)
+    signs_differ = y.gate("below", 0).gate("select", -rest, rest).gate("below", 0)
+    return signs_differ.gate("select", rest + y, rest)
+
+
+def floor_quotient(x: Term, y: Term) -> Term:
+    return ((x - remainder(x, y)) / y + Fraction(1, 2)).gate("floor")
+
+
+def sinc(x: Term) -> Term:
+    """sin(x) / x. Near 0 a polynomial takes over, where the derivatives of the quotient would cancel."""
+    series = x.number(1)
+    for order in range(12, 0, -2):
+        series = 1 - Fraction(1, order * (order + 1)) * (series * (x * x))
+    return x.gate("abs").gate("below", Fraction(1, 4)).gate("select", series, x.gate("sin") / x)
