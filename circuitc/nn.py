@@ -4,7 +4,7 @@ import math
 
 from circuitc.dsl import functions, lookup
 from circuitc.dsl.convert import Operand, to_axes, to_index, to_positions, to_ring
-from circuitc.dsl.functions import arange, asarray, einsum, logsumexp, rsqrt, tanh, where
+from circuitc.dsl.functions import arange, asarray, einsum, logsumexp, reciprocal, rsqrt, tanh, where
 from circuitc.dsl.images import avg_pool2d, conv2d, max_pool2d
 from circuitc.dsl.source import names_line
 from circuitc.dsl.tensor import Tensor, traced
@@ -264,4 +264,4 @@ def cross_entropy(logits: Operand, targets: Operand, length: Operand | None = No
     chosen = traced(lookup.gather(log_softmax(logits).node, index, batch=logits.ndim - 1))
     if length is None:
         return -chosen.mean()
-    return -where(arange(len(chosen)) < length, chosen, 0).sum() / length
+    return -where(arange(len(chosen)) < length, chosen, 0).sum() * reciprocal(length)
