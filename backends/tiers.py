@@ -11,6 +11,7 @@ from circuitc.backends.cpu.flat.program import FlatProgram
 from circuitc.backends.cpu.lanes import VectorLanes
 from circuitc.backends.engine import Engine
 from circuitc.backends.interpreter import interpret
+from circuitc.backends.kernels.lengths import Lengths
 from circuitc.backends.lanes import Lanes, Mode
 from circuitc.backends.rings.base import Ring
 from circuitc.backends.rings.series import scalars_of
@@ -18,6 +19,7 @@ from circuitc.backends.tapes.lowering import unrolled_size
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import CircuitError, InputError, LimitError, UnsupportedError, located
 from circuitc.ir.passes.by_order import settle
+from circuitc.ir.passes.inline import inline
 
 TIERS = ("tape", "compiled", "tensor", "interpreter")
 
@@ -30,6 +32,11 @@ _MANY_NODES = 3_000  # generating loops for more would take longer than most run
 def check_tier(tier: str | None) -> None:
     if tier is not None and tier not in TIERS:
         raise InputError(f"there is no tier {tier!r}; choose one of {', '.join(TIERS)}, or None")
+
+
+def skips_padding(circuit: Circuit) -> bool:
+    """Whether masks of the form `i < length` become the bounds of loops."""
+    return any(Lengths(inline(circuit)).support.values())
 
 
 def make_lanes(circuit: Circuit, mode: Mode, dtype: str = "float64", tier: str | None = None) -> Lanes:

@@ -7,6 +7,7 @@ from circuitc.dsl.convert import Operand, to_axes, to_index, to_positions, to_ri
 from circuitc.dsl.functions import arange, asarray, einsum, logsumexp, reciprocal, rsqrt, tanh, where
 from circuitc.dsl.images import avg_pool2d, conv2d, max_pool2d
 from circuitc.dsl.source import names_line
+from circuitc.dsl.step import batch_norm, batch_weights, dropout
 from circuitc.dsl.tensor import Tensor, traced
 from circuitc.ir import build
 from circuitc.ir.errors import ShapeError
@@ -14,9 +15,12 @@ from circuitc.ir.node import make
 
 __all__ = [
     "avg_pool2d",
+    "batch_norm",
+    "batch_weights",
     "causal_attention",
     "conv2d",
     "cross_entropy",
+    "dropout",
     "embedding",
     "gelu",
     "layer_norm",

@@ -86,7 +86,8 @@ def _fields(node: Node, labels: Mapping[Circuit, str]) -> list[str]:
     if node.op == "table":
         array = fields["values"]
         values = ", ".join(map(number_text, array.ravel().tolist()))
-        return [f"type={array.dtype}", f"values=[{values}]"]
+        dtype = "float64" if array.dtype.kind == "f" else array.dtype
+        return [f"type={dtype}", f"values=[{values}]"]
     if node.op in NESTED:
         fields["body"] = labels[fields["body"]]
     return [f"{name}={field_text(value)}" for name, value in fields.items()]

@@ -34,7 +34,8 @@ class Learner:
         `loss(params, example)`, written in the DSL. Integer arrays reach it as indices.
     data : pytree of arrays
         Each array has a row for each example.
-    optimizer : cc.optim.Optimizer
+    optimizer : cc.optim.Optimizer, or dict
+        A dict gives each path of the parameters its own, and the key "" stands for all the others.
     batches : cc.Batches, optional
         By default, one pass over the rows, one at a time.
     units : iterable of int or str, optional
@@ -45,6 +46,15 @@ class Learner:
         JSON data that is kept with a sketch, and passed to any measurement with a parameter of that name.
     polynomial : bool or dict
         Turns the training and the measurements into + and × alone.
+    tier : str, optional
+        Where the training runs: by default in this processor's vectors, or else "numba" or "jax".
+    dtype : "float64" or "float32"
+    batched : bool
+        Whether `loss` takes a whole batch, and gives one number for each of its rows.
+    frozen : str or iterable of str
+        Paths of parameters, such as "layers.0", that are not trained.
+    clip : float, optional
+        The largest norm of a step's whole gradient. A longer one is scaled down.
 
     Examples
     --------
@@ -58,7 +68,7 @@ class Learner:
         params: Any,
         loss: Callable[[Any, Any], Any],
         data: Any,
-        optimizer: Optimizer,
+        optimizer: Optimizer | Mapping[str, Optimizer | None],
         batches: Batches | None = None,
         *,
         units: Iterable[UnitId] | None = None,
@@ -66,6 +76,10 @@ class Learner:
         context: Mapping[str, Any] | None = None,
         polynomial: bool | Mapping[str, Any] = False,
         tier: str | None = None,
+        dtype: str = "float64",
+        batched: bool = False,
+        frozen: str | Iterable[str] = (),
+        clip: float | None = None,
     ) -> None:
         self.training = Training(
             params,
@@ -78,6 +92,10 @@ class Learner:
             context=context,
             polynomial=polynomial,
             tier=tier,
+            dtype=dtype,
+            batched=batched,
+            frozen=frozen,
+            clip=clip,
         )
         self._routes = Routes(self.training)
 

@@ -11,10 +11,47 @@ MAX_VISITS = 10**8  # rows × epochs; the schedule is a table of that many entri
 
 
 @dataclass(frozen=True)
+class Schedule:
+    """For each step, its row numbers and each one's share of the loss. Padding has a share of 0."""
+
+    rows: np.ndarray
+    shares: np.ndarray
+    seed: int
+
+    def keys(self) -> np.ndarray:
+        """An odd 64-bit integer for each place, which depends on the seed, the step and the row alone."""
+        steps = np.arange(len(self.rows), dtype=np.uint64)[:, None]
+        mixed = _mixed(
+            _mixed(_mixed(np.full_like(steps, self.seed % 2**64)) + steps) + self.rows.astype(np.uint64)
+        )
+        return mixed.view(np.int64) | 1
+
+
+def _mixed(words: np.ndarray) -> np.ndarray:
+    """SplitMix64's output function."""
+    words = words + 0x9E3779B97F4A7C15
+    words = (words ^ words >> 30) * 0xBF58476D1CE4E5B9
+    words = (words ^ words >> 27) * 0x94D049BB133111EB
+    return words ^ words >> 31
+
+
+@dataclass(frozen=True)
 class Batches:
     """`epochs` passes over the rows, `size` at a time. With a `seed`, each pass is shuffled anew.
 
     A pass's last batch may be short. Each step's loss is the mean over the rows that it has.
+
+    Parameters
+    ----------
+    size : int
+    epochs : int
+    seed : int, optional
+        It also seeds dropout.
+
+    Examples
+    --------
+    >>> cc.Batches(size=2, epochs=2).schedule(3)[0].tolist()
+    [[0, 1], [2, 2], [0, 1], [2, 2]]
     """
 
     size: int = 1

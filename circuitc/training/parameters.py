@@ -1,7 +1,9 @@
 """The structure of a model's parameters, and measurements of them."""
 
+import contextlib
 import inspect
 import math
+import weakref
 from collections import namedtuple
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -10,6 +12,7 @@ import numpy as np
 
 from circuitc import pytree
 from circuitc.dsl.convert import to_ring
+from circuitc.dsl.step import during
 from circuitc.dsl.tensor import Tensor
 from circuitc.dsl.tracing import name_of
 from circuitc.ir import build
@@ -17,6 +20,7 @@ from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import InputError, ShapeError, TraceError
 from circuitc.ir.node import Node
 from circuitc.ir.ops import Shape
+from circuitc.ir.table import Table
 from circuitc.ir.verify import require_closed
 
 # A function of the parameters in the DSL, or a circuit with one input for each parameter array.
@@ -34,8 +38,44 @@ def common_shape(shapes: Iterable[Shape]) -> Shape:
     return distinct.pop()
 
 
+def checked_dtype(dtype: Any) -> str:
+    """The name of a precision that training has."""
+    with contextlib.suppress(TypeError):
+        if np.dtype(dtype) in (np.float32, np.float64):
+            return np.dtype(dtype).name
+    raise InputError(f'the dtype of a learner is "float32" or "float64", not {dtype!r}')
+
+
+def is_within(path: str, name: str) -> bool:
+    """Whether the array at `path`, such as "params.layers.0.weight", is `name` or lies under it."""
+    return not name or f"{path}.".startswith(f"params.{name}.")
+
+
+# The frozen arrays of the learners in this process, by digest. A sketch file holds the digests alone.
+_FROZEN: weakref.WeakValueDictionary[str, np.ndarray] = weakref.WeakValueDictionary()
+
+
+class _Missing(Tensor):
+    """Stands for a frozen array that is not at hand, and fails once it is used."""
+
+    __slots__ = ("path",)
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+    @property
+    def node(self) -> Node:  # type: ignore[override]
+        raise InputError(
+            f"{self.path} was frozen, and a sketch does not store frozen parameters; make the learner again "
+            "before you load the sketch, or use the array itself in the measurement"
+        )
+
+
 class ParameterTree:
-    """`skeleton` is the parameters' pytree with 0 for each array. `context` is what queries may need."""
+    """`skeleton` is the parameters' pytree with 0 for each trained array, and a digest for each frozen one.
+
+    `paths` and `shapes` are those of the trained arrays. `context` is what queries may need.
+    """
 
     def __init__(
         self, skeleton: Any, shapes: Sequence[Shape], context: Mapping[str, Any], dtype: str = "float64"
@@ -44,7 +84,9 @@ class ParameterTree:
         self.skeleton = skeleton
         self.shapes = [tuple(shape) for shape in shapes]
         self.context = dict(context)
-        self.paths = [path for path, _ in pytree.named_leaves(skeleton, "params")]
+        self._leaves = list(pytree.named_leaves(skeleton, "params"))
+        self.paths = [path for path, leaf in self._leaves if leaf == 0]
+        self._frozen = {path: _FROZEN.get(leaf) for path, leaf in self._leaves if leaf != 0}
         ends = np.cumsum([math.prod(shape) for shape in self.shapes]).tolist()
         self.slices = [slice(start, end) for start, end in zip([0, *ends], ends)]
         self.size: int = ends[-1]
@@ -52,7 +94,44 @@ class ParameterTree:
     def inputs(self) -> list[Node]:
         return [build.input_(path, shape) for path, shape in zip(self.paths, self.shapes)]
 
-    def tree(self, leaves: Any) -> Any:
+    @classmethod
+    def of(
+        cls, params: Any, arrays: Sequence[np.ndarray], frozen: Sequence[str], context: Mapping[str, Any]
+    ) -> "ParameterTree":
+        """`arrays` are the leaves of `params`. Those under a path of `frozen` are not trained."""
+        paths = [path for path, _ in pytree.named_leaves(params, "params")]
+        if unknown := [name for name in frozen if not any(is_within(path, name) for path in paths)]:
+            known = [path.partition(".")[2] for path in paths[:8]]
+            raise InputError(f"frozen names {unknown[0]!r}, but the parameters have paths such as {known}")
+        leaves: list[int | str] = []
+        for path, array in zip(paths, arrays):
+            digest = Table(array).digest if any(is_within(path, name) for name in frozen) else None
+            leaves.append(digest or 0)
+            if digest:
+                _FROZEN.setdefault(digest, array)
+        shapes = [array.shape for array, leaf in zip(arrays, leaves) if leaf == 0]
+        if not shapes:
+            raise InputError("every parameter is frozen, so there is nothing to train")
+        return cls(pytree.rebuild(params, leaves), shapes, context, arrays[0].dtype.name)
+
+    def trained(self, leaves: Sequence[Any]) -> list[Any]:
+        """Of the leaves of a whole tree, those that are trained."""
+        return [leaf for leaf, (_, own) in zip(leaves, self._leaves, strict=True) if own == 0]
+
+    def tree(self, trained: Iterable[Any]) -> Any:
+        """The whole pytree. A frozen array that is not at hand is None."""
+        return self._filled(trained, self._frozen)
+
+    def traced(self, trained: Iterable[Tensor]) -> Any:
+        frozen = {
+            path: _Missing(path) if array is None else Tensor(build.table(array))
+            for path, array in self._frozen.items()
+        }
+        return self._filled(trained, frozen)
+
+    def _filled(self, trained: Iterable[Any], frozen: Mapping[str, Any]) -> Any:
+        supply = iter(trained)
+        leaves = [next(supply) if leaf == 0 else frozen[path] for path, leaf in self._leaves]
         return pytree.rebuild(self.skeleton, leaves)
 
     def split(self, flat: np.ndarray) -> list[np.ndarray]:
@@ -68,9 +147,9 @@ class ParameterTree:
             outputs, name = query.apply(self._matched(query, inputs)), query.name
         elif callable(query):
             wants_context = "context" in inspect.signature(query).parameters
-            result = query(
-                self.tree(map(Tensor, inputs)), **({"context": self.context} if wants_context else {})
-            )
+            keywords = {"context": self.context} if wants_context else {}
+            with during(None):
+                result = query(self.traced(map(Tensor, inputs)), **keywords)
             outputs, name = [to_ring(result)], name_of(query)
         else:
             raise TraceError(f"a measurement is a function of the parameters, or a circuit, not {query!r}")
@@ -101,11 +180,16 @@ class ParameterTree:
             "skeleton": _encoded(self.skeleton),
             "shapes": [list(s) for s in self.shapes],
             "context": self.context,
-        }
+        } | ({} if self.dtype == "float64" else {"dtype": self.dtype})
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "ParameterTree":
-        return cls(_decoded(fields["skeleton"]), fields["shapes"], fields["context"])
+        return cls(
+            _decoded(fields["skeleton"]),
+            fields["shapes"],
+            fields["context"],
+            checked_dtype(fields.get("dtype")),
+        )
 
 
 def _encoded(tree: Any) -> Any:

@@ -1,87 +1,96 @@
-"""Generates the training loop from a per-example loss, an optimiser and a batch schedule."""
+"""Generates the training loop from a loss, the optimisers and a batch schedule."""
 
 import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
-from circuitc.backends.kernels.lengths import Lengths
-from circuitc.dsl.convert import to_ring
-from circuitc.dsl.tensor import Tensor
+from circuitc.backends.tiers import skips_padding
 from circuitc.ir import build, nested
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.node import Node
 from circuitc.ir.passes.batch import apply_batched
 from circuitc.ir.passes.gradient import backpropagate
-from circuitc.ir.passes.inline import inline
-from circuitc.optim import Optimizer
+from circuitc.training.batches import Schedule
+from circuitc.training.losses import Loss
+from circuitc.training.updates import Updates
 
 
 def training_loop(
-    loss: Circuit,
-    optimizer: Optimizer,
+    loss: Loss,
+    updates: Updates,
     state: Sequence[Sequence[np.ndarray]],
     columns: Sequence[np.ndarray],
-    schedule: tuple[np.ndarray, np.ndarray],
+    schedule: Schedule,
     unit_of_row: np.ndarray,
 ) -> Circuit:
     """A circuit from (parameters..., optimiser state..., downweights) to the last parameters and state.
 
-    `loss` takes the parameters and then one row's columns. `state` holds, for each parameter, its
-    optimiser state.
+    `state` holds, for each parameter, its optimiser state.
     """
-    rows, shares = schedule
-    count = len(state)
-    shapes = [node.shape for node in loss.inputs[:count]] + [array.shape for own in state for array in own]
+    rows, count = schedule.rows, loss.count
+    shapes = [node.shape for node in loss.circuit.inputs[:count]] + [a.shape for own in state for a in own]
     initial = [build.input_(f"state{position}", shape) for position, shape in enumerate(shapes)]
     downweights = build.input_("downweights", (int(unit_of_row.max()) + 1,))
     tables = [build.table(column, control=column.dtype.kind == "i") for column in columns]
-    coefficients = optimizer.coefficients(len(rows))
+    coefficients = updates.coefficients(len(rows))
 
     # Gathered before the loop, so that a reverse pass need not carry a gradient for every unit.
     chosen = build.gather(downweights, build.table(unit_of_row[rows], control=True))
-    weights = build.mul(build.table(shares), build.sub(build.full(1, chosen), chosen))
+    kept = build.sub(build.full(1, chosen), chosen)
+    per_row = {
+        "rows": build.table(rows, control=True),
+        "shares": build.mul(build.table(schedule.shares), kept),
+    }
+    if loss.reads_weights:
+        per_row["weights"] = build.mul(build.table(1.0 * (schedule.shares > 0)), kept)
+    if loss.reads_keys:
+        per_row["keys"] = build.table(schedule.keys(), control=True)
 
     def step(carries: list[Node], entries: list[Node]) -> tuple[list[Node], list[Node]]:
-        batch, batch_weights, *numbers = entries
         parameters, old_state = carries[:count], iter(carries[count:])
-        gradients = _batch_gradient(loss, parameters, tables, batch, batch_weights)
-        current = dict(zip(coefficients, map(Tensor, numbers)))
-        updates = [
-            optimizer.update(
-                Tensor(parameter),
-                Tensor(gradient),
-                tuple(map(Tensor, itertools.islice(old_state, len(own)))),
-                current,
-            )
-            for parameter, gradient, own in zip(parameters, gradients, state)
-        ]
-        following = [new for new, _ in updates] + [value for _, own in updates for value in own]
-        return [to_ring(value) for value in following], []
+        batch = dict(zip(per_row, entries))
+        statistics, gradients = _batch_gradient(loss, parameters, updates.moved, tables, batch)
+        following = updates.step(
+            parameters,
+            gradients,
+            [list(itertools.islice(old_state, len(own))) for own in state],
+            dict(zip(coefficients, entries[len(per_row) :])),
+        )
+        for position, value in zip(loss.updated, statistics):
+            following[position] = value
+        return following, []
 
-    sequences = [build.table(rows, control=True), weights, *map(build.table, coefficients.values())]
+    sequences = [*per_row.values(), *map(build.table, coefficients.values())]
     final, _ = nested.scan(step, initial, sequences, len(rows), name="training_step")
     return Circuit([*initial, downweights], final, "training")
 
 
 def _batch_gradient(
-    loss: Circuit, parameters: list[Node], tables: list[Node], rows: Node, weights: Node
-) -> list[Node]:
-    """The gradient of Σ weight·loss over one batch."""
+    loss: Loss, parameters: list[Node], moved: list[int], tables: list[Node], batch: dict[str, Node]
+) -> tuple[list[Node], list[Node]]:
+    """The next running statistics, and the gradient of Σ share·loss by the parameters that are `moved`."""
+    wrt = [parameters[position] for position in moved]
 
-    def of_row(row: Node, weight: Node) -> list[Node]:
-        value = loss.apply([*parameters, *(build.gather(table, row) for table in tables)])
-        return backpropagate(value, [weight], parameters)[1]
+    def arguments(own: dict[str, Node]) -> list[Node]:
+        # What the loss does not read is left out of the loop, and anything of the right type stands in.
+        weights, keys = own.get("weights", own["shares"]), own.get("keys", own["rows"])
+        return [*parameters, weights, keys, *(build.gather(table, own["rows"]) for table in tables)]
 
-    (size,) = rows.shape
+    def gradient_of(own: dict[str, Node]) -> tuple[list[Node], list[Node]]:
+        value, *statistics = loss.circuit.apply(arguments(own))
+        return statistics, backpropagate([value], [own["shares"]], wrt)[1]
+
+    (size,) = batch["rows"].shape
+    if loss.batched:
+        return gradient_of(batch)
     if size == 1:
-        return of_row(build.reshape(rows, ()), build.reshape(weights, ()))
-    if any(Lengths(inline(loss)).support.values()):
+        return gradient_of({name: build.reshape(node, ()) for name, node in batch.items()})
+    if skips_padding(loss.circuit):
         # Rows of different lengths go one at a time, so that none pays for another's padding.
         def add_row(totals: list[Node], entry: list[Node]) -> tuple[list[Node], list[Node]]:
-            return list(map(build.add, totals, of_row(*entry))), []
+            return list(map(build.add, totals, gradient_of(dict(zip(batch, entry)))[1])), []
 
-        zeros = [build.full(0, parameter) for parameter in parameters]
-        return nested.scan(add_row, zeros, [rows, weights], size, name="example")[0]
-    values = apply_batched(loss, [*parameters, *(build.gather(table, rows) for table in tables)], size)
-    return backpropagate(values, [weights], parameters)[1]
+        zeros = [build.full(0, parameter) for parameter in wrt]
+        return [], nested.scan(add_row, zeros, list(batch.values()), size, name="example")[0]
+    return [], backpropagate(apply_batched(loss.circuit, arguments(batch), size), [batch["shares"]], wrt)[1]

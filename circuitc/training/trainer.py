@@ -15,13 +15,17 @@ from circuitc.ir.errors import NumericalError
 from circuitc.ir.lazy import cached_property
 from circuitc.ir.passes.checkpoint import checkpoint
 from circuitc.ir.passes.gradient import backpropagate
+from circuitc.ir.passes.precompute import precompute
 from circuitc.ir.passes.prune import prune
 from circuitc.training.measuring import for_each_row
 
-# A reverse pass records every step's state while that is at most this many numbers (512 MiB).
-RECORDED_ENTRIES = 2**26
+# What a reverse pass may keep of the states of its steps, and what work on the data alone may be kept in.
+RECORDED_BYTES = 2**29
+PRECOMPUTED_BYTES = 2**28
 
-ROUGH_ADVICE = "a larger eps in Adam, a lower rate or smoother gates usually help"
+ROUGH_ADVICE = (
+    "a larger eps in Adam (for PyTorch's Adam, eps_root), a lower rate or smoother gates usually help"
+)
 
 PLAIN = Mode(0)
 
@@ -52,9 +56,19 @@ class Trainer:
     def _guards(self) -> Guards:
         return Guards(self.loop)
 
+    @cached_property
+    def _runnable(self) -> Circuit:
+        """The loop, with what is the same in every retraining worked out once."""
+
+        def evaluate(circuit: Circuit) -> list[np.ndarray]:
+            lanes = make_lanes(circuit, PLAIN, self.dtype, self.tier)
+            return [lanes.elements(own, node.shape) for own, node in zip(lanes.run([]), circuit.outputs)]
+
+        return precompute(self.loop, evaluate, PRECOMPUTED_BYTES // self.state[0].itemsize)
+
     def _lanes(self, mode: Mode) -> Lanes:
         if mode not in self._runners:
-            self._runners[mode] = make_lanes(self.loop, mode, self.dtype, self.tier)
+            self._runners[mode] = make_lanes(self._runnable, mode, self.dtype, self.tier)
         return self._runners[mode]
 
     def prepare(self, mode: Mode | None) -> None:
@@ -148,7 +162,7 @@ class Trainer:
 
     @cached_property
     def _reverse(self) -> Lanes:
-        forward = checkpoint(self.loop, RECORDED_ENTRIES)
+        forward = checkpoint(self._runnable, RECORDED_BYTES // self.state[0].itemsize)
         outputs = forward.outputs[: self.count]
         seeds = [build.input_(f"adjoint{position}", node.shape) for position, node in enumerate(outputs)]
         _, gradient = backpropagate(outputs, seeds, forward.inputs[-1:])

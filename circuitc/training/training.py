@@ -17,11 +17,7 @@ from circuitc import pytree
 from circuitc.backends.lanes import PART, Mode
 from circuitc.backends.threads import run_on_threads
 from circuitc.backends.tiers import check_tier
-from circuitc.checks import thread_count, whole_number
-from circuitc.dsl.convert import to_ring
-from circuitc.dsl.randomness import warn_of_random_draws
-from circuitc.dsl.tensor import Tensor
-from circuitc.dsl.tracing import tensors_like
+from circuitc.checks import real_number, thread_count, whole_number
 from circuitc.evaluation.guards import guards_of
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
@@ -29,15 +25,15 @@ from circuitc.ir.digest import digest
 from circuitc.ir.errors import InputError, ShapeError, TraceError
 from circuitc.ir.lazy import cached_property
 from circuitc.ir.table import Table
-from circuitc.ir.verify import require_closed
-from circuitc.optim import Optimizer
-from circuitc.training.batches import Batches
+from circuitc.training.batches import Batches, Schedule
 from circuitc.training.data import check_indices, count_rows, numeric_leaves
+from circuitc.training.losses import trace_loss
 from circuitc.training.measuring import finite, measure, measure_parts, measurement_gradients
-from circuitc.training.parameters import Measurement, ParameterTree, common_shape
+from circuitc.training.parameters import Measurement, ParameterTree, checked_dtype, common_shape
 from circuitc.training.steps import training_loop
 from circuitc.training.trainer import Trainer
 from circuitc.training.units import Deletion, UnitId, group_rows
+from circuitc.training.updates import Optimizers, Updates
 
 if TYPE_CHECKING:
     from circuitc.approximation.learners import PolynomialTraining
@@ -49,7 +45,7 @@ MAX_DEGREE = 1000
 class _Settings:
     """What it takes to set the training up again with another seed."""
 
-    optimizer: Optimizer
+    updates: Updates
     batches: Batches
     polynomial: bool | Mapping[str, Any]
     draw: Callable[[int], Any] | None  # from a seed to initial parameters
@@ -76,7 +72,7 @@ class Training:
         params: Any,
         loss: Callable[[Any, Any], Any],
         data: Any,
-        optimizer: Optimizer,
+        optimizer: Optimizers,
         batches: Batches | None = None,
         *,
         units: Iterable[UnitId] | None = None,
@@ -84,48 +80,43 @@ class Training:
         context: Mapping[str, Any] | None = None,
         polynomial: bool | Mapping[str, Any] = False,
         tier: str | None = None,
+        dtype: str = "float64",
+        batched: bool = False,
+        frozen: str | Iterable[str] = (),
+        clip: float | None = None,
     ) -> None:
         batches = batches or Batches()
-        if not isinstance(optimizer, Optimizer) or not isinstance(batches, Batches):
-            raise TraceError(
-                "a learner needs an optimiser from cc.optim, and then cc.Batches(size, epochs, seed)"
-            )
+        _require_ours(params, batches)
         check_tier(tier)
-        self.tier = tier
+        self.tier, dtype = tier, checked_dtype(dtype)
         draw = params if callable(params) else None
-        self._settings = _Settings(optimizer, batches, polynomial, draw)
         params = draw(0) if draw else params
-        self._start = numeric_leaves(params, "params", keep_integers=False)
-        columns = numeric_leaves(data, "data", keep_integers=True)
+        arrays = numeric_leaves(params, "params", keep_integers=False, dtype=dtype)
+        frozen = [frozen] if isinstance(frozen, str) else list(frozen)
+        self.layout = ParameterTree.of(params, arrays, frozen, _as_json(context))
+        self._start = self.layout.trained(arrays)
+        columns = numeric_leaves(data, "data", keep_integers=True, dtype=dtype)
         rows = count_rows(columns)
         self.columns = dict(zip((path for path, _ in pytree.named_leaves(data, "data")), columns))
-        self.layout = ParameterTree(
-            pytree.map_leaves(lambda _: 0, params), [p.shape for p in self._start], _as_json(context)
-        )
         self.units, self.unit_of_row = group_rows(units, rows, labels)
-        self._loss = self._trace_loss(loss, data, columns)
-        check_indices(self._loss, columns)
-        self._set_up(self._start, batches.schedule(rows))
+        self._batch_size = min(batches.size, rows) if batched else None
+        self._loss = trace_loss(loss, self.layout, data, columns, self._batch_size)
+        check_indices(self._loss.circuit, columns, self._batch_size)
+        if clip is not None and real_number("clip", clip) == 0:
+            raise InputError("clip is the largest norm of a step's gradient, and must be above 0")
+        updates = Updates.of(optimizer, self.layout.paths, clip, self._loss.updated)
+        self._settings = _Settings(updates, batches, polynomial, draw)
+        self._set_up(self._start, batches, np.arange(rows))
 
-    def _trace_loss(self, loss: Callable[[Any, Any], Any], data: Any, columns: list[np.ndarray]) -> Circuit:
-        parameters = self.layout.inputs()
-        example = [
-            build.input_(f"column{i}", c.shape[1:], c.dtype.kind == "i") for i, c in enumerate(columns)
-        ]
-        with warn_of_random_draws(loss):
-            value = to_ring(loss(self.layout.tree(map(Tensor, parameters)), tensors_like(data, example)))
-        if value.shape:
-            raise ShapeError(f"the loss of one example must be a scalar, not of shape {value.shape}; sum it")
-        circuit = Circuit(parameters + example, [value], "loss")
-        require_closed(circuit)
-        return circuit
-
-    def _set_up(self, parameters: list[np.ndarray], schedule: tuple[np.ndarray, np.ndarray]) -> None:
-        """Make everything that depends on the seed."""
-        optimizer, columns = self._settings.optimizer, list(self.columns.values())
-        state = [[np.asarray(array, np.float64) for array in optimizer.init(p)] for p in parameters]
-        loop = training_loop(self._loss, optimizer, state, columns, schedule, self.unit_of_row)
-        self.steps = len(schedule[0])
+    def _set_up(self, parameters: list[np.ndarray], batches: Batches, kept: np.ndarray) -> None:
+        """Make everything that depends on the seed, for training on the rows `kept`."""
+        updates, columns = self._settings.updates, list(self.columns.values())
+        rows, shares = batches.schedule(len(kept))
+        missing = [(0, 0), (0, (self._batch_size or rows.shape[1]) - rows.shape[1])]
+        schedule = Schedule(np.pad(kept[rows], missing, "edge"), np.pad(shares, missing), batches.seed or 0)
+        state = updates.initial_state(parameters)
+        loop = training_loop(self._loss, updates, state, columns, schedule, self.unit_of_row)
+        self.steps = len(schedule.rows)
         initial = [*parameters, *(array for own in state for array in own)]
         self.polynomial: PolynomialTraining | None = None
         if self._settings.polynomial is not False:
@@ -137,13 +128,17 @@ class Training:
             loop = self.polynomial.loop
         self.trainer = Trainer(loop, initial, len(parameters), self.steps, self.tier)
         self.first_use = np.full(self.units.count, self.steps)
-        np.minimum.at(self.first_use, self.unit_of_row[schedule[0]], np.arange(self.steps)[:, None])
+        np.minimum.at(self.first_use, self.unit_of_row[schedule.rows], np.arange(self.steps)[:, None])
         self._ingredients: dict[str, list[Any]] = {
             "data": columns,
             "initial parameters": initial,
-            "loss": [self._loss],
-            "optimiser": [_update_circuit(optimizer), *optimizer.coefficients(self.steps).values()],
-            "batch schedule": list(schedule),
+            "loss": [self._loss.identity],
+            "optimiser": updates.identity(self.steps),
+            "batch schedule": [
+                schedule.rows,
+                schedule.shares,
+                *([schedule.seed] if self._loss.reads_keys else []),
+            ],
             "units": [self.unit_of_row, self.units.given_ids],
             "polynomial option": self.polynomial.ingredients if self.polynomial else [],
         }
@@ -151,7 +146,8 @@ class Training:
     def reseeded(self, seed: int, dropped: np.ndarray | None = None) -> Training:
         """The same training with other randomness. Seed 0 is the original's; no new code is compiled.
 
-        Any other seed shuffles the batches anew, and draws new initial parameters if `params` was a
+        Any other seed shuffles the batches and draws dropout's masks anew,
+        and draws new initial parameters if `params` was a
         function. The rows of the units at the positions `dropped` leave the schedule, which gets shorter.
         """
         batches, draw = self._settings.batches, self._settings.draw
@@ -160,17 +156,17 @@ class Training:
             mixed = np.random.SeedSequence([batches.seed or 0, seed]).generate_state(1)
             batches = replace(batches, seed=int(mixed[0]))
             if draw:
-                parameters = numeric_leaves(draw(seed), "params", keep_integers=False)
+                drawn = numeric_leaves(draw(seed), "params", keep_integers=False, dtype=self.layout.dtype)
+                parameters = self.layout.trained(drawn)
         if [array.shape for array in parameters] != self.layout.shapes:
             raise ShapeError(f"params({seed}) gives arrays of other shapes than params(0)")
         kept = np.flatnonzero(~np.isin(self.unit_of_row, [] if dropped is None else dropped))
         if not len(kept):
             raise InputError("dropping every unit leaves nothing to train on")
-        rows, shares = batches.schedule(len(kept))
         other = copy.copy(self)
         for cached in ("circuit", "trained", "fingerprint"):
             vars(other).pop(cached, None)
-        other._set_up(parameters, (kept[rows], shares))
+        other._set_up(parameters, batches, kept)
         return other
 
     @cached_property
@@ -256,20 +252,20 @@ class Training:
         return self.trainer.pull_back(measurement_gradients(measurement, parameters), at).T
 
 
+def _require_ours(params: Any, batches: Any) -> None:
+    if any(kind.__module__.startswith("torch.nn") for kind in type(params).__mro__):
+        raise TraceError(
+            "cc.Learner takes arrays and a loss in the DSL; for a PyTorch module, call "
+            "circuitc.pytorch.learner(model, loss, data, optimizer, batches)"
+        )
+    if not isinstance(batches, Batches):
+        raise TraceError(
+            "a learner needs an optimiser from cc.optim, and then cc.Batches(size, epochs, seed)"
+        )
+
+
 def _as_json(context: Mapping[str, Any] | None) -> dict[str, Any]:
     try:
         return json.loads(json.dumps(dict(context or {})))
     except (TypeError, ValueError) as error:
         raise InputError(f"the context must be JSON data, so that a sketch can store it: {error}") from None
-
-
-def _update_circuit(optimizer: Optimizer) -> Circuit:
-    """The optimiser's update of one small matrix, which shows its constants."""
-    names = ["parameter", "gradient", *(f"state{i}" for i in range(len(optimizer.init(np.zeros((2, 2))))))]
-    shapes = [(2, 2), (2, 2), *(np.shape(array) for array in optimizer.init(np.zeros((2, 2))))]
-    parameter, gradient, *state = inputs = [
-        Tensor(build.input_(name, shape)) for name, shape in zip(names, shapes)
-    ]
-    numbers = {name: Tensor(build.input_(f"coefficient.{name}")) for name in optimizer.coefficients(1)}
-    outputs = pytree.leaves(optimizer.update(parameter, gradient, tuple(state), numbers))
-    return Circuit((value.node for value in [*inputs, *numbers.values()]), map(to_ring, outputs))

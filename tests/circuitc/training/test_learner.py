@@ -105,7 +105,7 @@ def test_vector_measurements_and_many_retrainings():
 
 def test_checkpointed_influence_is_the_same(monkeypatch):
     expected = small_learner().influence(query)
-    monkeypatch.setattr(trainer, "RECORDED_ENTRIES", 10)
+    monkeypatch.setattr(trainer, "RECORDED_BYTES", 80)
     learner = small_learner()
     np.testing.assert_allclose(learner.influence(query), expected, rtol=1e-12)
     assert "segment" in [body.name for body in learner.training.trainer._reverse.circuit.bodies]
