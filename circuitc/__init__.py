@@ -59,6 +59,7 @@ if TYPE_CHECKING:
     from circuitc.ir.passes.series import series
     from circuitc.ir.sympy_bridge import from_sympy
     from circuitc.ir.text import parse
+    from circuitc.pytorch.importing import from_torch
     from circuitc.training.batches import Batches
 
 __version__ = "0.1.0"
@@ -86,6 +87,7 @@ __all__ = [
     "flatten",
     "from_networkx",
     "from_sympy",
+    "from_torch",
     "function",
     "gather",
     "hessian",
@@ -135,6 +137,7 @@ _LAZY = {
     "hessian": "circuitc.ir.passes.derivatives",
     "hvp": "circuitc.ir.passes.derivatives",
     "parse": "circuitc.ir.text",
+    "from_torch": "circuitc.pytorch.importing",
     "from_sympy": "circuitc.ir.sympy_bridge",
     "from_networkx": "circuitc.ir.networkx_bridge",
     "equivalent": "circuitc.equivalence",
@@ -147,7 +150,7 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("optim", "models", "removal"):
+    if name in ("optim", "models", "pytorch", "removal"):
         return importlib.import_module(f"circuitc.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module 'circuitc' has no attribute {name!r}")

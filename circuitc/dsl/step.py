@@ -44,6 +44,11 @@ def is_training() -> bool:
     return _current.get() is not None
 
 
+def update(parameter: Tensor, value: Tensor) -> None:
+    """Set what a running statistic becomes after this step."""
+    _batched_step("a running statistic").updates[parameter.node] = value.node
+
+
 def _batched_step(user: str) -> Step:
     step = _current.get()
     if step is None or not step.weights.shape:
@@ -178,7 +183,7 @@ def batch_norm(
     mean, variance, count = batch_statistics(x, axis)
     if step is not None and statistics:
         for old, new in zip(statistics, moved_statistics(statistics, mean, variance, count, momentum)):
-            step.updates[old.node] = new.node
+            update(old, new)
     return normalised(x, mean, variance, gain, bias, eps, axis)
 
 

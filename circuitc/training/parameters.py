@@ -20,6 +20,7 @@ from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import InputError, ShapeError, TraceError
 from circuitc.ir.node import Node
 from circuitc.ir.ops import Shape
+from circuitc.ir.passes.composite import without_stops
 from circuitc.ir.table import Table
 from circuitc.ir.verify import require_closed
 
@@ -159,7 +160,7 @@ class ParameterTree:
             )
         circuit = Circuit(inputs, outputs, name)
         require_closed(circuit)
-        return circuit
+        return without_stops(circuit)
 
     def _matched(self, query: Circuit, inputs: list[Node]) -> list[Node]:
         """Our inputs in the order of the circuit's: by path where the names are paths, else by position."""

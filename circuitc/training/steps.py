@@ -10,6 +10,7 @@ from circuitc.ir import build, nested
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.node import Node
 from circuitc.ir.passes.batch import apply_batched
+from circuitc.ir.passes.composite import without_stops
 from circuitc.ir.passes.gradient import backpropagate
 from circuitc.training.batches import Schedule
 from circuitc.training.losses import Loss
@@ -63,7 +64,8 @@ def training_loop(
 
     sequences = [*per_row.values(), *map(build.table, coefficients.values())]
     final, _ = nested.scan(step, initial, sequences, len(rows), name="training_step")
-    return Circuit([*initial, downweights], final, "training")
+    # A stop shapes the step that is taken. What a deletion does to that step passes through it all the same.
+    return without_stops(Circuit([*initial, downweights], final, "training"))
 
 
 def _batch_gradient(

@@ -75,3 +75,12 @@ EXPANSIONS: dict[str, Callable[..., Node]] = {
     "softmax": _softmax,
     "log_softmax": _log_softmax,
 }
+
+
+def without_stops(circuit: Circuit) -> Circuit:
+    """The same values, in which everything has its true slope."""
+    if not any(node.op == "stop_gradient" for node in circuit.walk(special=True)):
+        return circuit
+    return rewrite_everywhere(
+        circuit, lambda node, operands: operands[0] if node.op == "stop_gradient" else rebuild(node, operands)
+    )
