@@ -11,7 +11,7 @@ import time, numpy as np, trainings
 names = (trainings.all_names() * 20)[:{steps}]
 """
 OURS = """
-import circuitc as cc, circuitc.deletion.building, llvmlite.binding
+import circuitc as cc, circuitc.deletion.api, llvmlite.binding
 from circuitc.models import microgpt
 from circuitc.backends.lanes import Mode
 start = time.perf_counter()

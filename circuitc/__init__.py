@@ -48,9 +48,8 @@ if TYPE_CHECKING:
     from circuitc import optim
     from circuitc.approximation import polynomialize
     from circuitc.compiler import compile
-    from circuitc.deletion.building import sketch
+    from circuitc.deletion.api import load_sketch, plan_sketch, sketch
     from circuitc.deletion.learner import Learner
-    from circuitc.deletion.sketches import load_sketch
     from circuitc.equivalence import equivalent
     from circuitc.ir.networkx_bridge import from_networkx
     from circuitc.ir.passes.derivatives import hessian, hvp, jacobian
@@ -104,6 +103,7 @@ __all__ = [
     "optim",
     "optimize",
     "parse",
+    "plan_sketch",
     "polynomialize",
     "reciprocal",
     "reshape",
@@ -144,8 +144,9 @@ _LAZY = {
     "polynomialize": "circuitc.approximation",
     "Learner": "circuitc.deletion.learner",
     "Batches": "circuitc.training.batches",
-    "sketch": "circuitc.deletion.building",
-    "load_sketch": "circuitc.deletion.sketches",
+    "sketch": "circuitc.deletion.api",
+    "plan_sketch": "circuitc.deletion.api",
+    "load_sketch": "circuitc.deletion.api",
 }
 
 

@@ -30,7 +30,7 @@ def load_names(file: str | None, limit: int) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", nargs="?")
-    parser.add_argument("--names", type=int, default=2000, help="the most names to train on")
+    parser.add_argument("--names", type=int, default=1000, help="the most names to train on")
     arguments = parser.parse_args()
     names = load_names(arguments.file, arguments.names)
 
@@ -46,11 +46,11 @@ def main() -> None:
     rare = min(word, key=Counter("".join(names)).__getitem__)
     generator = random.Random(1)
     deletions = {
+        f"names with {rare!r}": [row for row, name in enumerate(names) if rare in name],
+        f"names that start {word[:2]!r}": [row for row, name in enumerate(names) if name[:2] == word[:2]],
         "the most helpful name": helpful[:1],
         "the most harmful names": harmful,
-        f"names with {rare!r}": [row for row, name in enumerate(names) if rare in name],
-        "a few at random": generator.sample(range(len(names)), 1 + len(names) // 200),
-        "more at random": generator.sample(range(len(names)), 1 + len(names) // 20),
+        "some at random": generator.sample(range(len(names)), 1 + len(names) // 20),
     }
 
     print(f"\nThe loss on {word!r} is {learner.retrain(query):.4f}. Had some names never been used:\n")
@@ -64,9 +64,12 @@ def main() -> None:
         predicting, retraining = predicting + middle - start, retraining + time.perf_counter() - middle
         interval = "{:.4f} to {:.4f}".format(*prediction.interval)
         print(f"  {description:<23}{len(rows):>6}{prediction.after:>11.4f}{interval:>19}{truth:>11.4f}")
-    print(f"\nThe predictions took {predicting * 1e3:.1f} ms, and the retrainings {retraining * 1e3:.0f} ms.")
+    print("\nAn interval of no width means that the sketch chose to store that very retraining.")
+    print(f"The predictions took {predicting * 1e3:.1f} ms, and the retrainings {retraining * 1e3:.0f} ms.")
 
-    print(f"\nThe names that matter most to {word!r}, and the change in its loss without each:")
+    print(f"\nWhat matters most to {word!r}, and the change in its loss without it:")
+    for group in response.groups(3):
+        print(f"  a group of {len(group.ids)}: {', '.join(group.labels[:6])}, ... {group.change:+.4f}")
     for title, rows in (("helpful", helpful), ("harmful", harmful)):
         print(f"  {title}:", ", ".join(f"{names[row]} {response.effects[row]:+.4f}" for row in rows))
 

@@ -48,12 +48,12 @@ for order in (1, 3, 6):
     second.plot(weights, np.polyval(coefficients[order::-1], weights), label=f"degree {order}")
 second.set(title="Taylor polynomial")
 
-print(f"3. a sketch of {directions} directions, and one of each name's own terms", flush=True)
+print(f"3. a sketch of {directions} directions, and the default sketch", flush=True)
 random_sketch = cc.sketch(learner, degree=3, directions=directions)
 curves = {
     "the paper's mean": random_sketch.predict_many(query, deletions, estimator="mean"),
     "least squares": random_sketch.predict_many(query, deletions),
-    "own terms (the default)": cc.sketch(learner).predict_many(query, deletions),
+    "the default sketch": cc.sketch(learner).predict_many(query, deletions),
 }
 for label, curve in curves.items():
     third.plot(weights, curve.after, label=label)

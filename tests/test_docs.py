@@ -1,5 +1,6 @@
 """The Python blocks of the docs run, and so do the examples about sketches."""
 
+import math
 import re
 import subprocess
 import sys
@@ -35,10 +36,14 @@ def test_links_lead_somewhere(page):
 
 
 def test_demo_predicts_the_retraining(tmp_path):
-    output = run(ROOT / "examples/demo.py", "--names", "60", folder=tmp_path)
-    rows = re.findall(r"(\d\.\d{4}) +\S+ to \S+ +(\d\.\d{4})$", output, re.MULTILINE)
-    assert len(rows) == 5
-    assert all(abs(float(predicted) - float(retrained)) < 0.03 for predicted, retrained in rows)
+    output = run(ROOT / "examples/demo.py", "--names", "250", folder=tmp_path)
+    before = float(re.search(r"is (\d\.\d{4})\. Had", output)[1])
+    found = re.findall(r"(\d\.\d{4}) +(\S+) to (\S+) +(\d\.\d{4})$", output, re.MULTILINE)
+    rows = [tuple(map(float, row)) for row in found]
+    assert len(rows) == 5 and sum(low < high for _, low, high, _ in rows) >= 2
+    for predicted, low, high, retrained in rows:
+        assert -math.inf < low <= retrained <= high < math.inf
+        assert abs(predicted - retrained) < abs(retrained - before) / 2  # which predicting no change fails
 
 
 def test_digits_sketch(tmp_path):

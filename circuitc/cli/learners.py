@@ -121,6 +121,23 @@ def load_query(query: str, context: dict[str, Any]) -> Measurement:
         raise InputError(
             f"for this sketch a query is FILE.py:NAME, a function of the parameters, not {query!r}"
         )
+    return mlp.loss_on(*_examples(query, recipe), mean=True)
+
+
+def load_family(file: str, context: dict[str, Any]) -> Any:
+    """The measurements of `--queries`: each line of a text file, or each row of a table and their mean."""
+    recipe = recipe_of(context)
+    if _python_reference(file):
+        return _from_python(file, "queries")
+    if context.get("model") == "microgpt":
+        return microgpt.loss_on(read_lines(file, recipe["keep_case"]))
+    if recipe["kind"] != "table":
+        raise InputError(f"for this learner --queries is FILE.py:NAME, not {file!r}")
+    examples = _examples(file, recipe)
+    return [mlp.loss_on(*examples), mlp.loss_on(*examples, mean=True)]
+
+
+def _examples(query: str, recipe: Recipe) -> tuple[np.ndarray, list[int]]:
     from circuitc.tables import read_table
 
     table = read_table(query, expected=[recipe["label"], *recipe["columns"]], decimal=recipe["decimal"])
@@ -128,7 +145,7 @@ def load_query(query: str, context: dict[str, Any]) -> Measurement:
     if unknown := sorted(set(labels) - set(recipe["classes"])):
         raise InputError(f"{query} has labels that the training data lacks: {unknown[:5]}")
     features = (table.numbers(recipe["columns"]) - recipe["centre"]) / recipe["spread"]
-    return mlp.loss_on(features, [recipe["classes"].index(label) for label in labels], mean=True)
+    return features, [recipe["classes"].index(label) for label in labels]
 
 
 def _python_reference(text: str) -> tuple[str, str] | None:

@@ -1,271 +1,246 @@
-"""Making, resuming, extending and repairing a sketch."""
+"""Making, resuming, extending and repairing a sketch's container."""
 
 import contextlib
-import fcntl
-import math
+import errno
 import os
 import shutil
 import sys
-import time
 import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from circuitc.backends.lanes import PART
-from circuitc.backends.memory import memory_bytes
-from circuitc.checks import real_number, thread_count, whole_number
-from circuitc.deletion.container import Container, Part, PartKey
-from circuitc.deletion.design import (
-    DEFAULT_BYTES,
-    DEFAULT_DIRECTIONS,
-    PLAIN,
-    RANDOM,
-    Design,
-    choose_design,
-    part_cost,
-    with_directions,
+import numpy as np
+
+from circuitc.backends.memory import memory_bytes, within_memory
+from circuitc.checks import thread_count
+from circuitc.deletion.container import PRIVATE, Container, PartKey
+from circuitc.deletion.contents import Contents
+from circuitc.deletion.design import GROUPS, PLAIN, Design, with_directions
+from circuitc.deletion.executors import compute_parts, work, worker_count
+from circuitc.deletion.family import Family
+from circuitc.deletion.grouping import choose_groups, value_groups
+from circuitc.deletion.parts import PartMaker, flat
+from circuitc.deletion.planning import (
+    Request,
+    Settings,
+    make_plan,
+    probe_training,
+    roughness,
+    size_text,
+    stability_of,
 )
-from circuitc.deletion.executors import compute_parts, worker_count
-from circuitc.deletion.learner import Learner
-from circuitc.deletion.parts import PartMaker
 from circuitc.deletion.prediction import UnreliablePrediction
 from circuitc.deletion.progress import progress_bar
-from circuitc.deletion.sketches import Sketch
-from circuitc.deletion.stability import Stability
-from circuitc.ir.errors import InputError, LimitError, TraceError
+from circuitc.ir.errors import InputError, LimitError
+from circuitc.training.training import Training
 
-MAX_SKETCH_DEGREE = 8
-_PROBE_DEGREE = 3
 _LONG_SECONDS = 10
+# These hash circuits, which another version of circuitc may trace into other gates.
+_TRACED = {"loss", "optimiser", "polynomial option"}
 
 
-def sketch(
-    learner: Learner,
-    degree: int = 3,
-    directions: int | None = None,
-    seed: int = 0,
-    workers: int | None = None,
-    *,
-    own_terms: bool = False,
-    max_seconds: float | None = None,
-    max_bytes: float | None = None,
-    path: str | os.PathLike[str] | None = None,
-    executor: Any = None,
-    progress: bool | None = None,
-) -> Sketch:
-    """Precompute what is needed to predict any deletion's effect on any measurement.
-
-    With no count of random `directions`, the design is chosen from the number of units and the budget.
-    With a count, `own_terms` adds each unit's own terms to them. With `path`, the sketch is written as it
-    is computed; calling again resumes it, repairs it, or extends it to more directions. `executor` is a
-    `concurrent.futures` executor or a Dask client. `progress` defaults to whether stderr is a terminal.
-    """
-    if not isinstance(learner, Learner):
-        raise TraceError(f"cc.sketch needs a cc.Learner, not {type(learner).__name__}")
-    if whole_number("the degree", degree) > MAX_SKETCH_DEGREE:
-        raise LimitError(f"a sketch's degree is at most {MAX_SKETCH_DEGREE}; Learner.taylor goes higher")
-    if directions is not None and (max_seconds, max_bytes) != (None, None):
-        raise InputError("give either a count of directions or a budget, not both")
-    request = {
-        "degree": int(degree),
-        "seed": whole_number("the seed", seed, least=0),
-        "directions": None if directions is None else whole_number("directions", directions),
-        "own_terms": bool(own_terms),
-        "max_seconds": None if max_seconds is None else real_number("max_seconds", max_seconds, least=1e-3),
-        "max_bytes": None if max_bytes is None else real_number("max_bytes", max_bytes),
-    }
-    return _Builder(learner, request, path, workers, executor, progress).build()
-
-
-def extend(
-    old: Sketch,
-    learner: Learner,
-    directions: int,
-    *,
-    path: str | os.PathLike[str] | None = None,
-    workers: int | None = None,
-    executor: Any = None,
-    progress: bool | None = None,
-) -> Sketch:
-    request = {**old._container.manifest["request"], "directions": whole_number("directions", directions)}
-    return _Builder(learner, request, path, workers, executor, progress, [old._container]).build()
+def require_made_by(container: Container, training: Training) -> None:
+    stored = container.manifest["fingerprint"]
+    changed = [name for name, value in training.fingerprint.items() if stored.get(name, value) != value]
+    if changed and set(changed) <= _TRACED and not container.design.entries and container.has((PLAIN, 0)):
+        parameters = container.read((PLAIN, 0))["parameters"]
+        if np.linalg.norm(flat(training.trained) - parameters) <= 1e-12 * np.linalg.norm(parameters):
+            return
+    if changed:
+        raise InputError(f"{container.name} was made by another learner; what differs: {', '.join(changed)}")
 
 
 @dataclass
-class _Builder:
-    learner: Learner
-    request: dict[str, Any]
-    path: str | os.PathLike[str] | None
-    workers: int | None
-    executor: Any
-    progress: bool | None
+class Builder:
+    request: Request
+    path: str | os.PathLike[str] | None = None
+    workers: int | None = None
+    executor: Any = None
+    progress: bool | None = None
     earlier: list[Container] = field(default_factory=list)  # whose parts can be reused
+    warns: bool = True  # of a rough training
 
     def __post_init__(self) -> None:
+        self.training = self.request.training
         self.threads = worker_count(self.executor, thread_count(self.workers))
-        self.remaining = 1 - float(self.learner.training.first_use.mean()) / self.learner.steps
-        self.ready: dict[PartKey, Part] = {}
-        self.part_seconds: float | None = None
 
-    def build(self) -> Sketch:
+    def build(self) -> Container:
         if self.path is None:
-            container = Container.in_memory(*self._plan())
-            self._fill(container)
-            return Sketch(container)
+            design, manifest = self._plan()
+            with within_memory(_no_room(design, "this process may not take that much memory")):
+                container = Container.in_memory(design, manifest)
+                self._fill(container)
+            return container
         target, partial = Path(self.path), Path(f"{os.fspath(self.path)}.partial")
         with _exclusive(target):
-            on_disk = {
-                path: Container.open(path, path == partial) for path in (partial, target) if path.exists()
-            }
-            self.earlier += on_disk.values()
-            design, manifest = self._plan()
-            if target in on_disk and on_disk[target].design == design:
-                if on_disk[target].missing():
-                    self._fill(Container.open(target, writable=True))
-            else:
-                resumes = partial in on_disk and on_disk[partial].design == design
-                self._fill(on_disk[partial] if resumes else Container.create(partial, design, manifest))
+            with contextlib.ExitStack() as files:
+
+                def opened(container: Container) -> Container:
+                    return files.enter_context(contextlib.closing(container))
+
+                on_disk = {
+                    p: opened(Container.open(p, p == partial)) for p in (partial, target) if p.exists()
+                }
+                self.earlier += on_disk.values()
+                design, manifest = self._plan()
+                is_new = target not in on_disk or on_disk[target].design != design
+                if is_new:
+                    resumes = partial in on_disk and on_disk[partial].design == design
+                    self._fill(
+                        on_disk[partial] if resumes else opened(Container.create(partial, design, manifest))
+                    )
+                elif on_disk[target].missing():
+                    self._fill(opened(Container.open(target, writable=True)))
+            if is_new:  # only now, since Windows cannot rename an open file
                 os.replace(partial, target)
-            return Sketch(Container.open(target))
+            return Container.open(target)
 
     def _plan(self) -> tuple[Design, dict[str, Any]]:
-        learner, request = self.learner, self.request
+        request, training = self.request, self.training
+        units = training.units
+        described = {
+            "layout": training.layout.to_json(),
+            "ids": units.given_ids,
+            "labels": units.given_labels,
+        }
         if self.earlier:
             for container in self.earlier:
                 self._require_same(container)
             old = max(self.earlier, key=lambda container: container.design.directions)
-            design = with_directions(old.design, request["directions"] or old.design.directions)
-            stability = Stability(tuple(old.manifest["stability"]))
+            design, manifest = old.design, {**old.manifest, **described}
+            if request.settings.directions is not None:
+                design = with_directions(design, request.settings.directions)
+                manifest["request"] = {**manifest["request"], "directions": design.directions}
             self._require_room(design)
-        else:
-            own = request["own_terms"] and request["directions"] is not None
-            base = Design(
-                len(learner.ids),
-                learner.training.layout.size,
-                request["degree"],
-                0,
-                own,
-                own,
-                0,
-                request["seed"],
-            )
-            design = self._chosen(base)
+            self._warn(roughness(stability_of(old), design))
+            return design, manifest
+        design = request.choose()
+        if request.settings.max_seconds is None:
             self._require_room(design)
-            stability = self._probe(base)
-            if request["max_seconds"] is not None:
-                design = self._chosen(base)
-        if stability.warning:
-            warnings.warn(stability.warning, UnreliablePrediction, stacklevel=4)
+        probe = probe_training(training, design)
+        design = request.choose(probe, self.threads)
+        self._require_room(design)
+        plan = make_plan(request, design, probe, self.threads)
+        self._warn(plan.warning)
+        if self.progress or (self.progress is None and plan.seconds > _LONG_SECONDS):
+            print(replace(plan, warning=None), file=sys.stderr)
+        family = Family.of(request.family, training.layout, training.trained) if request.family else None
         return design, {
-            "request": request,
-            "fingerprint": learner.training.fingerprint,
-            "layout": learner.training.layout.to_json(),
-            "ids": learner.training.units.given_ids,
-            "labels": learner.training.units.given_labels,
-            "stability": stability.norms,
+            **described,
+            "request": asdict(request.settings),
+            "fingerprint": training.fingerprint,
+            "stability": probe.stability.norms,
+            "interaction": probe.stability.interaction,
+            "groups": [name for name, _ in self._named_groups(design, request.groups)],
+            "declared": {name: positions.tolist() for name, positions in request.groups.items()},
+            "family": family and asdict(family),
         }
 
-    def _chosen(self, base: Design) -> Design:
-        request = self.request
-        if request["directions"] is not None:
-            return with_directions(base, request["directions"])
-        max_cost = DEFAULT_DIRECTIONS / PART
-        if request["max_seconds"] is not None:
-            max_cost = (
-                request["max_seconds"] * self.threads / self.part_seconds if self.part_seconds else math.inf
-            )
-        return choose_design(
-            base,
-            self.remaining,
-            max_cost,
-            DEFAULT_BYTES if request["max_bytes"] is None else request["max_bytes"],
-        )
+    def _warn(self, caution: str | None) -> None:
+        if caution and self.warns:
+            warnings.warn(caution, UnreliablePrediction, stacklevel=5)
 
-    def _probe(self, base: Design) -> Stability:
-        """Train once, then run eight random directions: they show roughness, and what a part costs."""
-        probe = replace(base, degree=max(base.degree, _PROBE_DEGREE), directions=PART)
-        maker = PartMaker(self.learner.training.trainer, probe, self.learner.training.first_use)
-        self.ready[PLAIN, 0] = maker((PLAIN, 0))
-        maker.trainer.prepare(probe.mode(RANDOM))
-        start = time.perf_counter()
-        part = maker((RANDOM, 0))
-        self.part_seconds = (
-            (time.perf_counter() - start) * part_cost(base.mode(RANDOM)) / part_cost(probe.mode(RANDOM))
-        )
-        self.ready[RANDOM, 0] = {**part, "parameters": part["parameters"][:, : base.mode(RANDOM).components]}
-        return Stability.of_parts([part["parameters"]], base.units)
+    def _named_groups(self, design: Design, declared: dict[str, np.ndarray]) -> list[tuple[str, np.ndarray]]:
+        """The user's groups, then the values, which leave half of the lanes to any clusters."""
+        spare = design.groups - len(declared)
+        values = value_groups(self.training, spare // 2 if design.has_signatures else spare) if spare else {}
+        return [*declared.items(), *values.items()]
 
     def _require_same(self, container: Container) -> None:
-        Sketch(container)._require_made_by(self.learner)
-        stored, wanted = container.manifest["request"], self.request
-        changed = [name for name in wanted if stored[name] != wanted[name]]
-        if wanted["directions"] is not None and wanted["directions"] >= container.design.directions:
-            changed = [name for name in changed if name != "directions"]
+        require_made_by(container, self.training)
+        wanted, family = self.request.settings, container.manifest.get("family")
+        changed = wanted.differences(Settings(**container.manifest["request"]))
+        if wanted.directions is not None and wanted.directions >= container.design.directions:
+            changed.pop("directions", None)
+        if (family or self.request.family) and not (
+            family and Family(**family).is_same(self.request.family, self.training.layout)
+        ):
+            changed["queries"] = "the queries differ"
         if changed:
-            differences = ", ".join(
-                f"{name} was {stored[name]} and is now {wanted[name]}" for name in changed
-            )
             raise InputError(
-                f"{container.name} was made with other settings: {differences}; choose another path"
+                f"{container.name} was made with other settings: {', '.join(changed.values())}; "
+                "choose another path"
             )
 
     def _require_room(self, design: Design) -> None:
-        needs = f"a sketch of {design} takes {_size_text(design.size)}"
         if self.path is None:
             if design.size > memory_bytes() * 3 // 4:
-                raise LimitError(
-                    f"{needs}, and this machine has {_size_text(memory_bytes())} of memory; "
-                    "give path= to write it to disk, or ask for fewer directions"
-                )
+                raise LimitError(_no_room(design, f"there is {size_text(memory_bytes())} of memory"))
         elif all(container.design != design for container in self.earlier):
             free = shutil.disk_usage(Path(self.path).parent).free
             if design.size > free:
-                raise LimitError(f"{needs}, and the disk of {self.path} has {_size_text(free)} free")
+                raise LimitError(f"{_needs(design)}, and the disk of {self.path} has {size_text(free)} free")
 
     def _fill(self, container: Container) -> None:
-        design, missing = container.design, []
-        for key in container.missing():
-            source = next((old for old in self.earlier if old is not container and old.has(key)), None)
-            if source is not None or key in self.ready:
-                container.write(key, self.ready[key] if source is None else source.read(key))
-            else:
-                missing.append(key)
-        if self.part_seconds is not None:
-            seconds = self.part_seconds * design.cost(self.remaining) / self.threads
-            if self.progress or (self.progress is None and seconds > _LONG_SECONDS):
-                print(
-                    f"sketching {design}\nexpect about {math.ceil(seconds)} s and {_size_text(design.size)}",
-                    file=sys.stderr,
-                )
-        maker = PartMaker(self.learner.training.trainer, design, self.learner.training.first_use)
+        design, training = container.design, self.training
+        missing = [key for key in container.missing() if not self._copy(key, container)]
+        trainings = [training, *(training.reseeded(seed) for seed in range(1, design.seeds))]
+        maker = PartMaker(
+            design,
+            training.layout,
+            [own.trainer for own in trainings],
+            [own.first_use for own in trainings],
+            [training.measurement(circuit) for circuit in self.request.family.values()],
+        )
+        first, last = ([key for key in missing if (key[0] == GROUPS) == late] for late in (False, True))
+        done, total = (sum(work(maker, key) for key in keys) for keys in (first, missing))
         with progress_bar(self.progress) as report:
-            parts = compute_parts(maker, missing, self.threads, self.executor, report)
-            with contextlib.closing(parts):
-                for key, part in parts:
-                    container.write(key, part)
+            self._compute(maker, first, container, lambda work: report(work / max(total, 1)))
+            if last:  # the clusters are found in the units' own effects, so these parts wait for the others
+                declared = {name: np.array(own) for name, own in container.manifest["declared"].items()}
+                named = [positions for _, positions in self._named_groups(design, declared)]
+                coherence = Contents(container, training.layout).coherence
+                groups = choose_groups(named, coherence, design.groups, design.seed)
+                maker = replace(maker, groups=groups, declared=len(declared))
+                self._compute(maker, last, container, lambda work: report((done + work) / max(total, 1)))
         container.flush()
+
+    def _copy(self, key: PartKey, container: Container) -> bool:
+        """Take a part from an earlier sketch, where each seed may have had fewer parts."""
+        kind, index = key
+        seed, place = divmod(index, len(container.design.parts_of(kind, 0)))
+        for old in self.earlier:
+            parts = old.design.parts_of(kind, seed)
+            if old is not container and place < len(parts) and old.has((kind, parts[place])):
+                container.write(key, old.read((kind, parts[place])))
+                return True
+        return False
+
+    def _compute(
+        self, maker: PartMaker, keys: list[PartKey], container: Container, report: Callable[[float], None]
+    ) -> None:
+        with contextlib.closing(compute_parts(maker, keys, self.threads, self.executor, report)) as parts:
+            for key, part in parts:
+                container.write(key, part)
 
 
 @contextlib.contextmanager
 def _exclusive(target: Path) -> Iterator[None]:
     """Two builds of one file would overwrite each other's parts. A killed build holds no lock."""
-    lock = target.with_name(f".{target.name}.lock")
+    import filelock
+
+    if not target.parent.is_dir():
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(target))
+    path = target.with_name(f".{target.name}.lock")
     try:
-        descriptor = os.open(lock, os.O_CREAT | os.O_WRONLY, 0o600)
+        lock = filelock.FileLock(path, mode=PRIVATE).acquire(timeout=0)
+    except filelock.Timeout:
+        raise InputError(f"another process is building {target}") from None
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(target)) from None
-    with open(descriptor, "wb"):
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"another process is building {target}") from None
+    with lock:
         try:
             yield
         finally:
-            lock.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                path.unlink()
 
 
-def _size_text(size: float) -> str:
-    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
+def _needs(design: Design) -> str:
+    return f"a sketch of {design} takes {size_text(design.size)}"
+
+
+def _no_room(design: Design, reason: str) -> str:
+    return f"{_needs(design)}, and {reason}; give path= to write it to disk, or ask for a smaller one"

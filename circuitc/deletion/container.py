@@ -1,7 +1,8 @@
 """A sketch's bytes, in memory or in one safetensors file.
 
 All offsets are fixed in advance. A part is written first and its checksum after it, so a part that
-was cut short or damaged later is simply missing, and can be computed again alone.
+was cut short or damaged later is simply missing, and can be computed again alone. The
+manifest is the last tensor, as labels can pass the limit on a header; version 1 kept it in the header.
 """
 
 import contextlib
@@ -20,44 +21,50 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from circuitc.backends.files import atomic_write
-from circuitc.deletion.design import Design
+from circuitc.deletion.design import DTYPES, VERSION, Design
 from circuitc.ir.errors import FormatError
 
 FORMAT = "circuitc sketch"
-VERSION = 1
 PRIVATE = 0o600  # a sketch is as sensitive as its training data
 
 PartKey = tuple[str, int]
 Part = Mapping[str, np.ndarray]
 
-_DTYPES = {"F64": "<f8", "I64": "<i8", "U8": "u1"}
 _BLANK = "0" * 64
+_VERSION_1_DESIGN = ("units", "parameters", "degree", "directions", "own", "left_out", "calibrations", "seed")
 _LONGEST_HEADER = 10**8  # safetensors' own limit
 
 
-def _table(design: Design) -> dict[str, dict[str, Any]]:
-    """The header's entry for each tensor, with bytes last so that every number is aligned."""
+def _table(design: Design, manifest_bytes: int = 0) -> dict[str, dict[str, Any]]:
+    """The header's entry for each tensor, the widest types first so that every number is aligned."""
     tensors = [
         (f"{kind}.{name}", dtype, [design.parts(kind), *shape])
         for kind in design.kinds
         for name, (dtype, shape) in {**design.tensors(kind), "checksums": ("U8", (32,))}.items()
     ]
+    if manifest_bytes:
+        tensors.append(("manifest", "U8", [manifest_bytes]))
     table, start = {}, 0
-    for name, dtype, shape in sorted(tensors, key=lambda tensor: tensor[1] == "U8"):
-        end = start + math.prod(shape) * np.dtype(_DTYPES[dtype]).itemsize
+    for name, dtype, shape in sorted(tensors, key=lambda tensor: -np.dtype(DTYPES[tensor[1]]).itemsize):
+        end = start + math.prod(shape) * np.dtype(DTYPES[dtype]).itemsize
         table[name] = {"dtype": dtype, "shape": shape, "data_offsets": [start, end]}
         start = end
     return table
 
 
-def _header(design: Design, manifest: Mapping[str, Any]) -> bytes:
-    described = json.dumps({**manifest, "design": asdict(design)}, sort_keys=True)
-    metadata = {"checksum": _BLANK, "format": FORMAT, "version": str(VERSION), "manifest": described}
-    text = json.dumps({"__metadata__": metadata, **_table(design)}).encode()
+def _frame(design: Design, manifest: Mapping[str, Any]) -> tuple[bytes, bytes]:
+    """The bytes before the parts, and those after them."""
+    metadata = {"checksum": _BLANK, "format": FORMAT, "version": str(design.version)}
+    if design.version == 1:
+        fields = {name: getattr(design, name) for name in _VERSION_1_DESIGN}
+        metadata["manifest"], tail = json.dumps({**manifest, "design": fields}, sort_keys=True), b""
+    else:
+        metadata["design"] = json.dumps(asdict(design), sort_keys=True)
+        tail = json.dumps(manifest, sort_keys=True).encode()
+    text = json.dumps({"__metadata__": metadata, **_table(design, len(tail))}).encode()
     text += b" " * (-(len(text) + 8) % 64)
-    return struct.pack("<Q", len(text)) + text.replace(
-        _BLANK.encode(), hashlib.sha256(text).hexdigest().encode(), 1
-    )
+    checksum = hashlib.sha256(text + tail).hexdigest().encode()
+    return struct.pack("<Q", len(text)) + text.replace(_BLANK.encode(), checksum, 1), tail
 
 
 class Container:
@@ -72,25 +79,28 @@ class Container:
         self._storage = storage
         self._table = _table(design)
         self._start = start
-        self.size = start + _data_bytes(design)
+        self.size = len(storage) if isinstance(storage, np.ndarray) else os.fstat(storage.fileno()).st_size
         self._checked: set[PartKey] = set()
         if not isinstance(storage, np.ndarray):
             weakref.finalize(self, storage.close)
 
     @classmethod
     def in_memory(cls, design: Design, manifest: Mapping[str, Any]) -> "Container":
-        header = _header(design, manifest)
-        storage = np.zeros(len(header) + _data_bytes(design), np.uint8)
+        header, tail = _frame(design, manifest)
+        storage = np.zeros(len(header) + _data_bytes(design) + len(tail), np.uint8)
+        storage[len(storage) - len(tail) :] = np.frombuffer(tail, np.uint8)
         storage[: len(header)] = np.frombuffer(header, np.uint8)
         return cls(design, manifest, storage, len(header))
 
     @classmethod
     def create(cls, path: Path, design: Design, manifest: Mapping[str, Any]) -> "Container":
         """A new file in which every part is missing."""
-        header = _header(design, manifest)
+        header, tail = _frame(design, manifest)
         with atomic_write(path, mode=PRIVATE) as file:
             file.write(header)
             file.truncate(len(header) + _data_bytes(design))
+            file.seek(0, os.SEEK_END)
+            file.write(tail)
         return cls.open(path, writable=True)
 
     @classmethod
@@ -115,18 +125,36 @@ class Container:
                 self._checked.add(key)
         return key in self._checked
 
-    def read(self, key: PartKey) -> Part:
+    def require(self, key: PartKey) -> None:
         if not self.has(key):
             raise FormatError(
                 f"{self.name} is damaged or unfinished: part {key[1]} of {key[0]!r} fails its checksum; "
                 "build it again at the same path, which computes only the missing parts"
             )
+
+    def read(self, key: PartKey) -> Part:
+        self.require(key)
         return self._unchecked(key)
+
+    def tensor(self, key: PartKey, name: str) -> np.ndarray:
+        self.require(key)
+        return self._array(key, name)
+
+    def gathered(self, kind: str, name: str) -> np.ndarray:
+        """One tensor of every part of a kind, on a first axis."""
+        (dtype, shape), count = self.design.tensors(kind)[name], self.design.parts(kind)
+        if isinstance(self._storage, np.ndarray) and count:
+            begin, end = (self._start + offset for offset in self._table[f"{kind}.{name}"]["data_offsets"])
+            return self._storage[begin:end].view(DTYPES[dtype]).reshape(count, *shape)
+        result = np.empty((count, *shape), DTYPES[dtype])
+        for index in range(count):
+            result[index] = self.tensor((kind, index), name)
+        return result
 
     def write(self, key: PartKey, part: Part) -> None:
         tensors = self.design.tensors(key[0])
         arrays = {
-            name: np.ascontiguousarray(part[name], _DTYPES[dtype]) for name, (dtype, _) in tensors.items()
+            name: np.ascontiguousarray(part[name], DTYPES[dtype]) for name, (dtype, _) in tensors.items()
         }
         for name, array in {**arrays, "checksums": np.frombuffer(_checksum(key, arrays), np.uint8)}.items():
             span, content = self._span(key, name), array.reshape(-1).view(np.uint8)
@@ -134,13 +162,18 @@ class Container:
             if isinstance(self._storage, np.ndarray):
                 self._storage[span] = content
                 continue
+            self._storage.seek(span.start)
             while len(content):
-                content = content[os.pwrite(self._storage.fileno(), content.data, span.stop - len(content)) :]
+                content = content[self._storage.write(content.data) :]
         self._checked.add(key)
 
     def flush(self) -> None:
         if not isinstance(self._storage, np.ndarray):
             os.fsync(self._storage.fileno())
+
+    def close(self) -> None:
+        if not isinstance(self._storage, np.ndarray):
+            self._storage.close()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         with atomic_write(path, mode=PRIVATE) as file:
@@ -157,7 +190,7 @@ class Container:
     def _bytes(self, span: slice) -> np.ndarray:
         if isinstance(self._storage, np.ndarray):
             return self._storage[span]
-        # A file is mapped a part at a time, so that reading all of it holds little memory.
+        # A mapping has no position for threads and forks to share. It holds a file open, so it is let go.
         skipped = span.start % mmap.ALLOCATIONGRANULARITY
         try:
             mapped = mmap.mmap(
@@ -168,13 +201,15 @@ class Container:
             )
         except ValueError:
             raise FormatError(f"{self.name} was truncated after it was opened") from None
-        return np.frombuffer(mapped, np.uint8, offset=skipped)
+        with mapped:
+            return np.frombuffer(mapped[skipped:], np.uint8)
+
+    def _array(self, key: PartKey, name: str) -> np.ndarray:
+        entry = self._table[f"{key[0]}.{name}"]
+        return self._bytes(self._span(key, name)).view(DTYPES[entry["dtype"]]).reshape(entry["shape"][1:])
 
     def _unchecked(self, key: PartKey) -> Part:
-        return {
-            name: self._bytes(self._span(key, name)).view(_DTYPES[dtype]).reshape(shape)
-            for name, (dtype, shape) in self.design.tensors(key[0]).items()
-        }
+        return {name: self._array(key, name) for name in self.design.tensors(key[0])}
 
 
 def _checksum(key: PartKey, part: Part) -> bytes:
@@ -199,22 +234,28 @@ def _read_header(file: BinaryIO, path: Path) -> tuple[Design, dict[str, Any], in
     try:
         table = json.loads(text)
         metadata = table.pop("__metadata__")
-        if metadata["version"] != str(VERSION):
+        if metadata["version"] not in ("1", str(VERSION)):
             raise FormatError(
-                f"{path} has format version {metadata['version']}; this circuitc reads {VERSION}"
+                f"{path} has format version {metadata['version']}; this circuitc reads 1 to {VERSION}"
             )
+        expected = 8 + length + max(entry["data_offsets"][1] for entry in table.values())
+        if size != expected:
+            problem = "truncated" if size < expected else "too long"
+            raise FormatError(f"{path} is {problem}: it has {size:,} bytes, and should have {expected:,}")
+        file.seek(size - (table["manifest"]["shape"][0] if "manifest" in table else 0))
+        tail = file.read()
+        if metadata["version"] == "1":
+            manifest = json.loads(metadata["manifest"])
+            design = Design(**manifest.pop("design"), version=1)
+        else:
+            manifest, design = json.loads(tail), Design(**json.loads(metadata["design"]))
         blanked = text.replace(metadata["checksum"].encode(), _BLANK.encode(), 1)
-        manifest = json.loads(metadata["manifest"])
-        design = Design(**manifest.pop("design"))
-        intact = hashlib.sha256(blanked).hexdigest() == metadata["checksum"] and table == _table(design)
+        checksum = hashlib.sha256(blanked + tail).hexdigest()
+        intact = checksum == metadata["checksum"] and table == _table(design, len(tail))
     except FormatError:
         raise
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except (ValueError, LookupError, TypeError, AttributeError):
         intact = False
     if not intact:
         raise FormatError(f"{path} is damaged: its manifest fails its checksum")
-    expected = 8 + length + _data_bytes(design)
-    if size != expected:
-        problem = "truncated" if size < expected else "too long"
-        raise FormatError(f"{path} is {problem}: it has {size:,} bytes, and should have {expected:,}")
     return design, manifest, 8 + length

@@ -1,30 +1,44 @@
-"""What a sketch holds, and how that is chosen."""
+"""What a sketch holds, and the designs from which one is chosen."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from circuitc.backends.lanes import PART, Mode
-from circuitc.ir.errors import LimitError
+import numpy as np
 
-# The kinds of part. Each part holds eight trainings, except the one plain part.
+from circuitc.backends.lanes import PART, Mode
+
+VERSION = 2
+
+# The kinds of part. Each part holds eight runs, except the plain one. Each seed has its own parts.
 PLAIN = "plain"  # the trained parameters, and the units in order of first use
 OWN = "own"  # the real series along one unit's downweight
 LEFT_OUT = "left_out"  # a retraining without one unit
 RANDOM = "random"  # the series along a random complex direction
+SLOPES = "slopes"  # every unit's influence on one entry of a family of measurements
 RETRAINED = "retrained"  # a retraining without a random set, which calibrates the intervals
+GROUPS = "groups"  # a retraining without a group of similar units
 
-# With no budget, a sketch may take this much room, and as long as this many random directions.
+# With no budget, a sketch may take this much room, and for each seed as long as this many random directions.
 DEFAULT_BYTES = 2**32
 DEFAULT_DIRECTIONS = 2048
 _INTERACTION_DIRECTIONS = 256  # the most that are spent on making an order of interactions exact
+_FEW_UNITS = 64  # up to here, own terms cost too little to drop
 _CALIBRATIONS = 128
+_FAMILY_CALIBRATIONS = 40
 _FEWEST_CALIBRATIONS = 24  # a 95% interval needs 19
+_MOST_GROUPS = 2048
+_FEWEST_SLOPES = 16  # that can tell units apart; random projections of the parameters make up the number
+_REVERSE_COST = 3.5  # of a reverse pass, in retrainings
 
+DTYPES = {"F64": "<f8", "F32": "<f4", "I64": "<i8", "U8": "u1"}
 Tensors = dict[str, tuple[str, tuple[int, ...]]]  # name -> (safetensors type, shape)
 
 
 @dataclass(frozen=True)
 class Design:
+    """How many runs of each kind a sketch holds."""
+
     units: int
     parameters: int
     degree: int
@@ -33,105 +47,157 @@ class Design:
     left_out: bool
     calibrations: int
     seed: int
+    groups: int = 0
+    entries: int = 0  # of a family of measurements; with none, the sketch holds parameters
+    seeds: int = 1
+    at: float = 0.0  # the downweight at which a family's slopes are taken
+    version: int = VERSION
 
     def mode(self, kind: str) -> Mode:
         return Mode(self.degree if kind in (OWN, RANDOM) else 0, kind == RANDOM)
 
     def lanes(self, kind: str) -> int:
-        """How many trainings of this kind count."""
-        counts = {OWN: self.units * self.own, LEFT_OUT: self.units * self.left_out}
-        return (counts | {PLAIN: 1, RANDOM: self.directions, RETRAINED: self.calibrations})[kind]
+        """How many runs of this kind count, for one seed."""
+        return {
+            PLAIN: 1,
+            RANDOM: self.directions,
+            OWN: self.units if self.own else 0,
+            LEFT_OUT: self.units if self.left_out else 0,
+            SLOPES: max(self.entries, _FEWEST_SLOPES) if self.entries else 0,
+            RETRAINED: self.calibrations,
+            GROUPS: self.groups,
+        }[kind]
+
+    def parts_of(self, kind: str, seed: int) -> range:
+        count = -(-self.lanes(kind) // PART)
+        return range(seed * count, (seed + 1) * count)
 
     def parts(self, kind: str) -> int:
-        return -(-self.lanes(kind) // PART)
+        return self.seeds * len(self.parts_of(kind, 0))
 
     @property
     def kinds(self) -> list[str]:
-        return [kind for kind in (PLAIN, RANDOM, OWN, LEFT_OUT, RETRAINED) if self.lanes(kind)]
+        return [
+            kind for kind in (PLAIN, RANDOM, OWN, LEFT_OUT, SLOPES, RETRAINED, GROUPS) if self.lanes(kind)
+        ]
+
+    @property
+    def has_signatures(self) -> bool:
+        """Whether the sketch can tell how alike two units are."""
+        return self.version > 1 and (self.left_out or self.entries > 0)
 
     def tensors(self, kind: str) -> Tensors:
         """The arrays of one part."""
+        if kind == SLOPES:
+            return {"slopes": ("F32", (PART, self.units))}
         if kind == PLAIN:
+            if self.entries:
+                return {"values": ("F64", (self.entries,))}
             return {"parameters": ("F64", (self.parameters,)), "order": ("I64", (self.units,))}
-        tensors: Tensors = {"parameters": ("F64", (self.parameters, self.mode(kind).components, PART))}
+        tensors: Tensors
+        if self.entries:
+            tensors = {"values": ("F64", (PART, self.entries))}
+        elif self.mode(kind).degree or self.version == 1:
+            tensors = {"parameters": ("F64", (self.parameters, self.mode(kind).components, PART))}
+        else:
+            tensors = {"differences": ("F32", (self.parameters, 1, PART))}
         if kind == RANDOM:
             tensors["directions"] = ("F64", (PART, self.units, 2))
-        if kind == RETRAINED:
+        elif kind == RETRAINED and self.version == 1:
             tensors["deleted"] = ("U8", (PART, self.units))
+        elif kind in (RETRAINED, GROUPS):
+            tensors["members"] = ("U8", (PART, -(-self.units // 8)))
+        if kind == GROUPS:
+            tensors["origins"] = ("I64", (PART,))
         return tensors
 
     @property
     def size(self) -> int:
         """In bytes, apart from the manifest."""
         return sum(
-            self.parts(kind) * math.prod(shape) * (1 if dtype == "U8" else 8)
+            self.parts(kind) * math.prod(shape) * np.dtype(DTYPES[dtype]).itemsize
             for kind in self.kinds
             for dtype, shape in self.tensors(kind).values()
         )
 
-    def cost(self, remaining: float) -> float:
-        """An estimate of the work, in parts of random directions.
+    def part_cost(self, kind: str) -> float:
+        return _REVERSE_COST * step_cost(Mode(0)) if kind == SLOPES else step_cost(self.mode(kind))
+
+    def costs(self, remaining: float) -> dict[str, float]:
+        """An estimate of each kind's work, in the units of `step_cost`.
 
         `remaining` is the mean share of the steps that come after a unit's first use.
         """
-        whole = part_cost(self.mode(RANDOM))
-        return sum(
-            self.parts(kind)
-            * part_cost(self.mode(kind))
-            / whole
-            * (remaining if kind in (OWN, LEFT_OUT) else 1)
+        return {
+            kind: self.parts(kind) * self.part_cost(kind) * (remaining if kind in (OWN, LEFT_OUT) else 1)
             for kind in self.kinds
             if kind != PLAIN
-        )
+        }
 
     def __str__(self) -> str:
-        held = [f"{self.directions} random directions"] * bool(self.directions)
-        held += [f"each unit's own terms to degree {self.degree}"] * self.own
-        held += ["a retraining without each unit"] * self.left_out
-        held += [f"{self.calibrations} retrainings for the intervals"] * bool(self.calibrations)
-        return f"{self.units} units, degree {self.degree}: {', '.join(held)}"
+        descriptions = {
+            RANDOM: f"{self.directions} random directions to degree {self.degree}",
+            OWN: f"each unit's own terms to degree {self.degree}",
+            LEFT_OUT: "a retraining without each unit",
+            SLOPES: f"each unit's influence on {self.entries} measured values",
+            GROUPS: f"retrainings without up to {self.groups} groups",
+            RETRAINED: f"{self.calibrations} retrainings without random sets",
+        }
+        held = ", ".join(text for kind, text in descriptions.items() if self.lanes(kind))
+        return f"{self.units} units: {held}" + (f", for each of {self.seeds} seeds" if self.seeds > 1 else "")
 
 
-def part_cost(mode: Mode) -> float:
+def step_cost(mode: Mode) -> float:
     """Vector multiply-adds for one product of two elements, plus a share for gates and memory."""
+    if not mode.degree:
+        return 2.5
     mixed = mode.degree * (mode.degree - 1) // 2
-    return (
-        2.5
-        + (4 * mode.degree + 4 * mixed if mode.is_complex else 2 * mode.degree + mixed)
-        + 0.5 * bool(mode.degree)
-    )
+    return 3 + (4 * mode.degree + 4 * mixed if mode.is_complex else 2 * mode.degree + mixed)
 
 
 def with_directions(design: Design, directions: int) -> Design:
+    """Beside left-out retrainings, directions estimate what the own terms leave, so they need those too."""
     calibrations = _CALIBRATIONS if design.left_out else PART * (directions // (4 * PART))
     return replace(
         design,
         directions=directions,
+        own=design.own or (design.left_out and directions > 0),
         calibrations=min(max(calibrations, _FEWEST_CALIBRATIONS), _CALIBRATIONS),
     )
 
 
-def choose_design(base: Design, remaining: float, max_cost: float, max_bytes: float) -> Design:
-    """The most accurate design within a budget. `base` gives the sizes, the degree and the seed.
+def candidates(base: Design) -> Iterator[Design]:
+    """Designs, the most accurate first. `base` has the declared groups, and `own` if it was asked for.
 
-    Each unit's own effect is most of the answer, so retrainings without each unit come first, then
-    the own series (for fractions), then random directions where they can make interactions exact.
-    Random directions alone are what is left when there are too many units for that.
+    Each unit's own effect is most of the answer, so retrainings without each unit come first, and then
+    the groups. Random directions alone are what is left when there are too many units for that.
     """
     units = base.units
-    cross = [math.comb(units + order - 1, order) - units for order in range(base.degree, 1, -1)]
-    exact = [PART * math.ceil(terms / 2 / PART) for terms in cross if terms <= 2 * _INTERACTION_DIRECTIONS]
-    choices = [with_directions(replace(base, own=True, left_out=True), count) for count in (*exact, 0)]
-    choices.append(with_directions(replace(base, left_out=True), 0))
-    most = PART * math.ceil(min(units / 2, DEFAULT_DIRECTIONS) / PART)
-    choices += [with_directions(base, count) for count in range(most, 0, -PART)]
-    for design in choices:
-        if design.cost(remaining) <= max_cost and design.size <= max_bytes:
-            return design
-    least = choices[-1]
-    over = (
-        f"{least.size:,} bytes"
-        if least.size > max_bytes
-        else f"{least.cost(remaining) / max_cost:.1f} times as long"
-    )
-    raise LimitError(f"no sketch fits the budget: the smallest takes {over}")
+    if base.entries:
+        calibrations = _FAMILY_CALIBRATIONS if base.seeds == 1 else _FEWEST_CALIBRATIONS
+        found = min(units // 2, max(32, 3 * base.entries))
+        yield from _with_groups(replace(base, calibrations=calibrations), found)
+        return
+    left_out = with_directions(replace(base, left_out=True), 0)
+    if base.own or units <= _FEW_UNITS:
+        richest = next(_with_groups(replace(left_out, own=True), units // 2))
+        cross = [math.comb(units + order - 1, order) - units for order in range(base.degree, 1, -1)]
+        exact = [_in_parts(terms / 2) for terms in cross if terms <= 2 * _INTERACTION_DIRECTIONS]
+        yield from (with_directions(richest, count) for count in (*exact, 0))
+    yield from _with_groups(left_out, units // 2)
+    if not base.own:
+        for count in range(_in_parts(min(units / 2, DEFAULT_DIRECTIONS)), 0, -PART):
+            yield with_directions(replace(base, groups=_in_parts(base.groups + count // 32)), count)
+
+
+def _with_groups(design: Design, found: int) -> Iterator[Design]:
+    """With `found` groups beside the declared ones, then with fewer and fewer."""
+    found = min(found, _MOST_GROUPS)
+    while found:
+        yield replace(design, groups=_in_parts(design.groups + found))
+        found //= 2
+    yield design
+
+
+def _in_parts(lanes: float) -> int:
+    return PART * math.ceil(lanes / PART)

@@ -18,6 +18,7 @@ _GROUPS = 8  # of the median of means
 # that would gain less is left out. The choice depends on neither the deletion nor the draw.
 _USEFUL_SHARE = 0.1
 _LARGEST_SYSTEM = 2**25
+_BLOCK = 2**21  # the most numbers that are copied out of the directions at once
 
 
 def paper_estimator(directions: np.ndarray, order: int, values: np.ndarray, robust: bool) -> Estimator:
@@ -48,6 +49,12 @@ def is_worth_solving(directions: int, units: int, order: int, own_known: bool) -
     return 2 * directions >= _USEFUL_SHARE * count and 2 * directions * count <= _LARGEST_SYSTEM
 
 
+def least_squares(directions: np.ndarray, order: int, own_known: bool) -> "LeastSquares | ManyUnits":
+    if order == 1 and directions.shape[1] >= 4 * len(directions):
+        return ManyUnits(directions)
+    return LeastSquares(directions, order, own_known)
+
+
 class LeastSquares:
     """The Taylor tensor of least Frobenius norm that fits the values.
 
@@ -68,9 +75,7 @@ class LeastSquares:
             ranks = np.tril(self.monomials[:, :, None] == self.monomials[:, None, :]).sum(axis=2)
             self.scales = np.sqrt(math.factorial(order) / ranks.prod(axis=1))
             features = self._features(directions)
-        left, singular, right = np.linalg.svd(
-            np.concatenate([features.real, features.imag]), full_matrices=False
-        )
+        left, singular, right = np.linalg.svd(_as_real(features), full_matrices=False)
         kept = singular > singular[0] * 1e-12
         self.solver = (left[:, kept] / singular[kept]).T
         self.basis = np.ascontiguousarray(right[kept].T)
@@ -79,7 +84,7 @@ class LeastSquares:
         return self.scales * math.prod(points[..., column] for column in self.monomials.T)
 
     def tensor(self, values: np.ndarray) -> np.ndarray:
-        return self.basis @ (self.solver @ np.concatenate([values.real, values.imag]))
+        return self.basis @ (self.solver @ _as_real(values))
 
     def estimator(self, values: np.ndarray) -> Estimator:
         tensor = self.tensor(values)
@@ -99,3 +104,53 @@ class LeastSquares:
             return amounts @ tensor[rows], unseen * per_dimension
 
         return estimate
+
+
+class ManyUnits:
+    """`LeastSquares` at order 1, for at least twice as many units as equations.
+
+    The equations are then nearly orthogonal, so their Gram matrix loses no accuracy, and nothing of the
+    size of the directions is made.
+    """
+
+    def __init__(self, directions: np.ndarray) -> None:
+        from scipy.linalg import cholesky
+        from scipy.linalg.blas import dsyrk
+
+        self.directions = directions
+        count = 2 * len(directions)
+        gram, width = np.zeros((count, count), order="F"), max(_BLOCK // count, 1)
+        for start in range(0, directions.shape[1], width):
+            block = _as_real(directions[:, start : start + width])
+            gram = dsyrk(1.0, block.T, 1.0, gram, trans=True, overwrite_c=True)
+        self.factor = cholesky(gram, overwrite_a=True, check_finite=False)
+
+    def tensor(self, values: np.ndarray) -> np.ndarray:
+        from scipy.linalg import cho_solve
+
+        real, imaginary = np.split(cho_solve((self.factor, False), _as_real(values), check_finite=False), 2)
+        return ((real - 1j * imaginary).T @ self.directions).real.T
+
+    def estimator(self, values: np.ndarray) -> Estimator:
+        from scipy.linalg import solve_triangular
+
+        tensor, width = self.tensor(values), max(_BLOCK // len(self.factor), 1)
+        per_dimension = (tensor * tensor).sum(axis=0) / len(self.factor)
+
+        def estimate(deletion: Deletion) -> tuple[np.ndarray, np.ndarray]:
+            rows, amounts = deletion
+            if len(rows) <= width:
+                overlaps = self.directions[:, rows] @ amounts
+            else:
+                overlaps = self.directions @ deletion.dense(len(tensor)).astype(complex)
+            projection = solve_triangular(self.factor, _as_real(overlaps), trans="T", check_finite=False)
+            return amounts @ tensor[rows], max(
+                amounts @ amounts - projection @ projection, 0.0
+            ) * per_dimension
+
+        return estimate
+
+
+def _as_real(values: np.ndarray) -> np.ndarray:
+    """Two real equations for each complex one."""
+    return np.concatenate([values.real, values.imag])

@@ -1,37 +1,43 @@
 """Computing a sketch's parts on threads, or on a user's executor."""
 
-import concurrent.futures
-import itertools
+import pickle
+import secrets
+import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
 
 from circuitc.backends.threads import run_on_threads
 from circuitc.deletion.container import Part, PartKey
-from circuitc.deletion.design import PLAIN, part_cost
+from circuitc.deletion.design import PLAIN, SLOPES
 from circuitc.deletion.parts import PartMaker
 from circuitc.ir.errors import TraceError
+
+_POLL_SECONDS = 1.0  # how soon new workers get work
+
+# In a worker: the maker of the build that it last served, under that build's token.
+_held: dict[str, PartMaker] = {}
 
 
 def compute_parts(
     maker: PartMaker, keys: Sequence[PartKey], workers: int, executor: Any, report: Callable[[float], None]
 ) -> Generator[tuple[PartKey, Part], None, None]:
-    """Each part as it finishes. `report` gets the share of the work that is done."""
-
-    def step_cost(key: PartKey) -> float:
-        return part_cost(maker.design.mode(key[0]))
-
-    work = {key: maker.steps(key) * step_cost(key) for key in keys}
-    total = max(sum(work.values()), 1)
+    """Each part as it finishes. `report` gets the work done so far, in the units of `work`."""
     if executor is None:
-        for kind in {kind for kind, _ in keys} - {PLAIN}:
-            maker.trainer.prepare(maker.design.mode(kind))
-        yield from run_on_threads(maker, keys, workers, lambda done: report(done / total), step_cost)
+        for kind in {kind for kind, _ in keys} - {PLAIN, SLOPES}:
+            for trainer in maker.trainers:
+                trainer.prepare(maker.design.mode(kind))
+        yield from run_on_threads(maker, keys, workers, report, lambda key: maker.design.part_cost(key[0]))
         return
     done = 0.0
     for key, part in _on_executor(maker, keys, executor, workers):
-        done += work[key]
-        report(done / total)
+        done += work(maker, key)
+        report(done)
         yield key, part
+
+
+def work(maker: PartMaker, key: PartKey) -> float:
+    return maker.turns(key) * maker.design.part_cost(key[0])
 
 
 def worker_count(executor: Any, default: int) -> int:
@@ -43,25 +49,50 @@ def worker_count(executor: Any, default: int) -> int:
 def _on_executor(
     maker: PartMaker, keys: Sequence[PartKey], executor: Any, workers: int
 ) -> Iterator[tuple[PartKey, Part]]:
-    if hasattr(executor, "get_executor"):  # a Dask client, which itself reruns the work of a lost worker
-        executor = executor.get_executor(pure=False)
     if not hasattr(executor, "submit"):
         raise TraceError(
             f"the executor must be a concurrent.futures.Executor or a Dask client, not {executor!r}"
         )
-    waiting = iter(keys)
-    running: dict[concurrent.futures.Future[Part], PartKey] = {}
+    if not keys:
+        return
+    token, pool = secrets.token_hex(8), executor
+    shared = None
+    if hasattr(executor, "get_executor"):
+        # A Dask client. The maker is a task's result, so the cluster spreads it, and remakes it when lost.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            shared = executor.submit(pickle.loads, pickle.dumps(maker), key=f"circuitc-training-{token}")
+        pool = executor.get_executor(pure=False)
+    waiting = list(reversed(keys))
+    running: dict[Future[Part | None], PartKey] = {}
     try:
-        while True:
+        while waiting or running:
             # Few parts are in flight, so that memory does not grow with their number.
-            for key in itertools.islice(waiting, 2 * workers - len(running)):
-                running[executor.submit(maker, key)] = key
-            if not running:
-                return
-            for future in concurrent.futures.wait(
-                running, return_when=concurrent.futures.FIRST_COMPLETED
-            ).done:
-                yield running.pop(future), future.result()
+            for _ in range(min(2 * worker_count(executor, workers) - len(running), len(waiting))):
+                key = waiting.pop()
+                task = (_compute, token, key) if shared is None else (_apply, shared, key)
+                running[pool.submit(*task)] = key
+            for future in wait(running, _POLL_SECONDS, FIRST_COMPLETED).done:
+                key, part = running.pop(future), future.result()
+                if part is None:
+                    running[pool.submit(_compute, token, key, maker)] = key
+                else:
+                    yield key, part
     finally:
+        _held.pop(token, None)
         for future in running:
             future.cancel()
+
+
+def _apply(maker: PartMaker, key: PartKey) -> Part:
+    return maker(key)
+
+
+def _compute(token: str, key: PartKey, maker: PartMaker | None = None) -> Part | None:
+    """A worker keeps the maker, which holds all the data, and gives None to ask for it."""
+    if maker is None:
+        maker = _held.get(token)
+    else:
+        _held.clear()
+        _held[token] = maker
+    return None if maker is None else maker(key)

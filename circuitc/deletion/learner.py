@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from circuitc.backends.lanes import PART
+from circuitc.deletion.influence import influence
 from circuitc.deletion.prediction import Prediction
 from circuitc.deletion.routes import Routes
+from circuitc.deletion.search import FoundDeletion, find_deletion
 from circuitc.deletion.stability import Stability, check_stability
 from circuitc.ir.circuit import Circuit
+from circuitc.ir.errors import InputError
 from circuitc.optim import Optimizer
 from circuitc.training.batches import Batches
 from circuitc.training.parameters import Measurement, listed
@@ -159,14 +162,82 @@ class Learner:
         """The coefficients of f(z·direction), z⁰ first. The direction may be real or complex."""
         return self.training.taylor(self.measurement(query), direction, degree)
 
-    def influence(self, query: Measurement) -> np.ndarray:
-        """∇f(0), with units on the first axis, by one reverse pass through the whole training."""
-        circuit = self.measurement(query)
-        return self.training.slopes(circuit).reshape(len(self.ids), *circuit.outputs[0].shape)
+    def influence(
+        self, query: Measurement, at: Any = 0.0, seeds: int = 1, *, check: bool = True
+    ) -> np.ndarray:
+        """The slope of a measurement in each unit's downweight, by a reverse pass through the whole training.
 
-    def predict(self, query: Measurement, delete: Any, method: str = "taylor", degree: int = 6) -> Prediction:
-        """What deleting would do, by the method "retrain", "taylor", "pade" or "influence"."""
-        return self._routes.predict(query, delete, method, degree)
+        Parameters
+        ----------
+        query : measurement
+        at : float, array or dict
+            The downweights where the slope is taken: one for all units, one for each, or a dict by id.
+        seeds : int
+            Averages over this many seeds of the initial parameters, the order and dropout.
+        check : bool
+            Warns if the slopes explain little. One seed is checked against eight retrainings, which later
+            calls share, and several are checked against each other.
+
+        Returns
+        -------
+        numpy.ndarray
+            With units on the first axis. For several seeds its attribute `stderr` is the standard error.
+
+        Examples
+        --------
+        >>> learner = cc.Learner(0.0, lambda m, x: (m - x) ** 2 / 2, np.array([4.0, 8.0]), cc.optim.SGD(0.5))
+        >>> learner.influence(lambda m: m)
+        array([-1., -3.])
+        """
+        checks = self._routes.checks if check else None
+        return influence(self.training, self.measurement(query), at, seeds, checks)
+
+    def predict(
+        self,
+        query: Measurement,
+        delete: Any,
+        method: str = "taylor",
+        degree: int = 6,
+        *,
+        at: float = 0.0,
+        seeds: int = 1,
+    ) -> Prediction:
+        """What deleting would do, by the method "retrain", "taylor", "pade" or "influence".
+
+        `at` and `seeds` are for the last of those; see `influence`.
+        """
+        deletion = self.training.units.deletion(delete)
+        if method == "influence":
+            return self._routes.by_influence(query, deletion, at, seeds)
+        if at or seeds != 1:
+            raise InputError(f"at= and seeds= belong to the method 'influence', not {method!r}")
+        return self._routes.by_training(query, deletion, method, degree)
+
+    def find_deletion(self, query: Measurement, target: float, max_units: int | None = None) -> FoundDeletion:
+        """Look for the fewest units whose deletion takes a scalar measurement to a target.
+
+        Parameters
+        ----------
+        query : measurement
+        target : float
+            The value to reach or pass, from the side on which the measurement starts.
+        max_units : int, optional
+            The most units to delete; by default half of them.
+
+        Returns
+        -------
+        FoundDeletion
+            The smallest set found, which need not be the smallest there is. If none reaches the target, it
+            is the one that came closest, with a warning.
+
+        Examples
+        --------
+        >>> learner = cc.Learner(0.0, lambda m, x: (m - x) ** 2 / 2, np.array([4.0, 8.0]), cc.optim.SGD(0.5))
+        >>> found = learner.find_deletion(lambda m: m, target=3.0)
+        >>> found.ids, found.after, found.reached
+        ([1], 2.0, True)
+        """
+        return find_deletion(self.training, self.measurement(query), target, max_units)
 
     def stability(
         self, query: Measurement | None = None, degree: int = 3, directions: int = PART, seed: int = 0

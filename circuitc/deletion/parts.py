@@ -1,75 +1,142 @@
 """The deletion pass: the training circuit, run along the directions that one part of a sketch holds."""
 
-import functools
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from circuitc.backends.lanes import PART
+from circuitc.backends.lanes import PART, Mode
 from circuitc.deletion.container import Part, PartKey
-from circuitc.deletion.design import LEFT_OUT, OWN, PLAIN, RANDOM, Design
+from circuitc.deletion.design import GROUPS, LEFT_OUT, OWN, PLAIN, RANDOM, SLOPES, Design
+from circuitc.deletion.grouping import Group
+from circuitc.deletion.streams import PROJECTION_STREAM, calibration_sets, random_directions
+from circuitc.ir.circuit import Circuit
+from circuitc.ir.errors import NumericalError
+from circuitc.training.measuring import measure, measure_parts, measurement_gradients
+from circuitc.training.parameters import ParameterTree
 from circuitc.training.trainer import Trainer
 
-# Each use of a seed has a stream of its own, and within it each part has one.
-DIRECTION_STREAM, CALIBRATION_STREAM, VALIDATION_STREAM = range(3)
+
+def flat(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate([array.reshape(-1) for array in arrays])
 
 
-def random_directions(units: int, seed: int, index: int) -> np.ndarray:
-    """Eight points drawn uniformly from the unit sphere of ℂⁿ."""
-    normal = np.random.default_rng([seed, DIRECTION_STREAM, index]).normal(size=(PART, units, 2))
-    return (normal / np.sqrt((normal * normal).sum(axis=(1, 2), keepdims=True))).view(np.complex128)[..., 0]
-
-
-def calibration_sets(units: int, smallest: int, seed: int, index: int) -> np.ndarray:
-    """Eight random sets, as masks. Their sizes are spread evenly on a log scale, up to half the units."""
-    generator = np.random.default_rng([seed, CALIBRATION_STREAM, index])
-    smallest = min(smallest, units)
-    spread = (np.arange(PART) + generator.random()) / PART
-    sizes = smallest * (max(units / 2, smallest) / smallest) ** spread
-    return np.array([generator.permutation(units) < round(size) for size in sizes])
-
-
-@dataclass(frozen=True)
+@dataclass
 class PartMaker:
-    """Computes any part of one sketch. It can be sent to another process."""
+    """Computes any part of one sketch. It can be sent to another process.
 
-    trainer: Trainer
+    `trainers` and `first_uses` have an entry for each seed. `family` is the measurements of a sketch
+    that holds no parameters. The first `declared` of the `groups` are the user's.
+    """
+
     design: Design
-    first_use: np.ndarray
+    layout: ParameterTree
+    trainers: Sequence[Trainer]
+    first_uses: Sequence[np.ndarray]
+    family: Sequence[Circuit] = ()
+    groups: Sequence[Group] = ()
+    declared: int = 0
+    _trained: dict[tuple[int, float], list[np.ndarray]] = field(default_factory=dict)
 
-    @functools.cached_property
-    def order(self) -> np.ndarray:
-        """Units first used close together share a part, which can then skip the steps before them."""
-        return np.argsort(self.first_use, kind="stable")
+    def __post_init__(self) -> None:
+        # Units first used close together share a part, which can then skip the steps before them.
+        self._orders = [np.argsort(first_use, kind="stable") for first_use in self.first_uses]
 
-    def start(self, key: PartKey) -> int:
-        kind, index = key
-        return int(self.first_use[self.order[index * PART]]) if kind in (OWN, LEFT_OUT) else 0
-
-    def steps(self, key: PartKey) -> int:
-        """How many turns the native loop takes for this part, over all its groups of lanes."""
-        return 0 if key[0] == PLAIN else self.trainer.turns(self.start(key))
+    def turns(self, key: PartKey) -> int:
+        """The progress that this part's status shows at its end."""
+        kind, seed, index = self._locate(key)
+        return 0 if kind == PLAIN else self.trainers[seed].turns(self._start(kind, seed, index))
 
     def __call__(self, key: PartKey, status: np.ndarray | None = None) -> Part:
-        (kind, index), design = key, self.design
+        (kind, seed, index), design = self._locate(key), self.design
         if kind == PLAIN:
-            parameters = self.trainer.train(np.zeros(design.units))
-            return {
-                "parameters": np.concatenate([array.reshape(-1) for array in parameters]),
-                "order": self.order,
-            }
-        extras = {}
+            parameters = self._parameters(seed)
+            if self.family:
+                return {"values": flat([measure(circuit, parameters) for circuit in self.family])}
+            return {"parameters": flat(parameters), "order": self._orders[seed]}
+        if kind == SLOPES:
+            return {"slopes": self._slopes(seed, index, status)}
+        if kind == RANDOM:
+            directions = random_directions(design.units, design.seed, index)
+            series = self.trainers[seed].part(design.mode(kind), directions, 0, status)
+            return {"parameters": series, "directions": np.stack([directions.real, directions.imag], axis=-1)}
+        if kind == GROUPS:
+            return self._without_groups(seed, index, status)
         if kind in (OWN, LEFT_OUT):
-            chosen = self.order[index * PART : (index + 1) * PART]
-            downweights = np.zeros((PART, design.units))
-            downweights[np.arange(len(chosen)), chosen] = 1
-        elif kind == RANDOM:
-            downweights = random_directions(design.units, design.seed, index)
-            extras["directions"] = np.stack([downweights.real, downweights.imag], axis=-1)
+            masks = self._masks(self._orders[seed][index * PART : (index + 1) * PART, None])
         else:
-            extras["deleted"] = calibration_sets(design.units, 1 + design.left_out, design.seed, index)
-            downweights = extras["deleted"].astype(np.float64)
+            masks = calibration_sets(design.units, 1 + design.left_out, design.seed, index)
+        start = self._start(kind, seed, index)
+        if kind == OWN:
+            return {"parameters": self.trainers[seed].part(design.mode(kind), 1.0 * masks, start, status)}
+        return self._retrained(seed, masks, start, status)
+
+    def _locate(self, key: PartKey) -> tuple[str, int, int]:
+        """The kind, the seed, and the index among that seed's parts."""
+        kind, index = key
+        return kind, *divmod(index, len(self.design.parts_of(kind, 0)))
+
+    def _start(self, kind: str, seed: int, index: int) -> int:
+        return int(self.first_uses[seed][self._orders[seed][index * PART]]) if kind in (OWN, LEFT_OUT) else 0
+
+    def _masks(self, sets: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
+        masks = np.zeros((PART, self.design.units), bool)
+        for mask, positions in zip(masks, sets):
+            mask[positions] = True
+        return masks
+
+    def _parameters(self, seed: int, at: float = 0.0) -> list[np.ndarray]:
+        if (seed, at) not in self._trained:
+            self._trained[seed, at] = self.trainers[seed].train(np.full(self.design.units, at))
+        return self._trained[seed, at]
+
+    def _retrained(self, seed: int, masks: np.ndarray, start: int, status: np.ndarray | None) -> Part:
+        lanes = self.trainers[seed].part(Mode(0), 1.0 * masks, start, status)
+        if self.design.version == 1:
+            return {"parameters": lanes, "deleted": masks}
+        members = np.packbits(masks, axis=1)
+        if self.family:
+            values = [measure_parts(circuit, self.layout, Mode(0), [lanes])[:, 0] for circuit in self.family]
+            return {"values": np.hstack(values), "members": members}
         return {
-            "parameters": self.trainer.part(design.mode(kind), downweights, self.start(key), status),
-            **extras,
+            "differences": _single(lanes - flat(self._parameters(seed))[:, None, None]),
+            "members": members,
         }
+
+    def _without_groups(self, seed: int, index: int, status: np.ndarray | None) -> Part:
+        groups = self.groups[index * PART : (index + 1) * PART]
+        masks = self._masks([group.positions for group in groups])
+        origins = np.pad(np.array([group.origin for group in groups], np.int64), (0, PART - len(groups)))
+        try:
+            return {**self._retrained(seed, masks, 0, status), "origins": origins}
+        except NumericalError:
+            # Training can diverge, or leave a polynomial's range, without a group that nobody asked for.
+            for lane in range(max(self.declared - index * PART, 0), len(groups)):
+                try:
+                    self._retrained(seed, masks & (np.arange(PART) == lane)[:, None], 0, status)
+                except NumericalError:
+                    masks[lane] = False
+            return {**self._retrained(seed, masks, 0, status), "origins": origins}
+
+    def _slopes(self, seed: int, index: int, status: np.ndarray | None) -> np.ndarray:
+        design = self.design
+        parameters, first = self._parameters(seed, design.at), index * PART
+        blocks = []
+        for circuit in self.family:
+            size = circuit.outputs[0].size
+            if entries := range(max(first, 0), min(first + PART, size)):
+                blocks.append(measurement_gradients(circuit, parameters, entries))
+            first -= size
+        lanes = min(PART, design.lanes(SLOPES) - index * PART)
+        spare = lanes - sum(len(block[0]) for block in blocks)
+        generator = np.random.default_rng([design.seed, PROJECTION_STREAM, index])
+        blocks.append([generator.normal(size=(spare, *shape)) for shape in self.layout.shapes])
+        adjoints = [np.concatenate(arrays) for arrays in zip(*blocks)]
+        slopes = self.trainers[seed].pull_back(adjoints, np.full(design.units, design.at), status)
+        return _single(np.pad(slopes, ((0, PART - lanes), (0, 0))))
+
+
+def _single(values: np.ndarray) -> np.ndarray:
+    if np.abs(values).max() > np.finfo(np.float32).max:
+        raise NumericalError("an effect is too large to store in float32: the training is close to diverging")
+    return values.astype(np.float32)

@@ -9,16 +9,46 @@ import numpy as np
 
 
 class UnreliablePrediction(UserWarning):
-    """A prediction should not be trusted as it stands."""
+    """A prediction should not be trusted as it stands.
+
+    Parameters
+    ----------
+    message : str
+        Why not, and what to do.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> from circuitc.deletion import UnreliablePrediction
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("error", UnreliablePrediction)
+    """
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """Numbers are floats for a scalar measurement, and otherwise arrays of its shape.
+    """What a deletion would do. Numbers are floats for a scalar measurement, and else arrays of its shape.
 
-    `terms` holds the Taylor terms on its first axis, from order 0, and they add up to `after`.
-    `stderr` covers sampling noise alone. `interval` is an estimated 95% interval for the retrained
-    value, and also covers what the series leaves out.
+    Parameters
+    ----------
+    before, after, change
+        The measurement with all the data, without the deleted units, and the difference.
+    stderr
+        Sampling noise alone, from random directions or from seeds.
+    terms : numpy.ndarray
+        The Taylor terms on its first axis, from order 0. They add up to `after`.
+    interval : tuple
+        An estimated 95% interval for the retrained value. It is infinite where nothing vouches for it.
+    method : str
+        The route that gave the prediction.
+    warnings : tuple of str
+        Reasons not to trust it.
+
+    Examples
+    --------
+    >>> learner = cc.Learner(0.0, lambda m, x: (m - x) ** 2 / 2, np.array([4.0, 8.0]), cc.optim.SGD(0.5))
+    >>> learner.predict(lambda m: m, [0], method="retrain").change
+    -1.0
     """
 
     before: Any

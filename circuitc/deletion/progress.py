@@ -20,5 +20,5 @@ def progress_bar(shown: bool | None) -> Iterator[Callable[[float], None]]:
         smoothing=0,
         mininterval=0.2 if sys.stderr.isatty() else 10,
     ) as bar:
-        yield lambda share: bar.update(round(_TICKS * share) - bar.n)
+        yield lambda share: bar.update(round(_TICKS * min(share, 1)) - bar.n)
         bar.update(_TICKS - bar.n)

@@ -11,14 +11,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from circuitc.deletion.prediction import UnreliablePrediction
-from circuitc.deletion.validation import Validation
+from circuitc.deletion.predictor import relative_error
+from circuitc.deletion.response import GroupEffect
+from circuitc.deletion.validation import retrain_weighted
 from circuitc.extras import require
-from circuitc.training.parameters import Measurement
 from circuitc.training.units import Deletion
 
 if TYPE_CHECKING:
     from circuitc.deletion.learner import Learner
-    from circuitc.deletion.sketches import Sketch
+    from circuitc.deletion.sketches import Query, Sketch
 
 _BLUE, _ORANGE = "#1f6fb2", "#d1600f"
 _STYLE = """
@@ -35,7 +36,7 @@ footer { margin-top: 2rem }
 """
 
 
-def render(sketch: Sketch, query: Measurement, title: str, delete: Any, learner: Learner | None) -> str:
+def render(sketch: Sketch, query: Query, title: str, delete: Any, learner: Learner | None) -> str:
     response = sketch.measure(query)
     effects, (helpful, harmful) = response.effects, response.extremes()
     deletion = Deletion(helpful, np.ones(len(helpful))) if delete is None else sketch._units.deletion(delete)
@@ -44,18 +45,24 @@ def render(sketch: Sketch, query: Measurement, title: str, delete: Any, learner:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UnreliablePrediction)  # the page shows them
         curve = sketch.predict_many(query, path)
-        stored = sketch.predict_many(query, sketch._calibration_sets)
-    checks = Validation.of(stored, response._retrained)
+    predictor = response._predictor
+    is_group, truth, predicted = predictor.stored.is_group, predictor.changes, predictor.held_out
     retrained = None
     if learner is not None:
-        sketch._require_made_by(learner)
-        retrained = learner.retrain_many(query, path[::4])
+        circuits = [learner.measurement(query)]  # type: ignore[arg-type]
+        retrained = retrain_weighted(learner.training, circuits, path[::4], sketch.design.seeds)[:, 0, 0]
 
     def draw_checks(axes: Any) -> None:
-        truth, predicted = checks.retrained - checks.before, checks.predicted - checks.before
         axes.axline((0, 0), slope=1, color="#9aa3af", linewidth=1)
-        axes.scatter(truth, predicted, s=14, color=_BLUE, alpha=0.7)
+        for chosen, color, label in ((is_group, _ORANGE, "groups"), (~is_group, _BLUE, "random sets")):
+            if chosen.any():
+                axes.scatter(truth[chosen], predicted[chosen], s=14, color=color, alpha=0.7, label=label)
         axes.set(xlabel="change on retraining", ylabel="predicted change")
+        axes.legend(frameon=False)
+
+    def error(chosen: np.ndarray, what: str) -> str:
+        value = relative_error((predicted - truth)[chosen], truth[chosen])
+        return f" The relative error on {chosen.sum()} {what} is {value:.2f}." if chosen.any() else ""
 
     def draw_curve(axes: Any) -> None:
         if np.isfinite(curve.interval).all():
@@ -88,7 +95,6 @@ def render(sketch: Sketch, query: Measurement, title: str, delete: Any, learner:
         return f"<table><tr><th>id</th><th>unit</th><th>change if deleted</th></tr>{rows}</table>"
 
     chosen = "the most helpful units" if delete is None else f"the {len(deletion.positions)} chosen units"
-    sizes = [len(own.positions) for own in sketch._calibration_sets]
     sections = [
         (
             "Most helpful",
@@ -98,18 +104,20 @@ def render(sketch: Sketch, query: Measurement, title: str, delete: Any, learner:
         ("Most harmful", "Deleting one of these lowers the measurement.", table(harmful)),
         (
             "Predicted against retrained",
-            f"{len(sizes)} random sets of {min(sizes)} to {max(sizes)} units, unseen by the predictions. "
-            f"Relative error {checks.error:.2f}, rank correlation {checks.lds:.2f}.",
+            "Each stored retraining, predicted as if it were not stored."
+            f"{error(~is_group, 'random sets')}{error(is_group, 'groups')}",
             _figure(draw_checks),
         ),
         ("Deletion curve", f"The measurement as {chosen} are downweighted together.", _figure(draw_curve)),
         (
             "Stability",
-            "The size of the parameters' Taylor coefficients. The method is sound when they fall; "
-            f"here each is {sketch.stability.growth:.2g} times the last.",
-            _figure(draw_stability),
+            f"Sound predictions need small figures here: {sketch.stability}.",
+            _figure(draw_stability) if sketch.stability.norms else "",
         ),
     ]
+    if groups := response.groups():
+        note = "Each change is a real retraining's. A small group with a large change may be a backdoor."
+        sections.insert(0, ("Groups that matter", note, _group_table(groups)))
     body = "".join(
         f"<section><h2>{name}</h2><p>{note}</p>{content}</section>" for name, note, content in sections
     )
@@ -122,6 +130,16 @@ def render(sketch: Sketch, query: Measurement, title: str, delete: Any, learner:
         f"{cautions}<main>{body}</main><footer><p>These are predictions, not certified removals. "
         "This page shows training data, and is as sensitive as that data.</p></footer></html>\n"
     )
+
+
+def _group_table(groups: Sequence[GroupEffect]) -> str:
+    rows = "".join(
+        f"<tr><td>{html.escape(group.name)}</td><td>{len(group.ids)}</td>"
+        f"<td>{html.escape(group.examples())}</td><td>{group.change:+.4g}</td></tr>"
+        for group in groups
+    )
+    heads = "".join(f"<th>{name}</th>" for name in ("group", "units", "some of them", "change if deleted"))
+    return f"<table><tr>{heads}</tr>{rows}</table>"
 
 
 def _figure(draw: Callable[[Any], None]) -> str:

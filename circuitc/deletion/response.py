@@ -1,79 +1,118 @@
 """How one measurement responds to deletions: all that is left of a sketch once it is evaluated."""
 
-import math
 import warnings
-from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from circuitc.deletion.estimators import Estimator
+from circuitc.checks import whole_number
 from circuitc.deletion.prediction import Prediction, UnreliablePrediction, assemble
+from circuitc.deletion.predictor import Answer, Predictor
 from circuitc.ir.errors import ShapeError
 from circuitc.ir.ops import Shape
-from circuitc.training.units import Deletion, Units
+from circuitc.training.units import Deletion, UnitId, Units
 
-# Errors are heavy-tailed and the calibration sets are few, so a 95% interval aims higher.
-_COVERAGE = 0.975
-_NEIGHBOURS = 79  # calibration sets of the nearest sizes; with 79, the second largest error is the mark
-_ROUNDING = 1e-9
-_TRUNCATION = 0.1  # the variance that a cut-off series is first taken to miss, over the effect's square
+_DISTINCT = 0.3  # listed groups overlap by less
+
+
+@dataclass(frozen=True)
+class GroupEffect:
+    """A group whose retraining a sketch holds, as `Response.groups` lists it.
+
+    Parameters
+    ----------
+    name : str
+        The user's name for it, the value that its rows share, or "a cluster".
+    ids, labels : list
+        Its units, those first whose own effects add most to the change.
+    change : float
+        The true change of the measurement without the group.
+
+    Examples
+    --------
+    >>> learner = cc.Learner(0.0, lambda m, x: (m - x) ** 2, np.arange(12.0), cc.optim.SGD(0.05))
+    >>> sketch = cc.sketch(learner, groups={"late": [9, 10, 11]})
+    >>> [group.ids for group in sketch.measure(lambda m: m).groups() if group.name == "late"]
+    [[11, 10, 9]]
+    """
+
+    name: str
+    ids: list[UnitId]
+    labels: list[str]
+    change: float
+
+    def examples(self, count: int = 5) -> str:
+        """The first few units, as a line of text."""
+        pairs = zip(map(str, self.ids[:count]), self.labels)
+        shown = [id_ if id_ == label else f"{id_} ({label})" for id_, label in pairs]
+        return ", ".join(shown) + (", …" if len(self.ids) > count else "")
 
 
 class Response:
-    """Predicts any deletion's effect on one measurement, in microseconds.
+    """Predicts any deletion's effect on one measurement. Made by `Sketch.measure`.
 
-    `own` is [unit, order from 1, entry]: each unit's own terms, which add up. If `exact_alone`, a
-    unit's terms sum to its true effect when it is deleted alone. `estimators` add the rest of an order.
-    `effects` is each unit's effect alone, [unit, entry].
+    Parameters
+    ----------
+    predictor, units, shape, method, caution
+        The evaluated sketch, its units, the measurement's shape, the name of the route, and a warning for
+        every answer. These are not for users to give.
+
+    Examples
+    --------
+    >>> learner = cc.Learner(0.0, lambda m, x: (m - x) ** 2 / 2, np.array([4.0, 8.0]), cc.optim.SGD(0.5))
+    >>> cc.sketch(learner).measure(lambda m: m).effects
+    array([-1., -3.])
     """
 
     def __init__(
-        self,
-        units: Units,
-        shape: Shape,
-        before: np.ndarray,
-        effects: np.ndarray,
-        own: np.ndarray,
-        exact_alone: bool,
-        estimators: Mapping[int, Estimator],
-        orders: int,
-        method: str,
-        roughness: str | None,
+        self, predictor: Predictor, units: Units, shape: Shape, method: str, caution: str | None = None
     ) -> None:
+        self._predictor = predictor
         self._units = units
         self._shape = shape
-        self._before = before
-        self._effects = effects
-        self._own = own
-        self._exact_alone = exact_alone
-        self._estimators = estimators
-        self._orders = orders
         self._method = method
-        self._roughness = roughness
-        self._typical = (effects * effects).mean(axis=0)
-        self._powers = np.arange(1, own.shape[1] + 1)
-        self._sizes = np.empty(0)
-        self._retrained = self._scores = np.empty((0, len(before)))
-        self._multipliers: dict[int, np.ndarray] = {}
+        self._caution = predictor.roughness or caution
 
     @property
     def effects(self) -> np.ndarray:
         """The predicted change from deleting each unit alone, with units on the first axis."""
-        if self._roughness is not None:
-            warnings.warn(self._roughness, UnreliablePrediction, stacklevel=2)
-        return self._effects.reshape(len(self._effects), *self._shape).copy()
+        if self._caution is not None:
+            warnings.warn(self._caution, UnreliablePrediction, stacklevel=2)
+        return self._predictor.effects.alone.reshape(self._units.count, *self._shape).copy()
 
     def extremes(self, count: int = 10) -> tuple[np.ndarray, np.ndarray]:
         """The positions of the units whose deletion raises the measurement most, and lowers it most."""
-        if self._shape:
-            raise ShapeError(f"units are ranked for one scalar measurement, not one of shape {self._shape}")
+        self._require_scalar("units")
         effects = self.effects
         ranked = np.argsort(-effects, kind="stable")
         return ranked[effects[ranked] > 0][:count], ranked[effects[ranked] < 0][::-1][:count]
 
+    def groups(self, count: int = 5) -> list[GroupEffect]:
+        """The stored groups that matter most, by their change over the root of their size.
+
+        Of groups that overlap much, only the first is listed.
+        """
+        self._require_scalar("groups")
+        count, predictor = whole_number("the count", count), self._predictor
+        stored, changes = predictor.stored, predictor.changes[:, 0]
+        ids, labels = self._units.ids, self._units.labels
+        hidden = ~stored.is_listed
+        found: list[GroupEffect] = []
+        for row in np.argsort(-np.abs(changes) / np.sqrt(stored.sizes), kind="stable"):
+            if not hidden[row] and len(found) < count:
+                hidden = hidden | (stored.overlaps(stored.deletions[row]) > _DISTINCT)
+                members = stored.deletions[row].positions
+                members = members[
+                    np.argsort(-changes[row] * predictor.effects.alone[members, 0], kind="stable")
+                ]
+                described = [ids[i] for i in members], [labels[i] for i in members]
+                found.append(GroupEffect(stored.names[row], *described, float(changes[row])))
+        return found
+
     def predict(self, delete: Any) -> Prediction:
-        terms, stderr, reach, cautions = self._solve(self._units.deletion(delete))
+        """The measurement had `delete` never been used: ids, a mask, or a dict from id to downweight."""
+        terms, stderr, reach, cautions = self._answer(self._units.deletion(delete))
         shape = self._shape
         return assemble(
             terms.reshape(len(terms), *shape),
@@ -83,69 +122,12 @@ class Response:
             cautions,
         )
 
-    def _calibrate(self, deletions: Sequence[Deletion], retrained: np.ndarray) -> None:
-        """Learn, from retrainings, by how much the true error tends to exceed `_error_scale`."""
-        scores = []
-        for deletion, truth in zip(deletions, retrained):
-            terms, variance = self._terms(deletion)
-            excess = np.maximum(np.abs(terms.sum(axis=0) - truth) - _ROUNDING * np.abs(truth), 0)
-            with np.errstate(divide="ignore", invalid="ignore"):
-                scores.append(np.where(excess > 0, excess / self._error_scale(deletion, variance), 0))
-        self._sizes = np.array([len(deletion.positions) for deletion in deletions])
-        self._scores = np.array(scores)
-        self._retrained = retrained
+    def _answer(self, deletion: Deletion) -> Answer:
+        answer = self._predictor.answer(deletion)
+        if self._caution is not None and self._caution not in answer.cautions:
+            answer.cautions.append(self._caution)
+        return answer
 
-    def _terms(self, deletion: Deletion) -> tuple[np.ndarray, np.ndarray]:
-        terms = np.zeros((1 + self._orders, len(self._before)))
-        terms[0] = self._before
-        powers = deletion.amounts[:, None] ** self._powers
-        terms[1 : 1 + len(self._powers)] = np.einsum("ur,ure->re", powers, self._own[deletion.positions])
-        variance = np.zeros(len(self._before))
-        for order, estimator in self._estimators.items():
-            term, own_variance = estimator(deletion)
-            terms[order] += term
-            variance += own_variance
-        return terms, variance
-
-    def _error_scale(self, deletion: Deletion, variance: np.ndarray) -> np.ndarray:
-        """The size of the error up to a factor. It is larger when the units' effects pull the same way."""
-        amounts = deletion.amounts[:, None]
-        effects = amounts * self._effects[deletion.positions]
-        squares = effects * effects
-        sizes = squares + amounts * amounts * self._typical
-        spread, together = sizes.sum(axis=0), effects.sum(axis=0) ** 2
-        if not self._exact_alone:
-            return np.sqrt(variance + _TRUNCATION * (spread + together))
-        # Only pairs of distinct units leave an error.
-        pairs = np.maximum(spread * spread - (sizes * sizes).sum(axis=0), 0)
-        return np.sqrt(pairs + (together - squares.sum(axis=0)) ** 2)
-
-    def _multiplier(self, size: int) -> np.ndarray:
-        """The split-conformal quantile of the scores of the sets nearest in size."""
-        if size not in self._multipliers:
-            nearest = np.argsort(np.abs(np.log(self._sizes / max(size, 1))), kind="stable")[:_NEIGHBOURS]
-            rank = min(math.ceil(_COVERAGE * (len(nearest) + 1)), len(nearest))
-            self._multipliers[size] = np.sort(self._scores[nearest], axis=0)[rank - 1]
-        return self._multipliers[size]
-
-    def _solve(self, deletion: Deletion) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[str]]:
-        """The terms, the standard error, the interval's half-width, and what to warn of."""
-        terms, variance = self._terms(deletion)
-        positions, amounts = deletion
-        scale = self._error_scale(deletion, variance)
-        reach = _ROUNDING * np.abs(terms).sum(axis=0)
-        reach += np.multiply(
-            scale, self._multiplier(len(positions)), out=np.zeros_like(scale), where=scale > 0
-        )
-        if self._exact_alone:
-            # The last own term stands for all higher orders, which is exact only at 0 and 1.
-            reach += (amounts ** len(self._powers) * (1 - amounts)) @ np.abs(self._own[positions, -1])
-        cautions = []
-        if self._roughness is not None:
-            cautions.append(self._roughness)
-            reach = np.full_like(reach, np.inf)
-        elif amounts.sum() > max(self._units.count / 2, 1):
-            cautions.append(
-                "more than half of the data is deleted, which is past what the interval was calibrated on"
-            )
-        return terms, np.sqrt(variance), reach, cautions
+    def _require_scalar(self, what: str) -> None:
+        if self._shape:
+            raise ShapeError(f"{what} are ranked for one scalar measurement, not one of shape {self._shape}")

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from circuitc.checks import whole_number
-from circuitc.deletion.parts import calibration_sets
+from circuitc.deletion.building import Builder
+from circuitc.deletion.planning import Request, Settings
 from circuitc.deletion.prediction import Prediction, assemble
 from circuitc.deletion.response import Response
-from circuitc.deletion.stability import check_stability
-from circuitc.ir.circuit import Circuit
+from circuitc.deletion.sketches import Sketch
 from circuitc.ir.errors import InputError
 from circuitc.training.measuring import measure
 from circuitc.training.parameters import Measurement
@@ -20,24 +20,34 @@ from circuitc.training.training import Training
 from circuitc.training.units import Deletion
 
 METHODS = ("retrain", "taylor", "pade", "influence")
-_CALIBRATION_PARTS = 5
 
 
 class Routes:
+    """Keeps what later calls can use again: the last response, and the retrainings that check influences."""
+
     def __init__(self, training: Training) -> None:
         self.training = training
-        self._last: tuple[Circuit, Response] | None = None
+        self._response: tuple[object, Response] | None = None
+        self.checks: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}
 
-    def predict(self, query: Measurement, delete: Any, method: str, degree: int) -> Prediction:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Routes, (self.training,)
+
+    def by_influence(self, query: Measurement, deletion: Deletion, at: float, seeds: int) -> Prediction:
+        """A sketch of this one measurement holds its influences, and the retrainings for their intervals."""
+        request = Request(self.training, Settings(seeds=seeds, at=at), queries=query)
+        key = *request.family.values(), request.settings
+        if self._response is None or self._response[0] != key:
+            sketch = Sketch(Builder(request, progress=False, warns=False).build())
+            self._response = key, sketch.measure(next(iter(request.family)), order=1)
+        return self._response[1].predict(deletion)
+
+    def by_training(self, query: Measurement, deletion: Deletion, method: str, degree: int) -> Prediction:
+        """By one more training: a plain one, or one in a series along the deletion."""
         if method not in METHODS:
             raise InputError(f"the method is one of {METHODS}, not {method!r}")
-        training = self.training
-        circuit, deletion = training.measurement(query), training.units.deletion(delete)
+        training, circuit = self.training, self.training.measurement(query)
         shape = circuit.outputs[0].shape
-        if method == "influence":
-            if self._last is None or self._last[0] != circuit:
-                self._last = circuit, linear_response(training, circuit)
-            return self._last[1].predict(deletion)
         none = np.zeros(shape)
         if method == "retrain":
             before = measure(circuit, training.trained)
@@ -52,23 +62,6 @@ class Routes:
             correction = np.apply_along_axis(_pade, 0, terms) - terms.sum(axis=0)
             terms, tail = np.concatenate([terms, correction[None]]), tail + np.abs(correction)
         return assemble(terms, none, tail, method, [caution] if np.isinf(tail).any() else [])
-
-
-def linear_response(training: Training, measurement: Circuit) -> Response:
-    """First-order predictions from the influences, with intervals from a few retrainings."""
-    units = training.units
-    influence = training.slopes(measurement)
-    before, shape = measure(measurement, training.trained), measurement.outputs[0].shape
-    roughness = check_stability(training, None, 3, 8, 0).warning
-    response = Response(
-        units, shape, before, influence, influence[:, None], False, {}, 1, "influence", roughness
-    )
-    masks = [
-        mask for index in range(_CALIBRATION_PARTS) for mask in calibration_sets(units.count, 1, 0, index)
-    ]
-    deletions: list[Deletion] = [units.deletion(mask) for mask in masks]
-    response._calibrate(deletions, training.retrain_many([measurement], deletions)[:, 0])
-    return response
 
 
 def _tail(terms: np.ndarray) -> np.ndarray:

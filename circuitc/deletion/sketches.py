@@ -5,23 +5,33 @@ from __future__ import annotations
 import dataclasses
 import functools
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from circuitc.backends.files import atomic_write
+from circuitc.backends.memory import within_memory
+from circuitc.checks import whole_number
+from circuitc.deletion.building import Builder, require_made_by
 from circuitc.deletion.container import PRIVATE, Container
-from circuitc.deletion.design import LEFT_OUT, OWN, PLAIN, RANDOM, RETRAINED, Design
-from circuitc.deletion.estimators import Estimator, LeastSquares, is_worth_solving, paper_estimator
-from circuitc.deletion.prediction import Prediction, assemble
+from circuitc.deletion.contents import Contents
+from circuitc.deletion.design import Design
+from circuitc.deletion.family import Family
+from circuitc.deletion.planning import Request, Settings, seed_count
+from circuitc.deletion.prediction import Prediction, UnreliablePrediction, assemble
+from circuitc.deletion.predictor import explains_little
 from circuitc.deletion.response import Response
-from circuitc.deletion.stability import Stability
-from circuitc.deletion.validation import Validation, random_deletions
+from circuitc.deletion.validation import (
+    Validation,
+    coherent_deletions,
+    random_deletions,
+    retrain_dropped,
+    retrain_weighted,
+)
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import FormatError, InputError
-from circuitc.training.measuring import measure, measure_parts
 from circuitc.training.parameters import Measurement, ParameterTree, common_shape, listed
 from circuitc.training.units import Deletion, UnitId, Units
 
@@ -30,21 +40,27 @@ if TYPE_CHECKING:
 
 ESTIMATORS = ("least_squares", "mean", "median_of_means")
 _REMEMBERED = 64  # evaluated measurements
+_WINDOW = 2**22  # the most numbers, over all runs, of the parameters that are predicted at once
 
-
-def load_sketch(path: str | os.PathLike[str], verify: bool = True) -> Sketch:
-    """Open a sketch by memory map. Without `verify`, each part's checksum is checked at its first use."""
-    unfinished = Path(f"{os.fspath(path)}.partial")
-    if unfinished.exists() and not Path(path).exists():
-        raise FormatError(f"{path} is unfinished; build it again with the same data and settings to resume")
-    container = Container.open(Path(path))
-    for key in container.parts() if verify else ():
-        container.read(key)
-    return Sketch(container)
+# A measurement, or the name of one in a sketch that was given a dict of queries.
+Query = Measurement | str
 
 
 class Sketch:
-    """Made by `cc.sketch` or `cc.load_sketch`. Predicting needs neither the learner nor its data."""
+    """Predicts deletions with neither the learner nor its data. Made by `cc.sketch` or `cc.load_sketch`.
+
+    Parameters
+    ----------
+    container : Container
+        The sketch's bytes, which are not for users to give.
+
+    Examples
+    --------
+    >>> learner = cc.Learner(0.0, lambda m, x: (m - x) ** 2 / 2, np.array([4.0, 8.0]), cc.optim.SGD(0.5))
+    >>> sketch = cc.sketch(learner)
+    >>> sketch.predict_many(lambda m: m, [[0], [1]]).after.round(6)
+    array([4., 2.])
+    """
 
     def __init__(self, container: Container) -> None:
         self._container = container
@@ -54,43 +70,55 @@ class Sketch:
         self._units = Units(self.design.units, manifest["ids"], manifest["labels"])
         if self._layout.size != self.design.parameters:
             raise FormatError(f"{container.name} is damaged: its manifest contradicts itself")
-        self.stability = Stability(tuple(manifest["stability"]))
-        self._solvers: dict[int, LeastSquares] = {}
+        self._family = Family(**manifest["family"]) if self.design.entries else None
+        self._contents = Contents(container, self._layout)
+        self.stability = self._contents.stability
         self._respond = functools.lru_cache(_REMEMBERED)(self._evaluate)
         self._trace_once = functools.lru_cache(_REMEMBERED)(self._layout.measurement)
 
     @property
     def ids(self) -> Sequence[UnitId]:
+        """The units, in the order that effects use."""
         return self._units.ids
 
     @property
     def labels(self) -> Sequence[str]:
+        """Each unit's description."""
         return self._units.labels
 
     @property
     def context(self) -> dict[str, Any]:
+        """The learner's `context`."""
         return self._layout.context
 
     @property
+    def groups(self) -> Mapping[str, list[UnitId]]:
+        """The ids in each declared group."""
+        ids, declared = self.ids, self._container.manifest.get("declared", {})
+        return {name: [ids[position] for position in positions] for name, positions in declared.items()}
+
+    @property
     def nbytes(self) -> int:
+        """The size of its file."""
         return self._container.size
 
     def __repr__(self) -> str:
         return f"<Sketch of {self.design}>"
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a file that only its owner can read."""
         self._container.save(path)
 
     def predict(
-        self, query: Measurement, delete: Any, estimator: str = "least_squares", order: int | None = None
+        self, query: Query, delete: Any, estimator: str = "least_squares", order: int | None = None
     ) -> Prediction:
-        """The measurement had `delete` never been used: ids, a mask, or a dict from id to fraction."""
+        """The measurement had `delete` never been used: ids, a mask, or a dict from id to downweight."""
         deletion = self._units.deletion(delete)
         return self.measure(query, estimator, order).predict(deletion)
 
     def predict_many(
         self,
-        queries: Measurement | Sequence[Measurement],
+        queries: Query | Sequence[Query],
         deletions: Iterable[Any],
         estimator: str = "least_squares",
         order: int | None = None,
@@ -100,13 +128,14 @@ class Sketch:
         With one query in place of a list there is no axis of queries.
         """
         parsed = [self._units.deletion(delete) for delete in deletions]
-        responses = [self.measure(query, estimator, order) for query in listed(queries)]
+        several = isinstance(queries, Sequence) and not isinstance(queries, str)
+        responses = [self.measure(query, estimator, order) for query in listed(queries)]  # type: ignore[arg-type]
         if not parsed:
             raise InputError("predict_many needs at least one deletion")
         entry = common_shape(response._shape for response in responses)
-        solved = [response._solve(deletion) for deletion in parsed for response in responses]
-        shape = (len(parsed), *[len(responses)] * isinstance(queries, Sequence), *entry)
-        terms, stderr, reach, cautions = zip(*solved)
+        answers = [response._answer(deletion) for deletion in parsed for response in responses]
+        shape = (len(parsed), len(responses), *entry) if several else (len(parsed), *entry)
+        terms, stderr, reach, cautions = zip(*answers)
         return assemble(
             np.stack(terms, axis=1).reshape(len(terms[0]), *shape),
             np.reshape(stderr, shape),
@@ -115,21 +144,43 @@ class Sketch:
             list(dict.fromkeys(caution for own in cautions for caution in own)),
         )
 
-    def measure(
-        self, query: Measurement, estimator: str = "least_squares", order: int | None = None
-    ) -> Response:
+    def measure(self, query: Query, estimator: str = "least_squares", order: int | None = None) -> Response:
         """Evaluate a measurement on the sketch. `order` is the highest Taylor order to use."""
+        design = self.design
         if estimator not in ESTIMATORS:
             raise InputError(f"the estimator is one of {ESTIMATORS}, not {estimator!r}")
-        if estimator != "least_squares" and not self.design.directions:
+        if estimator != "least_squares" and not design.directions:
             raise InputError(f"the {estimator} estimator needs random directions; sketch with directions=")
-        if order is not None and order not in range(1, self.design.degree + 1):
-            raise InputError(f"this sketch has the orders 1 to {self.design.degree}, not {order!r}")
-        if order is not None and not (self.design.own or self.design.directions):
-            raise InputError("this sketch holds retrainings alone, so it has no Taylor orders to choose from")
+        highest = 1 if design.entries else design.degree
+        if order is not None and order not in range(1, highest + 1):
+            raise InputError(f"this sketch has the orders 1 to {highest}, not {order!r}")
+        if order is not None and not (design.own or design.directions or design.entries):
+            note = "this sketch holds retrainings alone, so order= is ignored; build it with own_terms=True"
+            warnings.warn(note, UnreliablePrediction, stacklevel=2)
+            order = None
+        if isinstance(query, str) and self._family:
+            return self._respond(query, estimator, order)
         # A function may read variables that have changed since, so it is traced again each time.
         trace = self._trace_once if _is_immutable(query) else self._layout.measurement
-        return self._respond(trace(query), estimator, order)
+        return self._respond(trace(query), estimator, order)  # type: ignore[arg-type]
+
+    def parameters(self, delete: Any = ()) -> Any:
+        """The predicted parameters had `delete` never been used, as a pytree of arrays.
+
+        Each is predicted as a measurement would be. With several seeds, they are those of the learner's own.
+        """
+        if self._family:
+            raise InputError("a sketch made with queries= holds no parameters; use learner.train(delete)")
+        deletion, design = self._units.deletion(delete), self.design
+        runs = sum(design.lanes(kind) * design.mode(kind).components for kind in design.kinds)
+        width, values, cautions = max(_WINDOW // max(runs, design.units), 1), [], {}
+        for start in range(0, design.parameters, width):
+            terms, own = self._contents.of_parameters(slice(start, start + width)).estimate(deletion)
+            values.append(terms.sum(axis=0))
+            cautions.update(dict.fromkeys(own))
+        for caution in cautions:
+            warnings.warn(caution, UnreliablePrediction, stacklevel=2)
+        return self._layout.tree(self._layout.split(np.concatenate(values)))
 
     def validate(
         self,
@@ -140,16 +191,46 @@ class Sketch:
         seed: int = 0,
         estimator: str = "least_squares",
         order: int | None = None,
+        *,
+        groups: int | None = None,
+        drop: bool = False,
+        seeds: int = 1,
     ) -> Validation:
-        """Retrain without each of `sets` random sets of `size` units, and score the predictions."""
-        self._require_made_by(learner)
-        deletions = random_deletions(self.design.units, size, sets, seed)
-        prediction = self.predict_many(queries, deletions, estimator, order)
-        return Validation.of(prediction, learner.retrain_many(listed(queries), deletions))
+        """Score the predictions against retraining, on `sets` random sets of `size` units.
+
+        The result's `groups` scores that many coherent sets which the sketch does not hold; by default
+        `sets` of them. With `drop`, the deleted rows leave the data, and each set's value is the mean over
+        `seeds` fresh seeds.
+        """
+        training = learner.training
+        require_made_by(self._container, training)
+        if seed_count(seeds) > 1 and not drop:
+            raise InputError(
+                "seeds= counts the fresh seeds of drop=True; otherwise the sketch's own are used"
+            )
+        random = random_deletions(self.design.units, size, sets, seed)
+        count = (0 if drop else sets) if groups is None else whole_number("groups", groups, least=0)
+        coherent = coherent_deletions(training, self._contents.stored, count, seed)
+        circuits = [training.measurement(query) for query in listed(queries)]
+
+        def scored(deletions: list[Deletion]) -> Validation:
+            prediction = self.predict_many(listed(queries), deletions, estimator, order)
+            if drop:
+                return Validation.of_dropped(
+                    prediction, *retrain_dropped(training, circuits, deletions, seeds)
+                )
+            return Validation.of(
+                prediction, retrain_weighted(training, circuits, deletions, self.design.seeds)
+            )
+
+        scores = scored(random)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", UnreliablePrediction)  # the share of open intervals tells of them
+            return dataclasses.replace(scores, groups=scored(coherent) if coherent else None)
 
     def report(
         self,
-        query: Measurement,
+        query: Query,
         path: str | os.PathLike[str],
         title: str = "Deletion report",
         delete: Any = None,
@@ -158,6 +239,8 @@ class Sketch:
         """Write an HTML page on one measurement. With the `learner`, the curve is retrained too."""
         from circuitc.deletion.report import render
 
+        if learner is not None:
+            require_made_by(self._container, learner.training)
         page = render(self, query, title, delete, learner)
         with atomic_write(path, mode=PRIVATE) as file:
             file.write(page.encode(errors="replace"))
@@ -167,74 +250,24 @@ class Sketch:
 
         `options` are those of `cc.sketch`: path, workers, executor and progress.
         """
-        from circuitc.deletion.building import extend
+        if self._family:
+            raise InputError("a sketch made with queries= holds influences, so it takes no directions")
+        request = Request(learner.training, Settings())
+        stored = Settings(**self._container.manifest["request"])
+        request.settings = dataclasses.replace(stored, directions=whole_number("directions", directions))
+        return Sketch(Builder(request, earlier=[self._container], **options).build())
 
-        return extend(self, learner, directions, **options)
-
-    def _require_made_by(self, learner: Learner) -> None:
-        stored = self._container.manifest["fingerprint"]
-        if changed := [
-            name for name, value in learner.training.fingerprint.items() if stored.get(name) != value
-        ]:
-            raise InputError(
-                f"{self._container.name} was made by another learner; what differs: {', '.join(changed)}"
-            )
-
-    def _tensor(self, kind: str, name: str) -> Iterator[np.ndarray]:
-        return (self._container.read((kind, index))[name] for index in range(self.design.parts(kind)))
-
-    @functools.cached_property
-    def _directions(self) -> np.ndarray:
-        return np.concatenate(list(self._tensor(RANDOM, "directions")))[: self.design.directions].view(
-            np.complex128
-        )[..., 0]
-
-    @functools.cached_property
-    def _calibration_sets(self) -> list[Deletion]:
-        return [
-            self._units.deletion(mask != 0) for part in self._tensor(RETRAINED, "deleted") for mask in part
-        ]
-
-    def _solver(self, order: int) -> LeastSquares:
-        if order not in self._solvers:
-            self._solvers[order] = LeastSquares(self._directions, order, self.design.own)
-        return self._solvers[order]
-
-    def _evaluate(self, measurement: Circuit, estimator: str, order: int | None) -> Response:
-        design, plain = self.design, self._container.read((PLAIN, 0))
-        before = measure(measurement, self._layout.split(plain["parameters"]))
-        highest = order or design.degree
-
-        def values(kind: str) -> np.ndarray:
-            parts = self._tensor(kind, "parameters")
-            lanes = measure_parts(measurement, self._layout, design.mode(kind), parts, plain["parameters"])
-            return (
-                lanes[np.argsort(plain["order"])] if kind in (OWN, LEFT_OUT) else lanes[: design.lanes(kind)]
-            )
-
-        own = values(OWN)[:, :highest] if design.own else np.zeros((design.units, 0, len(before)))
-        estimators: dict[int, Estimator] = {}
-        random = values(RANDOM) if design.directions else np.empty(0)
-        for current in range(1, highest + 1) if design.directions else ():
-            # Known own terms are a control variate: only the interactions are left to estimate.
-            rest = random[:, current - 1] - (
-                self._directions**current @ own[:, current - 1] if design.own else 0
-            )
-            if estimator != "least_squares":
-                estimators[current] = paper_estimator(self._directions, current, rest, estimator != "mean")
-            elif is_worth_solving(design.directions, design.units, current, design.own):
-                estimators[current] = self._solver(current).estimator(rest)
-        exact_alone = design.left_out and order is None
-        if exact_alone:
-            own = np.concatenate([own, values(LEFT_OUT) - before - own.sum(axis=1, keepdims=True)], axis=1)
-        effects = own.sum(axis=1) if own.shape[1] else self._solver(1).tensor(random[:, 0])
-        orders = max(own.shape[1], highest * bool(design.directions))
-        shape, roughness = measurement.outputs[0].shape, self.stability.warning
-        response = Response(
-            self._units, shape, before, effects, own, exact_alone, estimators, orders, "sketch", roughness
-        )
-        response._calibrate(self._calibration_sets, values(RETRAINED)[:, 0])
-        return response
+    def _evaluate(self, query: Circuit | str, estimator: str, order: int | None) -> Response:
+        with within_memory(f"there is too little memory to evaluate this measurement on {self!r}"):
+            if self._family is None:
+                assert isinstance(query, Circuit)
+                predictor = self._contents.of_measurement(query, estimator, order)
+                return Response(predictor, self._units, query.outputs[0].shape, "sketch")
+            family = self._family
+            entries = family.member(query) if isinstance(query, str) else family.locate(query, self._layout)
+            predictor = self._contents.of_family(entries.reshape(-1), first_order=order == 1)
+        caution = explains_little(predictor.random_error(), self.design.seeds)
+        return Response(predictor, self._units, entries.shape, "influence" if order else "sketch", caution)
 
 
 def _is_immutable(query: Any) -> bool:

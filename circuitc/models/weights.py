@@ -61,6 +61,7 @@ def _drawn(draw: Callable[[np.random.Generator], Any], seed: int, init: Any, rep
 def _read(path: Path) -> Any:
     if path.suffix == ".safetensors":
         safetensors = require("safetensors", "weights")
+        require("ml_dtypes", "weights")  # which teaches NumPy bfloat16
         try:
             return require("safetensors.numpy", "weights").load_file(path)
         except (safetensors.SafetensorError, TypeError) as error:

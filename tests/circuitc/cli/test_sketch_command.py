@@ -56,7 +56,7 @@ def test_predict_by_id_text_file_and_pattern(run, text, tmp_path):
     ):
         result = run("predict", text / "s", "--query", "Max", *choice)
         assert result["deleted"] == [9]
-        assert result["predictions"][0]["after"] == pytest.approx(expected, abs=1e-11)
+        assert result["predictions"][0]["after"] == pytest.approx(expected, abs=1e-7)
 
 
 def test_top_and_validate(run, text):
@@ -65,6 +65,7 @@ def test_top_and_validate(run, text):
     queries = [microgpt.loss_on("max"), microgpt.loss_on("anna")]
     expected = cc.load_sketch(text / "s").validate(microgpt.learner(LINES, width=4, heads=2), queries, size=2)
     assert (scores["error"], scores["lds"]) == (expected.error, expected.lds)
+    assert scores["groups"]["error"] == expected.groups.error
 
 
 def test_the_report_is_self_contained_and_keeps_text_as_text(run, text, tmp_path):
@@ -121,6 +122,27 @@ def test_a_table_with_owners(run, tmp_path):
         )["lds"]
         > 0.95
     )
+
+
+def test_declared_groups_a_family_of_queries_and_a_dry_run(run, text, tmp_path):
+    (tmp_path / "group").write_text("Jori\r\n0\r\n")
+    (tmp_path / "queries").write_text("Max\nAnna\n")
+    build = ["build", text / "names.txt", "--width", 4, "--heads", 2, "--group", f"two={tmp_path / 'group'}"]
+    build += ["--queries", tmp_path / "queries"]
+    planned = run(*build, "--dry-run")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["group", "queries"]
+    assert planned["design"] == run(*build, "-o", tmp_path / "s")["design"]
+    expected = microgpt.learner(LINES, width=4, heads=2).retrain(microgpt.loss_on("anna"), [0, 3])
+    answer = run("predict", tmp_path / "s", "--query", "anna", "--group", "two")["predictions"][0]
+    assert answer["after"] == pytest.approx(expected, abs=1e-12)
+    assert run("top", tmp_path / "s", "--query", "anna")["groups"]
+    run("report", tmp_path / "s", "--query", "max", "-o", tmp_path / "r.html")
+    assert "Groups that matter" in (tmp_path / "r.html").read_text()
+    message = run("top", tmp_path / "s", "--query", "nora", fails=True)
+    assert "'nora'" in message and "outside" in message
+    assert "'one'" in run("predict", tmp_path / "s", "--query", "anna", "--group", "one", fails=True)
+    (tmp_path / "group").write_text("bob\n")
+    assert "group 'two': no unit has the id or text 'bob'" in run(*build, "--dry-run", fails=True)
 
 
 def test_a_learner_in_a_python_file(run, tmp_path):

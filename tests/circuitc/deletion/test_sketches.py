@@ -1,11 +1,14 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from learners import query, rough_learner, small_learner, vector_query
 from scipy.stats import spearmanr
 
 import circuitc as cc
-from circuitc.deletion import UnreliablePrediction, sketches
-from circuitc.deletion.design import Design, choose_design
+from circuitc.deletion import UnreliablePrediction, contents, estimators
+from circuitc.deletion.streams import random_directions
+from circuitc.training.units import Deletion
 
 DELETED = [3, 11, 30]
 
@@ -56,12 +59,14 @@ def test_the_papers_estimator_is_unbiased_at_higher_orders():
 def test_the_default_design_is_exact_for_one_unit_and_close_for_many(learner):
     sketch = cc.sketch(learner)
     assert (sketch.design.own, sketch.design.left_out, sketch.design.directions) == (True, True, 0)
-    assert sketch.predict(query, [7]).after == pytest.approx(learner.retrain(query, [7]), abs=1e-13)
+    one, truth = sketch.predict(query, [7]), learner.retrain(query, [7])
+    assert one.change == pytest.approx(truth - one.before, rel=1e-6)  # effects are kept in float32
+    assert one.interval[0] <= truth <= one.interval[1] < truth + 1e-7
     assert sketch.predict(query, {7: 0.5}).after == pytest.approx(learner.retrain(query, {7: 0.5}), abs=1e-7)
     assert sketch.predict(query, []).change == 0
     scores = sketch.validate(learner, vector_query, size=4, sets=100)
-    alone = [learner.retrain(query, [row]) - learner.retrain(query) for row in DELETED]
-    assert sketch.predict(query, DELETED).change == pytest.approx(sum(alone), abs=1e-13)
+    alone = [learner.retrain(query, [row]) - one.before for row in DELETED]
+    np.testing.assert_allclose(sketch.measure(query).effects[DELETED], alone, rtol=1e-6)
     assert scores.error < sketch.validate(learner, vector_query, size=4, sets=100, order=1).error < 1
     correlations = [spearmanr(*columns).statistic for columns in zip(scores.predicted.T, scores.retrained.T)]
     assert scores.lds == pytest.approx(np.mean(correlations))
@@ -75,23 +80,34 @@ def test_few_owners_get_their_interactions_too():
     np.testing.assert_allclose(cc.sketch(learner).predict(query, [0, 2, 5], order=3).terms, exact, atol=1e-11)
 
 
+def test_many_units_are_solved_as_few_are_but_without_a_copy(monkeypatch):
+    monkeypatch.setattr(estimators, "_BLOCK", 2**14)
+    directions = np.concatenate([random_directions(20_000, 0, index) for index in range(4)])
+    values = directions @ np.random.default_rng(0).normal(size=(20_000, 2))
+    expected = estimators.LeastSquares(directions, 1, False).estimator(values)
+    estimators.least_squares(directions[:2], 1, False)  # so that SciPy is imported
+    tracemalloc.start()
+    found = estimators.least_squares(directions, 1, False).estimator(values)
+    for rows in (np.arange(5), np.arange(0, 20_000, 2)):
+        deletion = Deletion(rows, np.ones(len(rows)))
+        np.testing.assert_allclose(found(deletion), expected(deletion), rtol=1e-9)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 0.7 * directions.nbytes
+
+
 def test_a_budget_picks_a_smaller_design():
     learner = small_learner(400)
-    full = cc.sketch(learner).design
+    sketch = cc.sketch(learner)
+    full = sketch.design
+    assert (full.left_out, full.own, full.groups) == (True, False, 200)
+    with pytest.warns(UnreliablePrediction, match="own_terms=True"):
+        assert sketch.predict(query, [5], order=1).after == sketch.predict(query, [5]).after
     smaller = cc.sketch(learner, max_bytes=full.size - 1)
-    assert smaller.design.left_out and not smaller.design.own
-    assert smaller.predict(query, [5]).after == pytest.approx(learner.retrain(query, [5]), abs=1e-13)
-    wide = Design(
-        units=10**5,
-        parameters=10**4,
-        degree=3,
-        directions=0,
-        own=False,
-        left_out=False,
-        calibrations=0,
-        seed=0,
-    )
-    chosen = choose_design(wide, remaining=0.5, max_cost=50, max_bytes=10**10)
+    assert smaller.design.left_out and 0 < smaller.design.groups < full.groups
+    assert smaller.predict(query, [5]).change == pytest.approx(sketch.predict(query, [5]).change)
+    assert cc.plan_sketch(learner, own_terms=True).design.own
+    chosen = cc.plan_sketch(small_learner(100_000)).design
     assert chosen.directions > 300 and not chosen.left_out
     assert cc.sketch(learner, max_seconds=1000).design == full
     with pytest.raises(cc.CircuitError, match="no sketch fits"):
@@ -100,8 +116,8 @@ def test_a_budget_picks_a_smaller_design():
 
 def test_many_deletions_evaluate_each_measurement_once(learner, monkeypatch):
     sketch, calls = cc.sketch(learner), []
-    original = sketches.measure
-    monkeypatch.setattr(sketches, "measure", lambda *arguments: calls.append(1) or original(*arguments))
+    original = contents.measure
+    monkeypatch.setattr(contents, "measure", lambda *arguments: calls.append(1) or original(*arguments))
     queries, deletions = [vector_query, lambda params: params["w"] ** 2], [[1], DELETED, {2: 0.3}, []]
     together = sketch.predict_many(queries, deletions)
     assert together.after.shape == (4, 2, 3)

@@ -1,23 +1,29 @@
+import concurrent.futures
 import multiprocessing
 import os
 import signal
 import subprocess
 import sys
 import threading
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
+import filelock
 import numpy as np
+import proclimits
 import pytest
 import safetensors.numpy
-from learners import query, small_learner
+from learners import query, regression_data, small_learner, squared_error
 
 import circuitc as cc
+from circuitc.deletion import executors
 from circuitc.deletion.container import Container
 from circuitc.deletion.parts import PartMaker
+from circuitc.ir.errors import LimitError
 
 OPTIONS = {"directions": 44, "own_terms": True, "seed": 3}
-SUPPORT = Path(__file__).parents[2] / "support"
+IMPORTS = os.pathsep.join([str(Path(__file__).parents[2] / "support"), str(Path(cc.__file__).parents[1])])
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +91,7 @@ Container.write = write
 cc.sketch(small_learner(), path="s", **{OPTIONS})
 """
     result = subprocess.run(
-        [sys.executable, "-c", script], cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(SUPPORT)}
+        [sys.executable, "-c", script], cwd=tmp_path, env={**os.environ, "PYTHONPATH": IMPORTS}
     )
     assert result.returncode == -signal.SIGKILL
     with pytest.raises(cc.CircuitError, match="unfinished"):
@@ -129,7 +135,8 @@ def test_other_files_are_refused_by_name_and_left_alone(learner, content, tmp_pa
         "tensors": (safetensors.numpy.save({"w": np.ones(3)}), "not a circuitc sketch"),
         "stub": (content[:400], "truncated"),
         "cut": (content[:-1], "truncated"),
-        "newer": (content.replace(b'"version": "1"', b'"version": "2"'), "version 2"),
+        "newer": (content.replace(b'"version": "2"', b'"version": "3"'), "version 3"),
+        "relabelled": (content.replace(b'"labels": null', b'"labels": true'), "damaged"),
         "edited": (content.replace(b'seed\\": 3', b'seed\\": 4'), "damaged"),
     }
     for name, (data, message) in files.items():
@@ -138,6 +145,120 @@ def test_other_files_are_refused_by_name_and_left_alone(learner, content, tmp_pa
             with pytest.raises(cc.CircuitError, match=f"{name} .*{message}"):
                 use(tmp_path / name)
         assert (tmp_path / name).read_bytes() == data
+
+
+def test_groups_are_repaired_and_sent_to_executors_to_the_same_bytes(learner, tmp_path, computed):
+    for name, options in {"all": {"groups": {"a": [1, 5]}}, "some": {"queries": query, "seeds": 2}}.items():
+        cc.sketch(learner, path=tmp_path / name, **options)
+        good = (tmp_path / name).read_bytes()
+        container = Container.open(tmp_path / name)
+        damaged = bytearray(good)
+        damaged[container._span(("groups", 1), "members").start] ^= 1
+        (tmp_path / name).write_bytes(damaged)
+        computed.clear()
+        with ThreadPoolExecutor(2) as pool:
+            cc.sketch(learner, path=tmp_path / name, executor=pool, **options)
+        assert computed == [("groups", 1)]
+        assert (tmp_path / name).read_bytes() == good
+    with pytest.raises(cc.CircuitError, match="the groups differ"):
+        cc.sketch(learner, path=tmp_path / "all", groups={"a": [1, 6]})
+    with pytest.raises(cc.CircuitError, match="the queries differ"):
+        cc.sketch(learner, path=tmp_path / "some", queries=lambda params: params["b"], seeds=2)
+
+
+def test_a_loss_traced_into_other_gates_is_known_by_the_model_that_it_trains(learner):
+    def with_loss(factor):
+        def loss(params, example):
+            return (squared_error(params, example) + 1) * factor
+
+        start = {"w": np.array([0.1, 0.2, -0.1]), "b": 0.0}
+        return cc.Learner(start, loss, regression_data(), cc.optim.SGD(0.05, 0.5), cc.Batches(4, 2, 1))
+
+    sketch = cc.sketch(learner)
+    assert sketch.validate(with_loss(1), query).error == pytest.approx(sketch.validate(learner, query).error)
+    with pytest.raises(cc.CircuitError, match=r"what differs: loss$"):
+        sketch.validate(with_loss(1.001), query)
+
+
+def test_labels_stay_out_of_the_header(tmp_path):
+    labels = ["é" * 1000 + str(row) for row in range(40)]
+    cc.sketch(small_learner(labels=labels), path=tmp_path / "s")
+    assert int.from_bytes((tmp_path / "s").read_bytes()[:8], "little") < 10_000
+    assert cc.load_sketch(tmp_path / "s").labels == labels
+
+
+def test_a_second_build_of_one_file_is_refused(learner, tmp_path):
+    with filelock.FileLock(tmp_path / ".s.lock"), pytest.raises(cc.CircuitError, match="another process"):
+        cc.sketch(learner, path=tmp_path / "s")
+    with pytest.raises(FileNotFoundError, match="missing"):
+        cc.sketch(learner, path=tmp_path / "missing" / "s")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="sets limits as ulimit does")
+def test_limits_on_open_files_and_on_the_address_space(tmp_path):
+    script = """
+import resource, circuitc as cc
+from learners import query, small_learner
+learner = small_learner()
+resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+sketch = cc.sketch(learner, directions=2048, degree=1, path="s")
+print(sketch.predict(query, [1]).change - learner.influence(query)[1])
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + 2**28, used + 2**28))
+try:
+    cc.sketch(learner, directions=10**6)
+except cc.CircuitError as error:
+    print(type(error).__name__, error)
+"""
+    environment = {**os.environ, "PYTHONPATH": IMPORTS}
+    output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment, text=True)
+    missed, refusal = output.splitlines()
+    assert abs(float(missed)) < 1e-12
+    assert refusal.startswith("LimitError") and "path=" in refusal
+
+
+def test_a_container_limits_a_sketch_in_memory(learner, monkeypatch):
+    monkeypatch.setattr(proclimits, "get_memory_budget", lambda: SimpleNamespace(limit=10**7))
+    with pytest.raises(LimitError, match=r"there is 10\.0 MB of memory"):
+        cc.sketch(learner, directions=10**5)
+
+
+def test_a_process_gets_the_data_once_or_twice(learner):
+    class Pool(ThreadPoolExecutor):
+        def submit(self, function, *arguments):
+            sent.append(any(isinstance(argument, PartMaker) for argument in arguments))
+            return super().submit(function, *arguments)
+
+    sent = []
+    with Pool(1) as pool:
+        cc.sketch(learner, executor=pool, **OPTIONS)
+    assert len(sent) > 30 and 1 <= sum(sent) <= 2
+
+
+def test_a_dask_cluster_that_starts_empty_is_kept_busy(learner, content, tmp_path, monkeypatch):
+    from distributed import Client, LocalCluster
+
+    settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(n_workers=0, **settings) as cluster, Client(cluster) as client:
+        in_flight, wait = [], concurrent.futures.wait
+        carried, submit = [], Client.submit
+
+        def waiting(running, *arguments):
+            if not in_flight:
+                cluster.scale(3)
+                client.wait_for_workers(3)
+            in_flight.append(len(running))
+            return wait(running, *arguments)
+
+        def submitting(self, function, *arguments, **options):
+            carried.append(any(isinstance(argument, bytes | PartMaker) for argument in arguments))
+            return submit(self, function, *arguments, **options)
+
+        monkeypatch.setattr(executors, "wait", waiting)
+        monkeypatch.setattr(Client, "submit", submitting)
+        cc.sketch(learner, executor=client, path=tmp_path / "s", **OPTIONS)
+    assert (max(in_flight), sum(carried)) == (6, 1)
+    assert (tmp_path / "s").read_bytes() == content
 
 
 def test_dask_survives_the_loss_of_a_worker(learner, content, tmp_path, monkeypatch):

@@ -1,4 +1,7 @@
+import json
 import random
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -98,6 +101,17 @@ def test_weights_load_from_files_and_may_leave_the_head_new(tmp_path):
     ]:
         with pytest.raises(cc.CircuitError, match=message):
             start(init)
+
+
+@pytest.mark.parametrize("kind", ["BF16", "F16"])
+def test_half_precision_weights_load_in_a_fresh_process(tmp_path, kind):
+    header = json.dumps({"w": {"dtype": kind, "shape": [2], "data_offsets": [0, 4]}}).encode()
+    values = {"BF16": b"\xc0\x3f\x00\xc0", "F16": b"\x00\x3e\x00\xc0"}[kind]
+    (tmp_path / "w.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + values)
+    code = (
+        "from circuitc.models import *; print(load_weights({'w': range(2)}, 'w.safetensors')['w'].tolist())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == "[1.5, -2.0]\n"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

@@ -1,0 +1,277 @@
+"""What a sketch would hold and cost: the checked request, a short probe of the training, and the design."""
+
+import hashlib
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+from circuitc.backends.lanes import PART, Mode
+from circuitc.checks import real_number, whole_number
+from circuitc.deletion.container import Container
+from circuitc.deletion.design import (
+    DEFAULT_BYTES,
+    DEFAULT_DIRECTIONS,
+    OWN,
+    RANDOM,
+    Design,
+    candidates,
+    step_cost,
+    with_directions,
+)
+from circuitc.deletion.family import family_circuits
+from circuitc.deletion.grouping import declared_groups
+from circuitc.deletion.parts import flat
+from circuitc.deletion.predictor import ROUNDING
+from circuitc.deletion.stability import Stability
+from circuitc.deletion.streams import PROBE_STREAM, random_directions
+from circuitc.ir.errors import InputError, LimitError
+from circuitc.training.training import Training
+
+MAX_SKETCH_DEGREE = 8
+MAX_SEEDS = 1000
+_PROBE_DEGREE = 3
+# In products. A longer training gets no Taylor probe that its sketch has no use for, and a plan shortens it.
+_LONG_TRAINING = 10**9
+_FEWEST_PROBED_UNITS = 16  # with fewer, two units are no small deletion
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of `cc.sketch` that decide a file's content. `groups` is a hash of the declared ones."""
+
+    degree: int = 3
+    seed: int = 0
+    directions: int | None = None
+    own_terms: bool = False
+    max_seconds: float | None = None
+    max_bytes: float | None = None
+    seeds: int = 1
+    at: float = 0.0
+    groups: str | None = None
+
+    def checked(self) -> "Settings":
+        def budget(name: str, least: float) -> float | None:
+            value = getattr(self, name)
+            return None if value is None else real_number(name, value, least=least)
+
+        if whole_number("the degree", self.degree) > MAX_SKETCH_DEGREE:
+            raise LimitError(f"a sketch's degree is at most {MAX_SKETCH_DEGREE}; Learner.taylor goes higher")
+        if self.directions is not None and (self.max_seconds, self.max_bytes) != (None, None):
+            raise InputError("give either a count of directions or a budget, not both")
+        return Settings(
+            int(self.degree),
+            whole_number("the seed", self.seed, least=0),
+            None if self.directions is None else whole_number("directions", self.directions),
+            bool(self.own_terms),
+            budget("max_seconds", 1e-3),
+            budget("max_bytes", 0),
+            seed_count(self.seeds),
+            real_number("at", self.at, below=1),
+            self.groups,
+        )
+
+    def differences(self, stored: "Settings") -> dict[str, str]:
+        old, new = asdict(stored), asdict(self)
+        return {
+            field.name: "the groups differ"
+            if field.name == "groups"
+            else f"{field.name} was {old[field.name]} and is now {new[field.name]}"
+            for field in fields(self)
+            if old[field.name] != new[field.name]
+        }
+
+
+def seed_count(seeds: Any) -> int:
+    if whole_number("seeds", seeds) > MAX_SEEDS:
+        raise LimitError(f"seeds is a count of at most {MAX_SEEDS}, not {seeds}")
+    return int(seeds)
+
+
+class Request:
+    """A training, and the sketch of it that was asked for."""
+
+    def __init__(
+        self,
+        training: Training,
+        settings: Settings,
+        groups: Mapping[str, Any] | None = None,
+        queries: Any = None,
+    ) -> None:
+        self.training = training
+        self.groups = declared_groups(groups, training.units)
+        self.family = {} if queries is None else family_circuits(queries, training.layout)
+        self.settings = settings.checked()
+        if self.groups:
+            described = repr([(name, positions.tolist()) for name, positions in self.groups.items()])
+            self.settings = replace(self.settings, groups=hashlib.sha256(described.encode()).hexdigest())
+        if self.family and (settings.directions is not None or settings.own_terms):
+            raise InputError(
+                "a sketch with queries= holds influences, so it takes no directions or own terms"
+            )
+        if settings.at and not self.family:
+            raise InputError("at= says where influences are taken, so it needs queries=")
+        self._remaining = 1 - float(training.first_use.mean()) / training.steps
+
+    def choose(self, probe: "Probe | None" = None, threads: int = 1) -> Design:
+        """The most accurate design within the budget. Without a probe, any time is within it."""
+        settings, training = self.settings, self.training
+        base = Design(
+            units=training.units.count,
+            parameters=training.layout.size,
+            degree=settings.degree,
+            directions=0,
+            own=settings.own_terms,
+            left_out=settings.own_terms,
+            calibrations=0,
+            seed=settings.seed,
+            groups=len(self.groups),
+            entries=sum(circuit.outputs[0].size for circuit in self.family.values()),
+            seeds=settings.seeds,
+            at=settings.at,
+        )
+        if settings.directions is not None:
+            return with_directions(base, settings.directions)
+        max_bytes = DEFAULT_BYTES if settings.max_bytes is None else settings.max_bytes
+        for design in candidates(base):
+            share = self._share_of_time(design, probe, threads)
+            if design.size <= max_bytes and share <= 1:
+                return design
+        over = f"{design.size:,} bytes" if design.size > max_bytes else f"{share:.1f} times as long"
+        advice = "" if self.family else "; with queries=, its size does not grow with the parameters"
+        raise LimitError(f"no sketch fits the budget: the smallest takes {over}{advice}")
+
+    def _share_of_time(self, design: Design, probe: "Probe | None", threads: int) -> float:
+        if self.settings.max_seconds is not None:
+            return self.seconds(design, probe, threads) / self.settings.max_seconds if probe else 0.0
+        if design.entries or self.settings.own_terms:
+            return 0.0
+        allowed = design.seeds * DEFAULT_DIRECTIONS / PART * design.part_cost(RANDOM)
+        return sum(design.costs(self._remaining).values()) / allowed
+
+    def seconds(self, design: Design, probe: "Probe", threads: int) -> float:
+        costs = design.costs(self._remaining).items()
+        rates = dict.fromkeys((OWN, RANDOM), probe.series_rate)
+        return sum(cost * rates.get(kind, probe.plain_rate) for kind, cost in costs) / threads
+
+
+@dataclass(frozen=True)
+class Probe:
+    """The rates are seconds for each unit of `step_cost`. `share` of the training's steps were run."""
+
+    stability: Stability
+    plain_rate: float
+    series_rate: float
+    share: float
+
+
+def probe_training(training: Training, design: Design, quick: bool = False) -> Probe:
+    """Eight retrainings, and perhaps eight random directions: they show roughness, and what a part costs.
+
+    A `quick` probe of a long training drops most of its units.
+    """
+    generator = np.random.default_rng([design.seed, PROBE_STREAM])
+    units, steps = generator.permutation(design.units), training.steps
+    products = training.circuit.stats(exact=False).muls
+    needs_series = design.own or design.directions > 0
+    if quick and products > _LONG_TRAINING:
+        kept = max(math.ceil(design.units * _LONG_TRAINING / products), _FEWEST_PROBED_UNITS)
+        training, units = training.reseeded(0, units[kept:]), units[:kept]
+    share, plain = training.steps / steps, flat(training.trained)
+
+    def timed(mode: Mode, downweights: np.ndarray) -> tuple[np.ndarray, float]:
+        training.trainer.prepare(mode)
+        start = time.perf_counter()
+        part = training.trainer.part(mode, downweights)
+        return part, (time.perf_counter() - start) / share / step_cost(mode)
+
+    # Four small sets, and four pairs of them.
+    masks, interaction = np.zeros((4, design.units)), None
+    if len(units) >= _FEWEST_PROBED_UNITS:
+        size = max(len(units) // 200, 1)
+        np.put_along_axis(masks, units[: 4 * size].reshape(4, size), 1, axis=1)
+    part, plain_rate = timed(Mode(0), np.concatenate([masks, masks + np.roll(masks, 1, axis=0)]))
+    alone, together = np.split(part[:, 0].T - plain, 2)
+    if masks.any() and (moved := np.linalg.norm(together)) > ROUNDING[training.layout.dtype] * np.linalg.norm(
+        plain
+    ):
+        interaction = float(np.linalg.norm(together - alone - np.roll(alone, 1, axis=0)) / moved)
+    if products > _LONG_TRAINING and not needs_series:
+        return Probe(Stability((), interaction), plain_rate, plain_rate, share)
+    mode = Mode(max(design.degree, _PROBE_DEGREE), is_complex=True)
+    part, series_rate = timed(mode, random_directions(design.units, design.seed, 0))
+    return Probe(
+        Stability(Stability.of_parts([part], design.units).norms, interaction), plain_rate, series_rate, share
+    )
+
+
+def roughness(stability: Stability, design: Design) -> str | None:
+    """The warning that applies to a design.
+
+    Influences averaged over seeds need no one training to be smooth, and retrainings need only add up.
+    """
+    if design.entries and design.seeds > 1:
+        return None
+    if design.left_out and not design.directions and stability.interaction is not None:
+        return Stability((), stability.interaction).warning
+    return stability.warning
+
+
+@dataclass(frozen=True)
+class SketchPlan:
+    """What `cc.plan_sketch` gives.
+
+    Parameters
+    ----------
+    design : Design
+        How many runs of each kind the sketch would hold.
+    seconds : float
+        An estimate of the time to build it, apart from compiling.
+    nbytes : int
+        Its size, apart from the ids and labels.
+    stability : Stability
+        How smooth the training is.
+    probed : float
+        The share of the training's steps on which that was measured. A shortened training can seem smooth
+        where the whole one is not.
+    warning : str or None
+        Why this sketch would not predict well, and the route that would.
+
+    Examples
+    --------
+    >>> learner = cc.Learner(0.0, lambda m, x: (m - x) ** 2, np.arange(100.0), cc.optim.SGD(0.01))
+    >>> cc.plan_sketch(learner).design.left_out
+    True
+    """
+
+    design: Design
+    seconds: float
+    nbytes: int
+    stability: Stability
+    probed: float
+    warning: str | None
+
+    def __str__(self) -> str:
+        shortened = f", on a training cut to {self.probed:.0%} of its steps" if self.probed < 1 else ""
+        lines = [
+            f"a sketch of {self.design}",
+            f"expect about {math.ceil(self.seconds):,} s and {size_text(self.nbytes)}",
+            f"stability{shortened}: {self.stability}",
+        ]
+        return "\n".join(lines + ([f"warning: {self.warning}"] if self.warning else []))
+
+
+def make_plan(request: Request, design: Design, probe: Probe, threads: int) -> SketchPlan:
+    seconds, warning = request.seconds(design, probe, threads), roughness(probe.stability, design)
+    return SketchPlan(design, seconds, design.size, probe.stability, probe.share, warning)
+
+
+def size_text(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
+
+
+def stability_of(container: Container) -> Stability:
+    return Stability(tuple(container.manifest["stability"]), container.manifest.get("interaction"))
