@@ -17,6 +17,7 @@ SCRIPTS = [
     "circuits",
     "fields",
     "poseidon2",
+    "sparse",
     "long_series",
     "optimizer",
     "polynomial",

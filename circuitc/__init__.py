@@ -59,6 +59,7 @@ if TYPE_CHECKING:
     from circuitc.ir.sympy_bridge import from_sympy
     from circuitc.ir.text import parse
     from circuitc.pytorch.importing import from_torch
+    from circuitc.sparse import sparse_hessian, sparse_jacobian
     from circuitc.training.batches import Batches
 
 __version__ = "0.1.0"
@@ -113,6 +114,8 @@ __all__ = [
     "series",
     "sin",
     "sketch",
+    "sparse_hessian",
+    "sparse_jacobian",
     "sqrt",
     "stack",
     "stop_gradient",
@@ -136,6 +139,8 @@ _LAZY = {
     "jacobian": "circuitc.ir.passes.derivatives",
     "hessian": "circuitc.ir.passes.derivatives",
     "hvp": "circuitc.ir.passes.derivatives",
+    "sparse_jacobian": "circuitc.sparse",
+    "sparse_hessian": "circuitc.sparse",
     "parse": "circuitc.ir.text",
     "from_torch": "circuitc.pytorch.importing",
     "from_sympy": "circuitc.ir.sympy_bridge",

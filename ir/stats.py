@@ -8,6 +8,7 @@ from circuitc.ir.measures.degree import degree
 from circuitc.ir.measures.depth import depth
 from circuitc.ir.measures.gates import count
 from circuitc.ir.measures.liveness import peak_live
+from circuitc.ir.measures.scalings import without_scalings
 from circuitc.ir.node import bulk_allocation
 from circuitc.ir.passes.by_order import settle
 from circuitc.ir.passes.flatten import LIMIT, is_scalar, listed, picks, require_size, scalarize
@@ -26,6 +27,10 @@ class Stats:
     degree: int | float  # always an upper bound; infinite for what is not a polynomial
     peak_live: int
     exact: bool
+    # The products of two values that both depend on an input, and the longest chain of them. In homomorphic
+    # encryption and in proof systems these are the cost, and a product with a constant is nearly free.
+    nonscalar_muls: int = 0
+    nonscalar_depth: int = 0
 
     @property
     def gates(self) -> int:
@@ -53,6 +58,8 @@ class Stats:
             *((f"  {kind}", f"{bound}{number:,}") for kind, number in self.by_kind.items()),
             ("depth", f"{bound}{self.depth:,}"),
             ("multiplicative depth", f"{bound}{self.mul_depth:,}"),
+            ("non-scalar products", f"{bound}{self.nonscalar_muls:,}"),
+            ("non-scalar depth", f"{bound}{self.nonscalar_depth:,}"),
             ("degree", degree_text),
             ("peak live values", f"{self.peak_live:,}"),
         ]
@@ -70,6 +77,7 @@ def stats(circuit: Circuit, exact: bool | None = None) -> Stats:
             outputs = scalarize(circuit, [picks(node) for node in circuit.inputs])
             measured = circuit.with_outputs(entry for output in outputs for entry in listed(output))
             counted, flat = count(measured), True
+        nonscalar = without_scalings(measured)
         return Stats(
             by_kind=dict(sorted(counted.gates.items(), key=lambda item: (-item[1], item[0]))),
             depth=depth(measured),
@@ -77,4 +85,6 @@ def stats(circuit: Circuit, exact: bool | None = None) -> Stats:
             degree=degree(measured),
             peak_live=peak_live(circuit),
             exact=flat,
+            nonscalar_muls=count(nonscalar).gates["mul"],
+            nonscalar_depth=depth(nonscalar, products_only=True),
         )

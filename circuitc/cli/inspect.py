@@ -70,7 +70,8 @@ def _signature(circuit: Circuit) -> str:
 
 def _record(circuit: Circuit) -> dict[str, Any]:
     stats = circuit.stats()
-    figures = ("gates", "adds", "muls", "by_kind", "depth", "mul_depth", "peak_live", "exact")
+    figures = ["gates", "adds", "muls", "by_kind", "depth", "mul_depth", "peak_live", "exact"]
+    figures += ["nonscalar_muls", "nonscalar_depth"]
     return {
         "name": circuit.name,
         "inputs": [{"name": n.attrs.name, "shape": n.shape, "index": n.control} for n in circuit.inputs],

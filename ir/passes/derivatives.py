@@ -14,18 +14,49 @@ Names = str | Sequence[str] | None
 
 
 def jacobian(circuit: Circuit, wrt: Names = None) -> Circuit:
-    """One block for each output and each input of `wrt`, output by output.
+    """The derivative of every output by every input, at one reverse sweep for each entry of the outputs.
 
-    A block has the output's axes, then the input's. `wrt` defaults to every input that is not an index.
+    Parameters
+    ----------
+    circuit : Circuit
+    wrt : str or list of str, optional
+        The inputs to differentiate by. By default all but the indices.
+
+    Returns
+    -------
+    Circuit
+        One block for each output and input, output by output. It has the output's axes, then the input's.
+
+    Examples
+    --------
+    >>> cc.compile(cc.jacobian(cc.trace(lambda x: x * x[0], x=(2,))))([3, 5]).tolist()
+    [[6.0, 0.0], [5.0, 3.0]]
     """
-    if any(node.control for node in circuit.outputs):
-        raise InputError(f"an output of {circuit.name} is an integer index, which has no derivative")
-    return _finished(circuit, _blocks(circuit, circuit.outputs, _variables(circuit, wrt)), "jacobian")
+    require_values(circuit)
+    return _finished(circuit, _blocks(circuit, circuit.outputs, variables_of(circuit, wrt)), "jacobian")
 
 
 def hessian(circuit: Circuit, wrt: Names = None) -> Circuit:
-    """The second derivatives of a scalar: one block for each pair of inputs of `wrt`, row by row."""
-    variables = _variables(circuit, wrt)
+    """The second derivatives of a scalar.
+
+    Parameters
+    ----------
+    circuit : Circuit
+        With one scalar output.
+    wrt : str or list of str, optional
+        The inputs to differentiate by. By default all but the indices.
+
+    Returns
+    -------
+    Circuit
+        One block for each pair of inputs, row by row.
+
+    Examples
+    --------
+    >>> cc.compile(cc.hessian(cc.trace(lambda x: cc.sum(x**3), x=(2,))))([1, 2]).tolist()
+    [[6.0, 0.0], [0.0, 12.0]]
+    """
+    variables = variables_of(circuit, wrt)
     return _finished(
         circuit, _blocks(circuit, _gradient(circuit, variables, "hessian"), variables), "hessian"
     )
@@ -34,9 +65,24 @@ def hessian(circuit: Circuit, wrt: Names = None) -> Circuit:
 def hvp(circuit: Circuit, wrt: Names = None) -> Circuit:
     """The Hessian times a direction, at a small multiple of the circuit's own cost.
 
-    Each input x of `wrt` adds an input d_x, after the existing ones, and gives one output.
+    Parameters
+    ----------
+    circuit : Circuit
+        With one scalar output.
+    wrt : str or list of str, optional
+        The inputs to differentiate by. By default all but the indices.
+
+    Returns
+    -------
+    Circuit
+        Each input x of `wrt` adds an input d_x, after the existing ones, and gives one output.
+
+    Examples
+    --------
+    >>> cc.compile(cc.hvp(cc.trace(lambda x: cc.sum(x**3), x=(2,))))([1, 2], [1, -1]).tolist()
+    [6.0, -12.0]
     """
-    variables = _variables(circuit, wrt)
+    variables = variables_of(circuit, wrt)
     taken = set(circuit.input_names)
     directions = []
     for node in variables:
@@ -49,19 +95,28 @@ def hvp(circuit: Circuit, wrt: Names = None) -> Circuit:
     return prune(Circuit([*circuit.inputs, *directions], products, f"{circuit.name}_hvp"))
 
 
-def _variables(circuit: Circuit, wrt: Names) -> list[Node]:
+def require_values(circuit: Circuit) -> None:
+    if any(node.control for node in circuit.outputs):
+        raise InputError(f"an output of {circuit.name} is an integer index, which has no derivative")
+
+
+def variables_of(circuit: Circuit, wrt: Names) -> list[Node]:
     variables = inputs_named(circuit, wrt)
     if not variables:
         raise InputError(f"there is no input of {circuit.name} to differentiate by")
     return variables
 
 
-def _gradient(circuit: Circuit, variables: list[Node], purpose: str) -> list[Node]:
+def require_scalar(circuit: Circuit, purpose: str) -> None:
     if [node.type for node in circuit.outputs] != [((), False)]:
         shapes = [node.shape for node in circuit.outputs]
         raise ShapeError(
             f"{purpose} needs one scalar output, but {circuit.name} gives shapes {shapes}; sum them"
         )
+
+
+def _gradient(circuit: Circuit, variables: list[Node], purpose: str) -> list[Node]:
+    require_scalar(circuit, purpose)
     return backpropagate(circuit.outputs, [build.const(1)], variables)[1]
 
 

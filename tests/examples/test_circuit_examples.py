@@ -37,3 +37,8 @@ def test_sympy_mechanics_conserves_energy(capsys):
 def test_scipy_optimize_finds_the_minimum(capsys):
     distances = re.findall(r"minimum (\S+)", run("scipy_optimize", capsys)[0])
     assert len(distances) == 3 and max(map(float, distances)) < 1e-7
+
+
+def test_cart_pole_swings_up(capsys):
+    effort, defect = re.search(r"effort (\S+) .* defect (\S+)", run("cart_pole", capsys)[0]).groups()
+    assert 50 < float(effort) < 70 and float(defect) < 1e-7

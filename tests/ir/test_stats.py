@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 from random_circuits import flat_circuit, tensor_circuit
 
@@ -39,6 +40,8 @@ def test_the_formulas_bound_the_flat_circuit(seed):
     assert figures(exact) == figures(cc.flatten(circuit).stats(exact=True))
     assert exact.by_kind == cc.flatten(circuit).stats(exact=False).by_kind
     assert all(bound >= value for bound, value in zip(figures(bounds), figures(exact)))
+    assert exact.nonscalar_muls <= min(exact.muls, bounds.nonscalar_muls)
+    assert exact.nonscalar_depth <= min(exact.mul_depth, bounds.nonscalar_depth)
     assert all(bounds.by_kind[kind] >= number for kind, number in exact.by_kind.items())
 
 
@@ -115,3 +118,16 @@ def test_peak_live_values_against_a_direct_count(seed):
         return len(made & wanted)
 
     assert circuit.stats().peak_live == max(map(held, range(len(nodes))))
+
+
+@pytest.mark.parametrize("exact", [True, False])
+def test_products_with_a_constant_are_told_apart(exact):
+    def rounds(state):
+        def step(state, constants):
+            return cc.asarray([[2, 3], [5, 7]]) @ (state * constants * 3 + constants * constants) ** 5, None
+
+        return cc.scan(step, state, np.arange(1.0, 9).reshape(4, 2))[0]
+
+    stats = cc.trace(rounds, state=(2,)).stats(exact)
+    assert (stats.nonscalar_muls, stats.nonscalar_depth) == (4 * 2 * 3, 4 * 3)
+    assert (stats.muls, stats.mul_depth) == (4 * (2 * 6 + 4), 4 * 6)

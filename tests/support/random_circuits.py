@@ -1,11 +1,19 @@
 """Seeded random circuits, and points to run them at."""
 
 import random
+from fractions import Fraction
 
 import numpy as np
+from scipy import special
 
 import circuitc as cc
 from circuitc.backends.interpreter import interpret
+
+NEAR_ZERO = [
+    *(np.tan, np.sinh, np.cosh, np.arcsin, np.arccos, np.arctan, np.arcsinh, np.arctanh),
+    *(np.log1p, np.expm1, np.exp2, special.erfc),
+]
+OFFSET = Fraction(2, 7)  # keeps jumps away from the whole numbers that constants make
 
 
 def flat_circuit(seed, gates=40, inputs=4, outputs=2, max_degree=12):
@@ -82,6 +90,10 @@ def tensor_circuit(seed, steps=6, analytic=False, nonsmooth=False, indices=False
             lambda a, b, m, i: rng.choice([cc.tanh, cc.sin, cc.cos, cc.erf, cc.nn.gelu, cc.nn.softplus])(a),
             lambda a, b, m, i: rng.choice([cc.log, cc.sqrt, cc.rsqrt, cc.reciprocal])(a * a + 1),
             lambda a, b, m, i: cc.exp(cc.nn.sigmoid(a)),
+            lambda a, b, m, i: rng.choice(NEAR_ZERO)(cc.tanh(a) / 2),
+            lambda a, b, m, i: rng.choice([np.log2, np.log10, np.arccosh])(cc.tanh(a) + 3),
+            lambda a, b, m, i: rng.choice([np.divide, np.hypot, np.logaddexp])(cc.tanh(a), cc.sin(b) + 2),
+            lambda a, b, m, i: (cc.sin(a) + 2) ** rng.choice([1.5, cc.tanh(b), np.arange(-1, 2)]),
             lambda a, b, m, i: rng.choice([cc.nn.softmax, cc.nn.log_softmax])(a),
             lambda a, b, m, i: rng.choice([cc.nn.softmax, cc.nn.log_softmax])(m * a, mask=i <= i[:, None])[1],
         ]
@@ -89,6 +101,15 @@ def tensor_circuit(seed, steps=6, analytic=False, nonsmooth=False, indices=False
         moves += [
             lambda a, b, m, i: cc.maximum(a, b) + abs(a),
             lambda a, b, m, i: cc.nn.relu(a) + (m * b).max(1),
+            lambda a, b, m, i: np.where((a > OFFSET) & ~(b <= -OFFSET), a * b, np.clip(a, -OFFSET, OFFSET)),
+            lambda a, b, m, i: np.floor(a + OFFSET) * b + (a + OFFSET) % (b * b + 1),
+            lambda a, b, m, i: np.sort(a + OFFSET * m[0]) + b[(a + OFFSET * m[2]).argmax()],
+        ]
+
+    if analytic and nonsmooth:  # these are for real numbers alone
+        moves += [
+            lambda a, b, m, i: np.arctan2(a, b * b + 1) + special.gammaln(cc.tanh(a) + 2),
+            lambda a, b, m, i: cc.logsumexp(m * a, 1),
         ]
 
     def tensors(x, v, m, i=None):
