@@ -19,16 +19,36 @@ _SMALL = 50_000
 
 @dataclass(frozen=True)
 class Stats:
-    """With `exact`, the counts and depths are those of `flatten`; without, they are upper bounds."""
+    """The figures of a circuit's scalar graph, as `Circuit.stats` gives them.
+
+    Parameters
+    ----------
+    by_kind : dict
+        The number of scalar gates of each op.
+    depth, mul_depth : int
+        The longest chain of gates, and of products.
+    degree : int or float
+        An upper bound on the total degree. It is infinite for what is not a polynomial.
+    peak_live : int
+        The most scalar values that are held at once.
+    exact : bool
+        Whether the counts and depths are those of `flatten`, or upper bounds on them.
+    nonscalar_muls, nonscalar_depth : int
+        The products that have no constant operand, and the longest chain of them.
+
+    Examples
+    --------
+    >>> stats = cc.trace(lambda x: 3 * x * x, x=()).stats()
+    >>> stats.muls, stats.nonscalar_muls
+    (2, 1)
+    """
 
     by_kind: dict[str, int]
     depth: int
     mul_depth: int
-    degree: int | float  # always an upper bound; infinite for what is not a polynomial
+    degree: int | float
     peak_live: int
     exact: bool
-    # The products of two values that both depend on an input, and the longest chain of them. In homomorphic
-    # encryption and in proof systems these are the cost, and a product with a constant is nearly free.
     nonscalar_muls: int = 0
     nonscalar_depth: int = 0
 

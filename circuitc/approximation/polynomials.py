@@ -47,13 +47,36 @@ def polynomialize(
 ) -> Polynomialized:
     """Replace every analytic gate by + and × gates.
 
-    With `ranges`, a (low, high) for each input, `tolerance` (by default 1e-6) bounds the outputs' error.
-    With `calibrate`, sample arguments, each gate gets the range that they give it, widened by the factor
-    `margin`, and `tolerance` bounds each gate's own error. `degree` fixes the degree of each fit instead.
+    Parameters
+    ----------
+    circuit : Circuit
+    ranges : dict, optional
+        A (low, high) for each input. The outputs' error is then proved.
+    tolerance : float, optional
+        With `ranges` it bounds the outputs' error, and with `calibrate` each gate's own. By default 1e-6.
+    degree : int, optional
+        Fixes the degree of each fit, in place of a tolerance.
+    minimize : {"products", "depth"}
+    derivatives : int
+        Each gate's error is also proved for this many derivatives.
+    method : {"cheapest", "minimax", "iteration"}
+        How reciprocals and roots are replaced.
+    calibrate : dict or list, optional
+        Sample arguments, in place of `ranges`. Each gate gets the range that they give it.
+    margin : float
+        The factor by which a calibrated range is widened.
+    exact_constants : bool
+        Whether the circuit's own floats become fractions, so that it runs in exact rings.
 
-    `minimize` is "products" or "depth". `method` chooses between "minimax" and "iteration" for reciprocals
-    and roots. Each gate's error is also proved for its first `derivatives` derivatives. With
-    `exact_constants`, the circuit's own floats become fractions, so that it runs in exact rings.
+    Returns
+    -------
+    Polynomialized
+        With `circuit`, `report` and `error_bound`.
+
+    Examples
+    --------
+    >>> cc.polynomialize(cc.trace(cc.exp, x=()), {"x": (-1, 1)}, 1e-6).error_bound <= 1e-6
+    True
     """
     if not isinstance(circuit, Circuit):
         raise TraceError(

@@ -27,16 +27,42 @@ _VARIADIC = inspect.Parameter.VAR_POSITIONAL
 
 @dataclass(frozen=True)
 class Index:
-    """In `trace`, the shape of an input that holds integers: indices, masks or lengths."""
+    """In `trace`, the shape of an input that holds integers: indices, masks or lengths.
+
+    Parameters
+    ----------
+    shape : int or tuple of int
+        By default a scalar.
+
+    Examples
+    --------
+    >>> pick = cc.trace(lambda v, i: v[i], v=(3,), i=cc.Index())
+    >>> float(cc.compile(pick)([10, 20, 30], 1))
+    20.0
+    """
 
     shape: int | Sequence[int] = ()
 
 
 def trace(function: Callable[..., Any], /, **shapes: Any) -> Circuit:
-    """Record `function` as a circuit. Each keyword names an argument and gives its shape.
+    """Call `function` once on symbolic values, and record what it computes.
 
-    A dict or list of shapes is a pytree, whose leaves become inputs such as "params.weight".
-    The circuit's inputs follow the order of the function's parameters.
+    Parameters
+    ----------
+    function : callable
+        It returns a value, or a pytree of values.
+    **shapes : tuple of int, Index, or a dict or list of those
+        The shape of each argument. A pytree's leaves become inputs with names such as "params.weight".
+
+    Returns
+    -------
+    Circuit
+        Its inputs follow the order of the function's parameters.
+
+    Examples
+    --------
+    >>> cc.trace(lambda x, v: x * v.sum(), x=(), v=(3,))
+    <Circuit circuit(x, v) with 1 outputs>
     """
     inputs: list[Node] = []
     arguments = {}
@@ -147,10 +173,31 @@ def scan(
     length: int | None = None,
     reverse: bool = False,
 ) -> tuple[Any, Any]:
-    """Loop `carry, y = step(carry, x)` over the first axis of `xs`; gives the last carry and the stacked ys.
+    """Loop `carry, y = step(carry, x)`. The loop is recorded once, and never unrolled.
 
-    The carry, `xs` and `y` are pytrees, and may be None. The loop is recorded once, never unrolled.
-    Integer arrays in `xs` are indices, which turn into ring elements where arithmetic needs that.
+    Parameters
+    ----------
+    step : callable
+        It takes the carry and one entry of `xs`, and returns the next carry and a result, which may be None.
+    init : pytree
+        The first carry.
+    xs : pytree, optional
+        Arrays to step through along their first axis. Integer arrays arrive as indices.
+    length : int, optional
+        The number of steps, where there is no `xs`.
+    reverse : bool
+        Whether to start from the last entry.
+
+    Returns
+    -------
+    carry, ys
+        The last carry, and the results stacked along a new first axis.
+
+    Examples
+    --------
+    >>> running = cc.trace(lambda v: cc.scan(lambda total, x: (total + x, total), 0, v), v=(3,))
+    >>> [result.tolist() for result in cc.compile(running)([1, 2, 3])]
+    [6.0, [0.0, 1.0, 3.0]]
     """
     sequences = [to_node(leaf, index=True) for leaf in pytree.leaves(xs)]
     paths = [path for path, _ in pytree.named_leaves(init, "carry")]
@@ -190,7 +237,24 @@ def _as_carry(value: Any, old: Node, path: str) -> Node:
 
 @names_line
 def call(circuit: Circuit, *arguments: Any) -> Any:
-    """Apply a circuit within a trace. One output gives a traced value, several a tuple."""
+    """Apply a finished circuit within a trace.
+
+    Parameters
+    ----------
+    circuit : Circuit
+    *arguments : array_like or pytree
+        One for each of its inputs.
+
+    Returns
+    -------
+    Tensor, or a tuple of them for several outputs
+
+    Examples
+    --------
+    >>> square = cc.trace(lambda x: x * x, x=())
+    >>> float(cc.compile(cc.trace(lambda y: cc.call(square, y + 1), y=()))(2))
+    9.0
+    """
     values = arguments if len(arguments) == len(circuit.inputs) else pytree.leaves(arguments)
     if len(values) == 1 and isinstance(values[0], dict):
         values = pytree.leaves(values)
@@ -205,7 +269,22 @@ def call(circuit: Circuit, *arguments: Any) -> Any:
 def function(body: Callable[..., Any]) -> Callable[..., Any]:
     """A decorator that records each use of a function as a named subcircuit.
 
-    Arguments that are not traced are passed as they are, and become part of the subcircuit.
+    Parameters
+    ----------
+    body : callable
+        Arguments that are not traced are passed as they are, and become part of the subcircuit.
+
+    Returns
+    -------
+    callable
+
+    Examples
+    --------
+    >>> @cc.function
+    ... def cube(x):
+    ...     return x**3
+    >>> [body.name for body in cc.trace(lambda y: cube(y) + cube(2 * y), y=()).bodies]
+    ['cube']
     """
 
     @functools.wraps(body)
@@ -227,7 +306,23 @@ def function(body: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def vmap(body: Callable[..., Any]) -> Callable[..., Any]:
-    """`body`, mapped over the first axis of all its arguments. What it closes over is shared."""
+    """Map a function over the first axis of all its arguments, without a loop.
+
+    Parameters
+    ----------
+    body : callable
+        What it closes over is shared by all entries.
+
+    Returns
+    -------
+    callable
+        Its results gain a first axis.
+
+    Examples
+    --------
+    >>> cc.vmap(lambda row: row @ row)(cc.zeros((5, 3)))
+    Tensor(shape=(5,))
+    """
 
     @functools.wraps(body)
     @names_line

@@ -25,7 +25,7 @@ def without_scalings(circuit: Circuit) -> Circuit:
                 carries = node.attrs.carries if node.op == "scan" else 0
                 flags = tuple(n < carries or operand in varying for n, operand in enumerate(node.operands))
                 return with_body(node, operands, process(node.attrs.body, flags))
-            if node.op not in ("mul", "contract") or varying.issuperset(node.operands):
+            if node.control or node.op not in ("mul", "contract") or varying.issuperset(node.operands):
                 return rebuild(node, operands)
             # Nodes that differ must not merge. A settled circuit has no `by_order` of its own.
             if node.op == "mul":

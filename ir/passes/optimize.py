@@ -47,7 +47,7 @@ class Size(NamedTuple):
 
 @dataclass(frozen=True)
 class Report:
-    """The figures are those of `stats(exact=False)`."""
+    """What `optimize` did. Its figures are those of `stats(exact=False)`."""
 
     objective: str
     guards: frozenset[str]
@@ -85,11 +85,30 @@ def optimize(  # type: ignore[misc]
     allow: str | Iterable[str] = (),
     budget: int = BUDGET,
 ) -> Circuit | tuple[Circuit, Report]:
-    """The same function with fewer "gates", fewer "products" or less "depth"; with `report`, also a Report.
+    """The same function as a smaller or shallower circuit. It is never worse by the objective.
 
-    By default sums and products are regrouped, which changes rounding, but no term is cancelled, so a
-    NaN stays a NaN. With `ring`, exactly the rewrites that keep values in that ring are applied; `allow`
-    adds guards by name. Regrouping stops after reading `budget` nodes; a larger circuit is only simplified.
+    Parameters
+    ----------
+    circuit : Circuit
+    objective : {"gates", "products", "depth"}
+    report : bool
+        Whether to return a Report too.
+    ring : Ring, optional
+        Apply exactly the rewrites that keep values in this ring. By default sums and products are regrouped,
+        which changes rounding, but no term is cancelled, so a NaN stays a NaN.
+    allow : str or iterable of str
+        Further assumptions, by name: "numbers", "round", "cancel" or "modular".
+    budget : int
+        Regrouping stops after reading this many nodes, and a larger circuit is only simplified.
+
+    Returns
+    -------
+    Circuit, or (Circuit, Report)
+
+    Examples
+    --------
+    >>> cc.optimize(cc.trace(lambda x, y, z: x * y + x * z, x=(), y=(), z=())).stats().gates
+    2
     """
     if objective not in OBJECTIVES:
         raise InputError(f"the objective is one of {', '.join(map(repr, OBJECTIVES))}, not {objective!r}")

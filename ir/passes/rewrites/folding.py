@@ -38,7 +38,12 @@ def _in_floats(gate: Gate, *values: Number) -> float:
         return float(gate.on_arrays(NUMPY, *(np.float64(float(x)) for x in values)))  # type: ignore[arg-type]
 
 
-_REAL = {name: functools.partial(_in_floats, gate) for name, gate in GATES.items() if not gate.mixes} | _EXACT
+# Which operand of `by_order` counts is for the ring to say.
+_REAL = {
+    name: functools.partial(_in_floats, gate)
+    for name, gate in GATES.items()
+    if not gate.mixes and name != "by_order"
+} | _EXACT
 FOLDABLE = frozenset(_RING | _REAL)
 
 

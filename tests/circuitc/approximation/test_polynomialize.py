@@ -245,3 +245,31 @@ def test_a_refusal_names_a_tolerance_that_can_be_reached(function, ends):
     x = np.random.default_rng(0).uniform(*ends, (200, 5))
     seen = np.abs(cc.compile(result.circuit, tier="tape")(x) - cc.compile(circuit)(x)).max()
     assert result.error_bound <= tolerance < 1e-8 and seen <= result.error_bound + result.report.rounding
+
+
+def test_the_other_analytic_functions():
+    def function(x, y):
+        smooth = [
+            np.arctan2(x, y),
+            np.hypot(x, y),
+            np.logaddexp(x, y),
+            y**x,
+            y**1.5,
+            np.arcsin(x / 2),
+            np.tan(x),
+        ]
+        return cc.stack([*smooth, cc.logsumexp(cc.stack([x, y])), np.log1p(x * x), np.real(x)])
+
+    circuit, rng = cc.trace(function, x=(), y=()), np.random.default_rng(0)
+    x, y = rng.uniform(-1, 1, 200), rng.uniform(1, 2, 200)
+    for options in ({"ranges": {"x": (-1, 1), "y": (1, 2)}}, {"calibrate": {"x": x, "y": y}}):
+        result = cc.polynomialize(circuit, tolerance=1e-4, **options)
+        cc.verify(result.circuit, ring_only=True)
+        gap = abs(cc.compile(result.circuit)(x, y) - cc.compile(circuit)(x, y)).max()
+        assert 0 < gap <= (result.error_bound or 2e-3)
+
+
+@pytest.mark.parametrize(("function", "singular"), [(np.arcsin, "1"), (np.tan, "1.5708")])
+def test_a_range_that_holds_a_singular_point_is_refused(function, singular):
+    with pytest.raises(cc.CircuitError, match=f"is singular at {singular};"):
+        cc.polynomialize(cc.trace(function, x=()), {"x": (0, 2)})

@@ -1,4 +1,9 @@
-"""Every traced call of NumPy and SciPy, against the call itself and against finite differences."""
+"""Every traced call of NumPy and SciPy, against the call itself and against finite differences.
+
+Run as a script, this prints the list of calls for docs/dsl.md.
+"""
+
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -270,6 +275,14 @@ def test_the_table_holds_every_call():
     assert set(TABLE) == set(CALLS) | set(ARRAYS)
 
 
+def listing():
+    return "\n".join(f"| {title} | `{' '.join(sorted(group))}` |" for title, group in GROUPS.items())
+
+
+def test_the_docs_list_the_table():
+    assert listing() in (Path(__file__).parents[3] / "docs" / "dsl.md").read_text()
+
+
 @pytest.mark.parametrize("name", TABLE)
 def test_value_and_gradient(name):
     def results(x):
@@ -312,3 +325,7 @@ def test_a_refusal_names_the_call_and_the_line(function, message):
     with pytest.raises(cc.CircuitError, match=message) as caught:
         cc.trace(function, x=X.shape)
     assert str(caught.value).startswith(f"{__file__}:{function.__code__.co_firstlineno}: ")
+
+
+if __name__ == "__main__":
+    print(listing())

@@ -60,6 +60,23 @@ def test_exact_rings():
     assert compiled(np.linalg.inv, 1, rings.PrimeField(7))([[3]]).tolist() == [[5]]
 
 
+def test_both_ways_survive_the_passes():
+    def total(a):
+        return cc.scan(lambda running, m: (running + np.linalg.det(m), None), 0, cc.stack([a, a.T]))[0]
+
+    gradient = cc.value_and_grad(cc.trace(total, a=(3, 3)))
+    cofactors = 2 * np.array(sympy.Matrix(INTEGERS[:3, :3]).adjugate().T, int)
+    for circuit in (cc.optimize(gradient), cc.optimize(cc.flatten(gradient)), cc.parse(str(gradient))):
+        assert cc.compile(circuit, rings.Integers())(INTEGERS[:3, :3])[1].tolist() == cofactors.tolist()
+        np.testing.assert_allclose(
+            cc.compile(circuit, tier="interpreter")(INTEGERS[:3, :3])[1], cofactors, atol=1e-12
+        )
+    series = cc.compile(cc.series(gradient, 1), rings.Integers())(
+        np.stack([INTEGERS[:3, :3], np.eye(3, dtype=int)], -1)
+    )
+    assert series[0][1] == np.trace(cofactors)
+
+
 def test_singular_matrices():
     rng = np.random.default_rng(3)
     for order, count in ((3, 2000), (8, 300)):

@@ -27,7 +27,7 @@ def test_ranges_hold_the_values_of_random_circuits(seed):
     circuit = tensor_circuit(seed, analytic=True, indices=True)
     centre = random_point(circuit, seed)
     boxes = [Span(x - 0.01, x + 0.01) if x.dtype.kind == "f" else uniform(x.shape, 0, 2) for x in centre]
-    outputs, generator = Analysis(circuit, boxes, {}).outputs, np.random.default_rng(seed)
+    outputs, generator = Analysis(prepare(circuit), boxes, {}).outputs, np.random.default_rng(seed)
     for _ in range(5):
         point = [
             generator.integers(0, 3, node.shape)
