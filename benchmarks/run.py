@@ -14,6 +14,7 @@ SCRIPTS = [
     "sketch_scaling",
     "accuracy",
     "removal",
+    "removal_tasks",
     "circuits",
     "fields",
     "poseidon2",

@@ -17,6 +17,7 @@ from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.model_selection import train_test_split
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
+FORTUNES = Path("/usr/share/games/fortunes")
 
 
 class Split(NamedTuple):
@@ -62,6 +63,16 @@ def _fashion(part: str) -> tuple[np.ndarray, np.ndarray]:
     return np.frombuffer(pixels, np.uint8, offset=16).reshape(-1, 784), np.frombuffer(
         labels, np.uint8, offset=8
     )
+
+
+def fortunes() -> tuple[list[str], np.ndarray]:
+    """Sayings from Debian's `fortunes`, each with the name of the collection that it is in."""
+    if not FORTUNES.is_dir():
+        raise SystemExit("The sayings are missing: apt-get install fortunes")
+    topics = ["art", "computers", "food", "law", "love", "politics", "science", "sports"]
+    files = {topic: (FORTUNES / topic).read_text("utf-8").split("\n%\n") for topic in topics}
+    pairs = [(text, topic) for topic, texts in files.items() for text in texts if text.strip()]
+    return [text for text, _ in pairs], np.array([topic for _, topic in pairs])
 
 
 def docstrings(quick: bool) -> Split:

@@ -1,15 +1,16 @@
 """What the pieces of work cost, in entries read from memory. These only decide when a cache is built."""
 
-from circuitc.removal.rows import CHUNK_ENTRIES, Rows
+from circuitc.removal.rows import Rows
 
 _FLOPS_PER_ENTRY = 12  # BLAS does about this many multiply-adds in the time of one
 _SPARSE_PENALTY = 4
 _ENTRIES_PER_SCORE = 20
+_OVERHEAD = 1 << 19  # of Python, for each pass
 
 
 def sweep(rows: Rows) -> float:
     products = rows.entries * (1 + rows.heads / 4) * (_SPARSE_PENALTY if rows.sparse else 1)
-    return products + _ENTRIES_PER_SCORE * rows.capacity * rows.heads + CHUNK_ENTRIES
+    return products + _ENTRIES_PER_SCORE * rows.capacity * rows.heads + _OVERHEAD
 
 
 def multiplications(count: float) -> float:

@@ -22,9 +22,10 @@ _WIDEST = 1 << 24
 # Stored weights depend on every constant and name below, so a change to one is a new version.
 _VERSION = 1
 _SCALE = 0.5  # of each cell's features
-_STEP = 0.5  # of the grid of a number's logarithm
+# The step and the scale of two grids for a number's logarithm. The coarse one carries the trend.
+_GRIDS = ((0.5, 1.0), (4.0, 4.0))
 _LEAST = 1e-15  # below this the grid runs evenly through 0
-_RANGE_STEPS = 12
+_RANGE_LENGTH = 8  # a declared range takes the place of so much of the logarithm
 _YEAR_STEPS = (1, 8)
 _WORD = re.compile(r"\w+")
 
@@ -108,7 +109,9 @@ Entries = tuple[np.ndarray, tuple[list[str], np.ndarray], np.ndarray]
 def _entries(cells: Cells) -> Iterator[Entries]:
     numeric = np.flatnonzero(np.isfinite(cells.numbers))
     if numeric.size:
-        yield _hats(numeric, "knot", _on_grid(cells.numbers[numeric], cells.column.range), 1.0)
+        positions = _position(cells.numbers[numeric], cells.column.range)
+        for step, scale in _GRIDS:
+            yield _hats(numeric, f"knot/{step}", positions / step, scale)
     dates = {code: value for code, value in cells.others.items() if isinstance(value, datetime)}
     if dates:
         years = np.array([date.toordinal() / 365.25 for date in dates.values()])
@@ -123,11 +126,11 @@ def _entries(cells: Cells) -> Iterator[Entries]:
         yield np.array(codes), (list(names), np.arange(len(names))), np.array(values)
 
 
-def _on_grid(numbers: np.ndarray, limits: Sequence[float] | None) -> np.ndarray:
+def _position(numbers: np.ndarray, limits: Sequence[float] | None) -> np.ndarray:
     if limits is not None:
         low, high = limits
-        return (np.clip(numbers, low, high) - low) * (_RANGE_STEPS / (high - low))
-    return np.sign(numbers) * (np.log(np.abs(numbers) + _LEAST) - np.log(_LEAST)) / _STEP
+        return (np.clip(numbers, low, high) - low) * (_RANGE_LENGTH / (high - low))
+    return np.sign(numbers) * (np.log(np.abs(numbers) + _LEAST) - np.log(_LEAST))
 
 
 def _hats(codes: np.ndarray, grid: str, positions: np.ndarray, scale: float) -> Entries:

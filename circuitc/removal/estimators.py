@@ -169,6 +169,7 @@ class _Certified(BaseEstimator):
 
 class _Classifier(ClassifierMixin, _Certified):
     classes_: np.ndarray
+    fit_intercept: bool
 
     def decision_function(self, X: Any) -> np.ndarray:
         scores = self._scores(X)
@@ -189,7 +190,7 @@ class _Classifier(ClassifierMixin, _Certified):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         # A boundary through the origin cannot follow the class weights of scikit-learn's check.
-        tags.classifier_tags.poor_score = not self.get_params()["fit_intercept"]
+        tags.classifier_tags.poor_score = not self.fit_intercept
         return tags
 
 

@@ -23,7 +23,7 @@ Kernel = Callable[..., Any]
 ROUNDOFF = 1.01 * 2.0**-53
 EXTENDED_ROUNDOFF = 1.01 * float(np.finfo(np.longdouble).eps) / 2
 # A block is read twice, for its scores and for its gradient. The second time it is in the cache.
-BLOCK_ROWS = 24
+BLOCK_ROWS = 48
 
 
 class _Extended(Float64):
@@ -98,21 +98,28 @@ def pointwise(loss: ProvedLoss, rows: int, heads: int, compiled: bool, extended:
 
 @functools.lru_cache(maxsize=128)
 def sweep(loss: ProvedLoss, rows: int, width: int, heads: int) -> Kernel:
-    """Σ∇ℓ, the scores and `_terms`, in one pass. A score's slack is its row's length times `slack`."""
+    """Σ∇ℓ, the scores and `_terms`, in one pass. A score's slack is its row's length times `slack`.
+
+    For a softmax, w and Σ∇ℓ lack the last head, whose scores are 0.
+    """
+    moving = heads - 1 if isinstance(loss, Softmax) else heads
+    size = BLOCK_ROWS if heads > 1 else BLOCK_ROWS // 2
 
     def gradient(x: Any, labels: Any, weights: Any, lengths: Any, w: Any, slack: Any, depth: Any) -> Any:
         def add_block(total: Any, block: Any) -> tuple[Any, Any]:
             x, labels, weights, lengths = block
             scores = cc.einsum("nd,kd->nk", x, w)
+            if moving < heads:
+                scores = cc.concatenate([scores, cc.zeros((size, 1))], axis=1)
             parts = _terms(loss, scores, labels, weights, lengths, lengths[:, None] * slack, depth, ROUNDOFF)
-            return total + cc.einsum("nk,nd->kd", parts[0], x), [scores, *parts]
+            return total + cc.einsum("nk,nd->kd", parts[0][:, :moving], x), [scores, *parts]
 
-        blocks = [part.reshape(-1, BLOCK_ROWS, *part.shape[1:]) for part in (x, labels, weights, lengths)]
+        blocks = [part.reshape(-1, size, *part.shape[1:]) for part in (x, labels, weights, lengths)]
         total, parts = cc.scan(add_block, cc.zeros(w.shape), blocks)
         return total, [part.reshape(rows, heads) for part in parts]
 
     of_rows = {"x": (rows, width), "labels": (rows, heads), "weights": (rows, heads), "lengths": rows}
-    return cc.compile(cc.trace(gradient, **of_rows, w=(heads, width), slack=heads, depth=()), tier="tensor")
+    return cc.compile(cc.trace(gradient, **of_rows, w=(moving, width), slack=heads, depth=()), tier="tensor")
 
 
 @functools.lru_cache(maxsize=128)

@@ -114,9 +114,9 @@ class Hessians:
         rows = self.rows
         return rows.heads * (count * costs.outer_product(rows, rows.width) + costs.inverse(rows.width))
 
-    def count_sweep(self) -> None:
-        self.work += costs.sweep(self.rows)
-        self.solving += costs.sweep(self.rows)
+    def count_sweep(self, share: float = 1.0) -> None:
+        self.work += share * costs.sweep(self.rows)
+        self.solving += share * costs.sweep(self.rows)
 
     def refresh_if_due(self, curvatures: np.ndarray) -> bool:
         """Within a solve: whether there are new inverses."""

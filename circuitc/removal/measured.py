@@ -14,9 +14,9 @@ from circuitc.removal.objective import Iterate, norm
 from circuitc.removal.solver import minimise
 from circuitc.removal.tracker import Tracker
 
-# The default deviation of a typical score, on a scale where a margin is 1. A softmax has no steps between
-# its passes, so it takes more, with which one pass nearly always does.
-_SCORE_NOISE, _SOFTMAX_NOISE = 0.035, 0.1
+# The default deviation of a typical score, on a scale where a margin is 1. Many heads take less than one,
+# as their margins are finer. A softmax has no steps between passes, and takes enough for one pass to do.
+_NOISE_OF_ONE_HEAD, _NOISE_OF_MANY, _NOISE_OF_SOFTMAX = 0.07, 0.025, 0.1
 _MAX_STEPS = 12
 
 
@@ -65,10 +65,10 @@ class Measured(Account):
         """Bring the residual back within the budget, after the rows have changed."""
         tracker, scale = self.tracker, self._noise_scale()
         budget = (1 - FRESH_SHARE) * self._tolerance(scale)
-        if tracker is not None and tracker.residual > budget and self.hessians.moments:
+        if tracker is not None and not tracker.is_within(budget) and self.hessians.moments:
             # If the drift calls for a pass anyway, step on until one pass will do.
-            self._step(tracker, lambda now: now.residual <= budget or norm(now.gradient) <= budget / 4)
-        if tracker is None or not tracker.residual <= budget:
+            self._step(tracker, lambda now: norm(now.gradient) <= budget / 4 or now.is_within(budget))
+        if tracker is None or not tracker.is_within(budget):
             tracker = self._anchor(minimise(self.hessians, self._restart(before), budget, budget))
         return self._release(tracker, scale)
 
@@ -114,7 +114,9 @@ class Measured(Account):
             return self.settings.sigma
         rows = self.rows
         square = float((rows.masses * rows.lengths) @ rows.lengths) / rows.mass or 1.0
-        score = _SOFTMAX_NOISE if self.objective.coupled else _SCORE_NOISE
+        score = _NOISE_OF_ONE_HEAD if rows.heads == 1 else _NOISE_OF_MANY
+        if self.objective.coupled:
+            score = _NOISE_OF_SOFTMAX
         # Under heavy regularisation the scores shrink, and the noise must shrink with them.
         score *= min(1.0, square / (100 * self.objective.lam))
         if self.objective.loss.labels is None:

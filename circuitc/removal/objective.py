@@ -1,5 +1,6 @@
 """L(w) = Σ weight·ℓ(wᵀx, y) + (λn/2)‖w‖² + bᵀw: its gradient, and how far rounding can have moved that."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -77,16 +78,14 @@ class Objective:
             raise NumericalError("the gradient overflowed")
         return Iterate(w, gradient, rounding, *parts)
 
-    def terms(self, scores: np.ndarray, slack: np.ndarray) -> np.ndarray:
+    def terms(self, scores: np.ndarray, slack: np.ndarray) -> list[np.ndarray]:
         """The last four arrays of an `Iterate`, from scores that are off by at most `slack`."""
         rows = self.rows
         kernel = kernels.pointwise(self.loss, rows.chunk, rows.heads, rows.compiled)
-        inputs, parts = (scores, rows.labels, rows.weights, rows.lengths, slack), np.empty((4, *scores.shape))
-        for chunk in self._chunks(rows.chunk):
-            results = kernel(*(part[chunk] for part in inputs), rows.capacity + 2.0)
-            for part, result in zip(parts, results):
-                part[chunk] = result
-        return parts
+        inputs, depth = (scores, rows.labels, rows.weights, rows.lengths, slack), rows.capacity + 2.0
+        return _joined(
+            [kernel(*(part[chunk] for part in inputs), depth) for chunk in self._chunks(rows.chunk)]
+        )
 
     def terms_of(self, w: np.ndarray, indices: np.ndarray) -> list[np.ndarray]:
         """What `at(w).of_rows` holds for a few rows."""
@@ -114,7 +113,7 @@ class Objective:
 
     def _slack(self, w: np.ndarray) -> np.ndarray:
         """For each head, at least the rounding of the score of a row of length 1."""
-        return self._spread(np.linalg.norm(w, axis=1) * (self.rows.terms * ROUNDOFF))
+        return self._spread(np.linalg.norm(w, axis=1) * ((self.rows.terms + 1) * ROUNDOFF))
 
     def _spread(self, slack: np.ndarray) -> np.ndarray:
         """In a softmax, the rounding of each score reaches every slope."""
@@ -124,19 +123,20 @@ class Objective:
         return [slice(start, start + size) for start in range(0, self.rows.capacity, size)]
 
     def _sweep(self, w: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
-        rows, chunks, slack = self.rows, self._chunks(self.rows.chunk), self._slack(w)
+        rows, chunks = self.rows, self._chunks(self.rows.chunk)
+        # A softmax depends only on the differences of its scores, and its slopes add up to 0. So the last
+        # head need not meet the rows.
+        moving = w[:-1] - w[-1] if self.coupled else w
         kernel = kernels.sweep(self.loss, rows.chunk, rows.width, rows.heads)
-        inputs, depth = (
-            (rows.features, rows.labels, rows.weights, rows.lengths),
-            rows.chunk + len(chunks) + 2.0,
-        )
-        total, parts = np.zeros_like(w), np.empty((5, rows.capacity, rows.heads))
-        for chunk in chunks:
-            gradient, *results = kernel(*(part[chunk] for part in inputs), w, slack, depth)
-            total += gradient
-            for part, result in zip(parts, results):
-                part[chunk] = result
-        return total, list(parts)
+        inputs = rows.features, rows.labels, rows.weights, rows.lengths
+        slack, depth = np.resize(self._slack(moving), rows.heads), rows.chunk + len(chunks) + rows.heads + 2.0
+        results = [kernel(*(part[chunk] for part in inputs), moving, slack, depth) for chunk in chunks]
+        total = np.sum([gradient for gradient, *_ in results], axis=0)
+        parts = _joined([parts for _, *parts in results])
+        if self.coupled:
+            total = np.vstack([total, -total.sum(axis=0)])
+            parts[3][:, -1] = parts[3] @ np.ones(rows.heads)
+        return total, parts
 
     def _extended_sweep(self, w: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         rows, wide, chunks = self.rows, w.T.astype(np.longdouble), self._chunks(_EXTENDED_ROWS)
@@ -151,3 +151,7 @@ class Objective:
             total += x.T @ results[0]
             parts[:, chunk] = [scores, *results]
         return total.T.astype(np.float64, order="C"), list(parts)
+
+
+def _joined(chunks: list[Sequence[np.ndarray]]) -> list[np.ndarray]:
+    return list(chunks[0] if len(chunks) == 1 else map(np.concatenate, zip(*chunks)))

@@ -38,7 +38,10 @@ def as_ids(ids: Any) -> list[Any]:
 
 def likeness(id_: Any) -> str:
     """What ids share when a person would take them for one: Ann and ann, or 7, 007 and 7.0."""
-    text = folded(str(id_).translate(_INVISIBLE))
+    text = str(id_)
+    if text.isascii() and text.isdigit():
+        return text.lstrip("0") or "0"
+    text = folded(text if text.isascii() else text.translate(_INVISIBLE))
     number = _WHOLE_NUMBER.fullmatch(text)
     return number[1] + number[2] if number else text
 

@@ -10,8 +10,9 @@ from scipy import sparse
 from circuitc.backends.memory import aligned_empty
 from circuitc.removal.kernels import BLOCK_ROWS
 
-CHUNK_ENTRIES = 1 << 19  # a smaller table is not worth compiling a pass for; one takes twice this at once
+NATIVE_ENTRIES = 1 << 19  # a smaller table is not worth compiling a pass for
 _COMPILED_SCORES = 2048  # nor are fewer scores worth compiling their loss for
+_CALLS, _MOST_ENTRIES, _MOST_ROWS = 4, 1 << 22, 1 << 15
 
 
 class Rows:
@@ -35,12 +36,14 @@ class Rows:
         self.full_width = self.given + intercept
         self.sparse = sparse.issparse(features)
         self.columns = np.zeros(0, np.intp) if compact and self.sparse else None
-        self.native = not self.sparse and count * self.full_width >= CHUNK_ENTRIES
+        self.native = not self.sparse and count * self.full_width >= NATIVE_ENTRIES
         self.compiled = self.native or count * self.heads >= _COMPILED_SCORES
+        # A kernel takes one chunk of rows a call. Calls are dear, and so is compiling for each new size.
         if self.native:
-            self.chunk = max(1, 2 * CHUNK_ENTRIES // (self.full_width * BLOCK_ROWS)) * BLOCK_ROWS
+            blocks = min(count / _CALLS, _MOST_ENTRIES / self.full_width) / BLOCK_ROWS
+            self.chunk = _rounded_up(blocks, bits=5) * BLOCK_ROWS
         else:
-            self.chunk = min(1 << (count // 8).bit_length(), 8192) if self.compiled else count
+            self.chunk = _rounded_up(min(count, _MOST_ROWS), bits=3) if self.compiled else count
         self.count = self.used = self.capacity = 0  # the rows that remain; places taken; places in all
         self.terms = 0 if self.sparse else self.full_width  # the most entries in a row
         self.features: Any = (sparse.csr_array if self.sparse else np.zeros)((0, self.width))
@@ -107,6 +110,7 @@ class Rows:
         kind = np.int32 if max(starts[-1], self.full_width) < 2**31 else np.int64
         arrays = np.concatenate([old.data, new.data]), indices.astype(kind), starts.astype(kind)
         self.features = sparse.csr_array(arrays, (self.capacity, self.width))
+        self._transposed = self.features.T  # it shares the arrays
         self.terms = max(self.terms, int(np.diff(new.indptr).max()))
         return new.power(2).sum(axis=1)
 
@@ -155,6 +159,8 @@ class Rows:
 
     def combine(self, factors: np.ndarray, indices: np.ndarray | None = None) -> np.ndarray:
         """Σ cᵢxᵢ for each column c of `factors`, over all rows or the given ones."""
+        if self.sparse and indices is None:
+            return (self._transposed @ factors).T.copy()
         features = self._chosen(indices)
         return factors.T @ features if type(features) is np.ndarray else (features.T @ factors).T.copy()
 
@@ -193,3 +199,9 @@ class Rows:
             self._recount(len(indices))
 
         return restore
+
+
+def _rounded_up(size: float, bits: int) -> int:
+    """The next whole number that has so few significant bits."""
+    step = 1 << max(0, math.ceil(size).bit_length() - bits)
+    return math.ceil(size / step) * step

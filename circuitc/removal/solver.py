@@ -1,8 +1,11 @@
 """Minimising the objective: L-BFGS on top of the cached Hessians, or Newton's method when they are new."""
 
 import collections
+import functools
+from collections.abc import Callable
 
 import numpy as np
+from scipy.sparse.linalg import LinearOperator, cg
 
 from circuitc.ir.errors import NumericalError
 from circuitc.removal.matrices import Hessians
@@ -12,6 +15,8 @@ _MEMORY = 20
 _MAX_ITERATIONS = 20_000
 _PATIENCE = 500  # iterations without a new least residual
 _NEWTON_PATIENCE = 100
+_FORCING = 0.05  # the share of the gradient that conjugate gradients may leave
+_MAX_PRODUCTS = 100
 
 History = collections.deque[tuple[np.ndarray, np.ndarray, np.ndarray]]
 
@@ -45,7 +50,11 @@ def minimise(hessians: Hessians, start: np.ndarray | Iterate, goal: float, requi
                 break
         if hessians.refresh_if_due(point.curvatures):
             history.clear()
-        following = _step(hessians, point, _direction(hessians, point, history), least)
+        if objective.rows.sparse and hessians.rough is not None:
+            direction = _conjugate_gradients(hessians, point, min(size / 2, max(goal / 2, _FORCING * size)))
+        else:
+            direction = _direction(hessians, point, history)
+        following = _step(hessians, point, direction, least)
         moved, changed = following.w - point.w, following.gradient - point.gradient
         history.append((moved, changed, _ratio(np.ones(1), _dot(objective, moved, changed))))
         point, previous = following, size
@@ -89,6 +98,26 @@ def _direction(hessians: Hessians, point: Iterate, history: History) -> np.ndarr
     for (moved, changed, scale), share in zip(history, reversed(shares)):
         vector = vector + (share - scale * _dot(objective, changed, vector)) * moved
     return vector
+
+
+def _conjugate_gradients(hessians: Hessians, point: Iterate, tolerance: float) -> np.ndarray:
+    """Near Newton's step. On sparse rows, a product with the Hessian costs a small part of a pass."""
+    shape, square = point.w.shape, (point.w.size, point.w.size)
+
+    def operator(times: Callable[[np.ndarray], np.ndarray]) -> LinearOperator:
+        return LinearOperator(square, lambda vector: times(vector.reshape(shape)).ravel(), dtype=np.float64)
+
+    hessian = operator(functools.partial(hessians.objective.hessian_times, point.curvatures))
+    step, _ = cg(
+        hessian,
+        -point.gradient.ravel(),
+        rtol=0,
+        atol=tolerance,
+        maxiter=_MAX_PRODUCTS,
+        M=operator(hessians.solve),
+        callback=lambda _: hessians.count_sweep(1 / 2),
+    )
+    return step.reshape(shape)
 
 
 def _step(hessians: Hessians, point: Iterate, direction: np.ndarray, least: float) -> Iterate:

@@ -6,9 +6,10 @@ No bound relies on any of this.
 """
 
 import itertools
+from typing import Any
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from circuitc.removal import costs, symmetric
 from circuitc.removal.objective import Objective
@@ -19,6 +20,7 @@ _MAX_ENTRIES = 1 << 23
 _MOST_COUPLED_HEADS = 32  # each pair of classes has a block
 _BASIS_ROWS_PER_DIRECTION = 24
 _PAIRS_PER_ROW = 8
+_CROSS_ENTRIES = 8  # for each entry of the rows
 _STALE = 0.1
 
 
@@ -30,6 +32,7 @@ class Subspace:
         self.traces = curvatures * rows.lengths[:, None] ** 2
         self.basis: np.ndarray | None = None  # None stands for the first columns
         self.concentration = 0.0
+        self.cross: Any = None
         if rows.sparse or self.rank == rows.width:
             inside = rows.features[:, : self.rank]
         else:
@@ -43,6 +46,7 @@ class Subspace:
             self.inverses = [symmetric.inverse(_moment(inside, column), ridge) for column in own.T]
         if rows.sparse:
             self.diagonal = ridge + (rows.features.copy().power(2).T @ own).T
+            self.cross = None if objective.coupled else _cross(rows, self.rank, own)
         else:
             outside = np.maximum(rows.lengths**2 - np.einsum("nr,nr->n", inside, inside), 0)
             self.diagonal = ridge + self.concentration * (outside @ own)[:, None]
@@ -78,14 +82,31 @@ class Subspace:
         return solved + (shared / self.objective.ridge - solved.mean(axis=0))
 
     def _solve(self, vectors: np.ndarray) -> np.ndarray:
-        inside = vectors[:, : self.rank] if self.basis is None else vectors @ self.basis
-        parts = zip(self.inverses, inside.reshape(len(self.inverses), -1))
-        solved = np.reshape([symmetric.times(inverse, part) for inverse, part in parts], inside.shape)
         result = vectors / self.diagonal
-        if self.basis is None:
-            result[:, : self.rank] = solved
-            return result
-        return result + (solved - inside / self.diagonal) @ self.basis.T
+        if self.basis is not None:
+            inside = vectors @ self.basis
+            return result + (self._solve_inside(inside) - inside / self.diagonal) @ self.basis.T
+        result[:, : self.rank] = self._solve_inside(vectors[:, : self.rank])
+        if self.cross is not None:  # symmetric Gauss–Seidel: from the common columns to the rare, and back
+            heads, inside = len(vectors), result[:, : self.rank]
+            rare = slice(self.rank, self.rank + self.cross.shape[1] // heads)
+            result[:, rare] -= (self.cross.T @ inside.ravel()).reshape(heads, -1) / self.diagonal[:, rare]
+            inside -= self._solve_inside((self.cross @ result[:, rare].ravel()).reshape(heads, -1))
+        return result
+
+    def _solve_inside(self, inside: np.ndarray) -> np.ndarray:
+        parts = zip(self.inverses, inside.reshape(len(self.inverses), -1))
+        return np.reshape([symmetric.times(inverse, part) for inverse, part in parts], inside.shape)
+
+
+def _cross(rows: Rows, rank: int, curvatures: np.ndarray) -> Any:
+    """Each head's block of the Hessian between the common columns and the rare ones, if that is sparse."""
+    common, rare = rows.features[:, :rank], rows.features[:, rank:]
+    if not 0 < np.diff(common.indptr).astype(float) @ np.diff(rare.indptr) <= _CROSS_ENTRIES * rows.entries:
+        return None
+    return sparse.block_diag(
+        [common.T @ (sparse.diags_array(column) @ rare) for column in curvatures.T], "csr"
+    )
 
 
 def _is_joint(objective: Objective) -> bool:

@@ -22,13 +22,22 @@ class Tracker:
         self.w = anchor.w
         self.gradient = anchor.gradient
         self.rounding = anchor.rounding
-        self.drift = 0.0
+        self._known_drift: float | None = 0.0
         self._pushed = np.zeros_like(anchor.w)  # Hu
 
     @property
     def residual(self) -> float:
         """At least the norm of the true gradient at `w`."""
         return (norm(self.gradient) + self.rounding + self.drift) * UPWARDS
+
+    @property
+    def drift(self) -> float:
+        if self._known_drift is None:
+            self._known_drift = self._drift()
+        return self._known_drift
+
+    def is_within(self, budget: float) -> bool:
+        return norm(self.gradient) <= budget and self.residual <= budget  # the drift takes longer to find
 
     @property
     def position(self) -> Iterate | np.ndarray:
@@ -55,7 +64,7 @@ class Tracker:
         self.rounding += norm(anchor.gradient_errors[indices].sum(axis=0))
         vars(self).pop("_sums", None)
         if self.w is not anchor.w:
-            self.drift = self._drift()
+            self._known_drift = None
 
     def _count(self, indices: np.ndarray, sign: float) -> None:
         """Add some rows' terms to the gradient, or subtract them."""
@@ -84,7 +93,7 @@ class Tracker:
         error = max(moment.error for moment in moments) + 4 * ROUNDOFF * largest
         # Adding the step to w rounds too, which moves w by a little more or less than the step.
         self.rounding += error * norm(step) + ROUNDOFF * (4 * norm(before) + largest * norm(self.w))
-        self.drift = self._drift()
+        self._known_drift = None
 
     def _drift(self) -> float:
         certificate, moved = self.objective.loss, self.w - self.anchor.w

@@ -48,3 +48,8 @@ def test_a_head_beats_the_private_network(run):
     pytest.importorskip("dp_accounting")
     private, certified = run("private", r"(\S+)%")
     assert certified > private
+
+
+def test_a_head_on_text_keeps_up_with_retraining(run):
+    certified, retrained = run("text_encoder", r"(\S+)%")[-2:]
+    assert certified > 75 and abs(certified - retrained) < 4

@@ -58,7 +58,7 @@ class Database:
         self.path = path
         if not path.is_file():
             raise InputError(f"there is no store at {path}; make one with `circuitc model fit`")
-        self.closed = False
+        self.closed = self._has_written = False
         self._thread = threading.get_ident()
         with self._translating():
             uri = f"{path.resolve().as_uri()}?mode=rw"
@@ -103,11 +103,12 @@ class Database:
     @contextlib.contextmanager
     def transaction(self, write: bool = False) -> Iterator[int]:
         """Gives the format's version. Writers take turns, each waiting for the one before."""
-        if write:
+        if write and not self._has_written:
             with self.transaction():  # a foreign file is refused before anything is written to it
                 pass
             with self._translating():
                 self.execute("PRAGMA journal_mode = DELETE")
+            self._has_written = True
         with self._transaction("IMMEDIATE" if write else "DEFERRED"):
             if self.value("PRAGMA application_id") != APPLICATION_ID:
                 raise FormatError(f"{self.path} is not a circuitc model store, or its fit did not finish")

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from removal_reference import blobs
+from removal_reference import blobs, customers
 
 from circuitc.cli.main import main
 
@@ -123,3 +123,72 @@ def test_the_commands_in_the_docs(tmp_path, monkeypatch):
     Path("requests.txt").write_text("001\n")
     commands = [line.split()[1:] for line in page.splitlines() if line.startswith("circuitc model")]
     assert [main(command) for command in commands] == [0] * 8
+
+
+def test_a_real_table_from_fit_to_an_export_that_predicts_alone(run):
+    customers(400).assign(zip=[10001, 94110] * 200).to_excel("old.xlsx", index=False)
+    new = customers(100, seed=1).assign(zip=60601, plan="never seen")
+    new.to_csv("new.csv", index=False)
+    Path("schema.toml").write_text('ZIP = "category"\nage = {range = [18, 90]}\nnote = "ignore"\n', "utf-16")
+    printed = run("fit old.xlsx --label left --id customer --schema schema.toml --hash-ids -o real")
+    for line in ("income: money", "age: number from 18 to 90 (declared)", "joined: date", "zip: category"):
+        assert line in printed
+    assert "note" not in printed
+    assert run("add real new.csv --json")["added_rows"] == 100
+    assert run("remove real c1-0003 ghost --skip-unknown --dry-run --json")["unknown"] == ["ghost"]
+    assert "has not been removed" in run("receipt real c1-0003", status=1)
+    run("remove real c1-0003")
+    assert run("receipt real c1-0003 --json")["erasure_owed"] is False
+    assert "--allow-removed" in run("add real new.csv", status=1)
+    now = run("refit real --lam 0.01 --class-weight yes=2 --json")
+    assert (now["rows"], now["receipts"], now["lam"], now["class_weight"]) == (499, 4, 0.01, {"yes": 2})
+    assert run("verify real --json")["ok"] and run("export real -o real.npz --json")["composed_epsilon"] == 1
+    expected = run("predict real new.csv --probabilities --json")
+    Path("real").unlink()
+    assert run("predict real.npz new.csv --probabilities --json") == expected
+    assert expected[0]["id"] == "c1-0000"
+    assert expected[0]["probability_yes"] + expected[0]["probability_no"] == pytest.approx(1)
+    new.assign(age="old").to_csv("bad.csv", index=False)
+    assert "row 1 (line 2), column 'age': 'old'" in run("predict real.npz bad.csv", status=1)
+
+
+def test_a_weighted_softmax_gives_each_class_its_probability(run):
+    FRAME.assign(w=[1, 2, 0.5] * 30).to_csv("w.csv", index=False)
+    run("fit w.csv --label kind --id user --weight w --multi-class multinomial -o soft")
+    run("export soft -o soft.json")
+    weights = json.loads(Path("soft.json").read_text())
+    powers = np.exp(X @ np.transpose(weights["coef"]) + weights["intercept"])
+    table = pd.read_csv(io.StringIO(run("predict soft.json w.csv --probabilities")))
+    np.testing.assert_allclose(table.iloc[:, 3:], powers / powers.sum(axis=1, keepdims=True))
+    assert weights["version"] == 2 and run("verify soft --json")["ok"]
+    FRAME.assign(w=-1).to_csv("w.csv", index=False)
+    assert "row 1 (line 2), column 'w': a weight cannot be negative" in run("add soft w.csv", status=1)
+
+
+def test_a_store_of_row_numbers_says_so_and_takes_no_file_of_ids(run):
+    FRAME.rename(columns={"User": "id"}).to_csv("ids.csv", index=False)
+    assert "warning: ids are row numbers" in run("fit ids.csv --label kind -o rows")
+    pd.DataFrame({"id": [1]}).to_parquet("ids.parquet")
+    Path("ids.txt").write_text("id\n1\n2\n")
+    for name in ("ids.txt", "ids.csv", "ids.parquet"):
+        assert "fitted without --id" in run(f"remove rows --skip-unknown --file {name}", status=1)
+    Path("ids.txt").write_text("row\n1\n2\n")
+    assert run("remove rows --file ids.txt --json")["total_rows"] == 2
+
+
+def test_ids_before_a_header_are_not_taken_for_a_title(run):
+    Path("ids.txt").write_text("001\nuser\n002\n")
+    assert "'001' comes before the header" in run("remove store --file ids.txt", status=1)
+
+
+def test_a_numerical_refusal_names_the_column_and_the_flag_that_mends_it(run):
+    FRAME.assign(b=FRAME["b"] * 1e14).to_csv("huge.csv", index=False)
+    message = run("fit huge.csv --label kind --id user -o huge", status=1)
+    assert "column 'b'" in message and "--encode" in message
+    run("fit huge.csv --label kind --id user --encode -o huge")
+
+
+def test_a_price_can_be_the_label(run):
+    customers(60).to_csv("prices.csv", index=False)
+    run("fit prices.csv --label income --id customer --loss squared -o prices")
+    assert 2e4 < np.mean([row["prediction"] for row in run("predict prices prices.csv --json")]) < 8e4

@@ -213,3 +213,32 @@ def test_bad_data_leaves_the_model_as_it_was(arguments, message):
     with pytest.raises(cc.CircuitError, match=message):
         model.fit(**{"X": X, "y": Y, **arguments})
     assert model.remove(0).rows == 1
+
+
+def test_a_weighted_softmax_is_scikit_learns():
+    X, y = blobs(classes=4)
+    masses, options = 1 + np.arange(120) % 3, {"class_weight": {0: 2.0, 3: 0.5}}
+    model = CertifiedLogisticRegression(0.01, multi_class="multinomial", sigma=1e-6, **options)
+    model.fit(X[:100], y[:100], sample_weight=masses[:100]).add(X[100:], y[100:], sample_weight=masses[100:])
+    model.remove(range(10))
+    peer = LogisticRegression(C=100 / masses[10:].sum(), fit_intercept=False, tol=1e-12, **options)
+    peer.fit(X[10:], y[10:], sample_weight=masses[10:])
+    np.testing.assert_allclose(model.predict_proba(X), peer.predict_proba(X), atol=1e-5)
+    assert pickle.loads(pickle.dumps(model)).remove(11).total_rows == 11
+    assert model.removal_cost().shape == (110,)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"class_weight": "balanced"}, "would remember a removed row"),
+        ({"class_weight": {0: -1}}, "class_weight of 0"),
+        ({"class_weight": {"0": 1}}, "not among the classes"),
+        ({"multi_class": "auto"}, "multi_class"),
+        ({"multi_class": "multinomial", "accounting": "paper"}, "needs accounting measured"),
+        ({"multi_class": "multinomial", "negative_rate": 0.5}, "not multinomial"),
+    ],
+)
+def test_bad_classes_and_weights(parameters, message):
+    with pytest.raises(cc.CircuitError, match=message):
+        CertifiedLogisticRegression(**parameters).fit(X, Y)

@@ -174,3 +174,78 @@ def test_separable_rows_of_enormous_length():
     X, y = blobs()
     model = CertifiedLogisticRegression(random_state=0).fit(X * 1e9, y)
     run_removals(model, "logistic", X * 1e9, 2 * y - 1, np.arange(10)[:, None])
+
+
+def live(model, loss, X, labels, requests, first, layout=np.array, masses=None, factors=1.0):
+    """Fit on the first rows, then add and remove at random, and check every receipt."""
+    random, masses = np.random.default_rng(0), np.ones(len(X)) if masses is None else masses
+    y = labels.argmax(axis=1) if labels.ndim == 2 else labels
+    model.fit(layout(X[:first]), y[:first], sample_weight=masses[:first])
+    kept, weights = np.arange(len(X)) < first, (masses * factors)[:, None]
+    rows = np.c_[X, np.ones((len(X), int(model.fit_intercept)))]
+    for turn in range(requests):
+        adding = turn % 2 and not kept.all()
+        chosen = random.permutation(np.flatnonzero(kept != adding))[: random.choice([1, 1, 4])]
+        if adding:
+            receipt = model.add(layout(X[chosen]), y[chosen], chosen, masses[chosen], allow_removed=True)
+        else:
+            receipt = model.remove(chosen)
+        kept[chosen] = adding
+        state = model._model.state
+        arguments = model.lam, state.perturbation, weights[kept], masses[kept].sum(dtype=np.longdouble)
+        assert (
+            residual(loss, state.working, rows[kept], labels[kept], *arguments)
+            <= receipt.spent
+            <= receipt.budget
+        )
+
+
+@pytest.mark.parametrize(
+    ("loss", "account"), [("logistic", ACCOUNTS[1]), *((loss, ACCOUNTS[0]) for loss in SLOPES)], ids=str
+)
+@pytest.mark.parametrize("case", CASES)
+def test_receipts_hold_for_added_and_weighted_rows(case, loss, account):
+    random = np.random.default_rng(CASES.index(case))
+    X, y, lam = problem(case, loss, random)
+    masses = random.choice([0, 0.3, 1, 25], len(X))
+    live(estimator(loss, lam=lam, random_state=0, **account), loss, X[::-1], y[::-1], 30, 50, masses=masses)
+
+
+@pytest.mark.parametrize("layout", [np.array, sparse.csr_array])
+@pytest.mark.parametrize("case", CASES)
+def test_receipts_hold_for_a_softmax(case, layout):
+    random = np.random.default_rng(CASES.index(case))
+    X, _, lam = problem(case, "logistic", random)
+    y = (X @ random.normal(size=(X.shape[1], 4)) * 3 + random.normal(size=(len(X), 4))).argmax(axis=1)
+    model = CertifiedLogisticRegression(
+        lam, multi_class="multinomial", classes=range(4), class_weight={1: 3.0, 2: 0.0}, random_state=0
+    )
+    masses, factors = random.choice([0.5, 1, 8], len(X)), np.array([1, 3, 0, 1])[y]
+    live(model, "softmax", X, np.eye(4)[y], 24, 60, layout, masses, factors)
+
+
+@pytest.mark.parametrize(
+    ("layout", "multi_class"),
+    [(np.array, "multinomial"), (sparse.csr_array, "multinomial"), (sparse.csr_array, "ovr")],
+)
+def test_receipts_hold_with_a_rough_inverse_and_rows_that_outgrow_their_room(
+    layout, multi_class, monkeypatch
+):
+    monkeypatch.setattr(matrices, "MAX_MATRIX_ENTRIES", 0)
+    random = np.random.default_rng(0)
+    X = random.normal(size=(800, 900)) * (random.random((800, 900)) < 4 / np.arange(1, 901))
+    y = (X[:, :3] + random.normal(size=(800, 3))).argmax(axis=1)
+    model = CertifiedLogisticRegression(1e-4, fit_intercept=True, multi_class=multi_class, random_state=0)
+    loss, labels = ("logistic", 2 * np.eye(3)[y] - 1) if multi_class == "ovr" else ("softmax", np.eye(3)[y])
+    live(model, loss, X, labels, 16, 768, layout)
+    rows = model._model.rows
+    assert model._model.account.hessians.rough.rank < rows.width and rows.capacity > 768 and rows.compiled
+
+
+def test_added_rows_skip_passes_too(monkeypatch):
+    X, y = blobs(rows=9000, width=60)
+    y = np.where(np.random.default_rng(0).random(9000) < 0.1, 1 - 2 * y, 2 * y - 1)
+    passes, at = [], objective.Objective.at
+    monkeypatch.setattr(objective.Objective, "at", lambda self, w: passes.append(1) or at(self, w))
+    live(CertifiedLogisticRegression(lam=1e-4, sigma=0.01, random_state=0), "logistic", X, y, 80, 8900)
+    assert len(passes) < 50

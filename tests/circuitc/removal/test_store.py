@@ -1,15 +1,22 @@
+import _thread
 import json
 import os
+import signal
 import sqlite3
 import subprocess
 import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 from removal_reference import blobs, residual
+from scipy import sparse
 
 from circuitc import CircuitError
-from circuitc.removal import ModelStore
+from circuitc.removal import ModelStore, Release
 from circuitc.removal.store.database import Database
 
 X, Y = blobs(rows=600, width=6, classes=3)
@@ -259,3 +266,150 @@ def test_two_processes_remove_at_once(path):
         assert process.returncode == 0
     with ModelStore(path) as store:
         assert store.status()["removed_ids"] == 80 and store.verify().ok
+
+
+@pytest.mark.parametrize("layout", [np.array, sparse.csr_array])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"multi_class": "multinomial", "class_weight": {1: 2.5}, "fit_intercept": True},
+        {"accounting": "paper", "sigma": 5.0, "negative_rate": 0.5},
+        {"loss": "squared"},
+    ],
+    ids=str,
+)
+def test_a_store_lives_on(tmp_path, layout, options):
+    rows, masses = X * (np.abs(X) > 0.2), 1 + np.arange(600) % 4
+    ModelStore.create(
+        tmp_path / "s", layout(rows[:500]), Y[:500], sample_weight=masses[:500], **options
+    ).close()
+    with ModelStore(tmp_path / "s") as store, ModelStore(tmp_path / "s") as other:
+        assert store.add(rows[500:550], Y[500:550], sample_weight=masses[500:550]).added[0] == "500"
+        assert other.remove([3, 520]).rows == 2 and store.verify().ok
+        store.add(sparse.csr_array(rows[:1]), Y[:1], [3], allow_removed=True)
+        other.refit(lam=0.1, fit_intercept=not options.get("fit_intercept"))
+        assert store.remove([3, 520]).already_removed == ("520",) and other.verify().ok
+    with ModelStore(tmp_path / "s") as store:
+        assert [entry["event"] for entry in store.receipts()] == [
+            "fit",
+            "add",
+            "remove",
+            "add",
+            "refit",
+            "remove",
+        ]
+        now = store.status()
+        assert (now["rows"], now["removed_rows"], now["lam"]) == (548, 3, 0.1) and store.verify().ok
+        for name in ("w.json", "w.npz"):
+            scores = store.export(tmp_path / name).scores(rows)
+            np.testing.assert_allclose(Release.load(tmp_path / name).scores(layout(rows)), scores, atol=1e-12)
+
+
+def test_a_refit_can_declare_another_class_and_a_bad_one_changes_nothing(path):
+    before = path.read_bytes()
+    with ModelStore(path) as store:
+        for changes in ({"lam": -1}, {"classes": [0, 1]}, {"loss": "squared"}, {"sigma": 1e-30}):
+            with pytest.raises(CircuitError):
+                store.refit(**changes)
+        assert path.read_bytes() == before
+        store.refit(classes=["-1", 0, 1, 2])
+        assert store.add(X[:1], ["-1"]).added_rows == 1 and store.verify().ok
+        assert np.mean(store.release().predict(X) == Y.astype(str)) > 0.9
+
+
+def test_a_release_matches_columns_by_name(tmp_path):
+    frame = pd.DataFrame(X, columns=list("abcdef"))
+    with ModelStore.create(tmp_path / "s", frame, Y) as store:
+        release = store.release()
+    assert (release.scores(frame[list("fedcba")].assign(more="text")) == release.scores(X)).all()
+    with pytest.raises(CircuitError, match="no column 'a'"):
+        release.predict(frame.rename(columns={"a": "z"}))
+
+
+def test_misuse_is_not_called_damage(path):
+    with ModelStore(path) as store, ThreadPoolExecutor(1) as pool:
+        with pytest.raises(CircuitError, match="another thread"):
+            pool.submit(store.remove, 0).result()
+        store.export(path.with_suffix(".json"))
+        assert store._database.value("PRAGMA fullfsync") == 1
+    with pytest.raises(CircuitError, match="is closed"):
+        store.status()
+    with pytest.raises(CircuitError, match="is an export"):
+        ModelStore(path.with_suffix(".json"))
+
+
+def test_an_error_after_the_commit_leaves_the_outcome_unknown(path, monkeypatch):
+    execute, written = Database.execute, []
+
+    def failing(database, statement, *parameters):
+        cursor = execute(database, statement, *parameters)
+        written.append(statement.startswith("INSERT"))
+        if statement == "COMMIT" and any(written):
+            error = sqlite3.OperationalError("disk I/O error")
+            error.sqlite_errorcode = sqlite3.SQLITE_IOERR_DIR_FSYNC
+            raise error
+        return cursor
+
+    with ModelStore(path) as store:
+        with (
+            monkeypatch.context() as patch,
+            pytest.raises(OSError, match=r"outcome is unknown.*safe to retry"),
+        ):
+            patch.setattr(Database, "execute", failing)
+            store.remove(4)
+        assert store.remove(4).already_removed == ("4",) and store.verify().ok
+
+
+@pytest.mark.parametrize("lock", ["BEGIN IMMEDIATE", "BEGIN EXCLUSIVE", "BEGIN; SELECT * FROM receipts"])
+def test_waiting_for_a_lock_can_be_interrupted(path, lock):
+    handler, other = signal.signal(signal.SIGINT, signal.default_int_handler), sqlite3.connect(path)
+    try:
+        with pytest.raises(KeyboardInterrupt), ModelStore(path) as store:
+            store.remove(0, dry_run=True)
+            other.executescript(lock)
+            threading.Timer(0.3, _thread.interrupt_main).start()
+            started = time.monotonic()
+            store.remove(0)
+        assert time.monotonic() - started < 30
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        other.close()
+    with ModelStore(path) as store:
+        assert store.status()["removed_ids"] == 0
+
+
+ADDING_KILLS = """
+import os, random, signal, sys, time
+random.seed(0)
+path, interrupted = sys.argv[1], 0
+with ModelStore(path) as store:
+    store.add([[0.0] * 6] * 2, [0, 1])
+for _ in range(40):
+    reader, writer = os.pipe()
+    if (child := os.fork()) == 0:
+        try:
+            store = ModelStore(path)
+            for _ in range(12):
+                start = time.perf_counter()
+                last = store.add([[random.random() for _ in range(6)]] * 2, [0, 1]).added[-1]
+                os.write(writer, f"{last} {time.perf_counter() - start}\\n".encode())
+        finally:
+            os._exit(0)
+    os.close(writer)
+    with open(reader) as pipe:
+        lines = [pipe.readline(), pipe.readline()]
+        time.sleep(random.random() * 1.5 * float(lines[1].split()[1]))
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
+        lines += pipe.readlines()
+    interrupted += os.path.exists(path + "-journal")
+    with ModelStore(path) as store:
+        assert store.verify().ok and lines[-1].split()[0] in store and store.status()["rows"] % 2 == 0
+print(interrupted)
+"""
+
+
+@posix
+def test_kills_while_adding(tmp_path):
+    ModelStore.create(tmp_path / "s", X[:100], Y[:100] % 2).close()
+    assert int(script(ADDING_KILLS, tmp_path / "s").communicate()[0]) >= 1
