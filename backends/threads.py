@@ -1,9 +1,12 @@
 """Runs native calls on threads, so that the calling thread can report progress and take Ctrl-C."""
 
 import concurrent.futures
+import contextlib
+import functools
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,6 +16,20 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _POLL_SECONDS = 0.1
+
+
+def _blas_beside(threads: int) -> contextlib.AbstractContextManager[object]:
+    """One run has BLAS's threads to itself. Several runs at once already fill the cores."""
+    if threads == 1 or "scipy.linalg.cython_blas" not in sys.modules:
+        return contextlib.nullcontext()
+    return _blas_controller().limit(limits=1, user_api="blas")
+
+
+@functools.cache
+def _blas_controller() -> Any:
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController()
 
 
 def run_on_threads(
@@ -30,7 +47,7 @@ def run_on_threads(
     waiting = iter(items)
     running: dict[concurrent.futures.Future[R], tuple[T, np.ndarray]] = {}
     finished_steps = 0.0
-    with concurrent.futures.ThreadPoolExecutor(threads, "circuitc") as pool:
+    with _blas_beside(threads), concurrent.futures.ThreadPoolExecutor(threads, "circuitc") as pool:
         try:
             while True:
                 # One job is queued ahead, so that no thread idles while the caller handles a result.

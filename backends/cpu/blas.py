@@ -1,15 +1,25 @@
-"""Large float64 matrix products go to BLAS."""
+"""Wide matrix products go to BLAS: one call for each product of two parts of the ring's elements."""
 
+import functools
 import math
 from typing import NamedTuple
 
-from circuitc.backends.cpu.frame import Frame, Target
+import numpy as np
+
+from circuitc.backends.cpu.frame import Frame, Place, Target
 from circuitc.backends.kernels import lower
-from circuitc.backends.kernels.facts import UNIFORM
+from circuitc.backends.kernels.facts import VARYING, ZERO
 from circuitc.backends.kernels.steps import Map, Reduce, View
-from circuitc.backends.rings.builder import Index, Value
-from circuitc.backends.rings.floats import Float64
+from circuitc.backends.rings import Complex128, Float32, Float64, Ring
+from circuitc.backends.rings.builder import WORD_DTYPES, Index, Value
+from circuitc.backends.rings.complexes import Complexified
+from circuitc.backends.rings.series import scalars_of
 from circuitc.ir.circuit import Circuit
+
+_LONGEST_CALL = 2**34  # products in one call, which Ctrl-C cannot stop
+_LARGEST_INTEGER = 2**31 - 1
+# From this size on, runs side by side are no quicker than one at a time, and take many times the memory.
+_FEWEST_PRODUCTS_ALONE = 2**25
 
 
 class _Matrix(NamedTuple):
@@ -20,38 +30,73 @@ class _Matrix(NamedTuple):
     leading: int
 
 
-def _matrix(view: View, kernel: Reduce, own: int) -> _Matrix | None:
-    rows, terms = view.strides[own], view.strides[2]
-    if view.strides[1 - own] or view.buffer.facts != (UNIFORM,):
+class BlasProduct(NamedTuple):
+    """The kernel's last axis is summed. Any axis that is not named here is a loop around the call."""
+
+    rows: int
+    columns: int
+    along_columns: _Matrix
+    along_rows: _Matrix
+
+
+def _matrix(view: View, kernel: Reduce, own: int, other: int) -> _Matrix | None:
+    rows, terms = view.strides[own], view.strides[-1]
+    if view.strides[other] or VARYING in view.buffer.facts:
         return None
-    if rows == 1 and kernel.extents[own].size <= terms < 2**31:
+    if rows == 1 and kernel.extents[own].size <= terms <= _LARGEST_INTEGER:
         return _Matrix(view, False, terms)
-    return _Matrix(view, True, rows) if terms == 1 and kernel.extents[2].size <= rows < 2**31 else None
+    is_dense = terms == 1 and kernel.extents[-1].size <= rows <= _LARGEST_INTEGER
+    return _Matrix(view, True, rows) if is_dense else None
 
 
-def blas_operands(kernel: Map | Reduce, target: Target) -> tuple[_Matrix, _Matrix] | None:
-    """The operands along the result's columns and rows, if `kernel` is a product that BLAS should do."""
-    if not isinstance(kernel, Reduce) or kernel.op != "contract" or type(target.ring) is not Float64:
+def as_blas_product(kernel: Map | Reduce, target: Target) -> BlasProduct | None:
+    ring = target.ring
+    if type(scalars_of(ring)) not in (Float64, Float32, Complex128, Complexified) or ring.block > 1:
         return None
-    sizes = [extent.size for extent in kernel.extents]
-    if (kernel.kept, len(sizes)) != (2, 3) or kernel.epilogue or kernel.result.strides[1] != 1:
-        return None
-    if (
-        min(sizes) < lower.SHORTEST_WIDE_SIDE
-        or max(sizes) >= 2**31
-        or math.prod(sizes) < lower.FEWEST_WIDE_PRODUCTS
-    ):
+    if not isinstance(kernel, Reduce) or kernel.op != "contract" or kernel.epilogue:
         return None
     views = [operand for operand in kernel.operands if isinstance(operand, View)]
-    if len(views) != 2:
+    columns = kernel.kept - 1
+    if len(views) < 2 or len(kernel.extents) != kernel.kept + 1 or kernel.result.strides[columns] != 1:
         return None
-    views.sort(key=lambda view: view.strides[0])
-    columns, rows = _matrix(views[0], kernel, 1), _matrix(views[1], kernel, 0)
-    return None if columns is None or rows is None else (columns, rows)
+    views.sort(key=lambda view: not view.strides[columns])
+    for rows in sorted(range(columns), key=lambda axis: -kernel.extents[axis].size):
+        sizes = [kernel.extents[axis].size for axis in (rows, columns, -1)]
+        first, second = _matrix(views[0], kernel, columns, rows), _matrix(views[1], kernel, rows, columns)
+        if first and second and lower.are_wide(sizes) and max(sizes) <= _LARGEST_INTEGER:
+            return BlasProduct(rows, columns, first, second)
+    return None
 
 
-def emit_blas(kernel: Reduce, frame: Frame, first: _Matrix, second: _Matrix) -> None:
-    builder = frame.builder
+@functools.lru_cache(maxsize=32)
+def _part_products(ring: Ring) -> np.ndarray:
+    """[i, j, k]: how much of the product of parts i and j goes to part k. The ring itself tells."""
+    units = ring.decode(np.eye(ring.parts, dtype=WORD_DTYPES[ring.word]))
+    return ring.encode(ring.mul(*np.broadcast_arrays(units[:, None], units[None])))
+
+
+def emit_blas(kernel: Reduce, frame: Frame, product: BlasProduct) -> None:
+    builder, rows = frame.builder, frame.counts[product.rows]
+    row_products = kernel.extents[product.columns].size * kernel.extents[-1].size
+    run = max(_LONGEST_CALL // row_products, lower.SHORTEST_WIDE_SIDE)
+
+    def in_runs(place: Place) -> None:
+        if run >= kernel.extents[product.rows].size:
+            _multiply(kernel, frame, product, place, rows)
+            return
+        with builder.loop(0, rows, run) as loop:
+            builder.return_if(builder.is_cancelled())
+            left = builder.binary("sub", builder.index(rows), loop.index)
+            count = builder.intrinsic("smin", left, builder.index(run))
+            _multiply(kernel, frame, product, place.at(product.rows, loop.index), count)
+
+    frame.nest([axis for axis in range(product.columns) if axis != product.rows], frame.origin, in_runs)
+
+
+def _multiply(kernel: Reduce, frame: Frame, product: BlasProduct, place: Place, row_count: Index) -> None:
+    builder, ring = frame.builder, frame.target.ring
+    _, _, first, second = product
+    prefix = "circuitc_d" if ring.word == "double" else "circuitc_s"
 
     def by_reference(value: Value) -> Value:
         pointer = builder.allocate(value.word, 1)
@@ -61,29 +106,53 @@ def emit_blas(kernel: Reduce, frame: Frame, first: _Matrix, second: _Matrix) -> 
     def integer(value: Index) -> Value:
         return by_reference(builder.cast("trunc", builder.index(value), "i32"))
 
+    def number(value: float) -> Value:
+        return by_reference(builder.const(ring.word, value))
+
     def letter(text: str) -> Value:
         return by_reference(builder.const("i8", ord(text)))
 
-    def operand(matrix: _Matrix) -> list[Value]:
-        return [frame.pointer(matrix.view), integer(matrix.leading)]
+    def matrix(view: View, leading: int, part: int) -> list[Value]:
+        _, address = list(frame.addresses(view, place))[part]
+        assert address is not None
+        return [address, integer(leading)]
 
-    rows, columns, terms = map(integer, frame.counts)
-    one, zero = (by_reference(builder.const("double", number)) for number in (1, 0))
-    result = [zero, frame.pointer(kernel.result), integer(kernel.result.strides[0])]
-    a, b = first.view, second.view
-    same_place = (a.buffer, a.offset, a.moving, first[1:]) == (b.buffer, b.offset, b.moving, second[1:])
-    if not (same_place and kernel.extents[0] == kernel.extents[1]):
-        modes = [letter("NT"[first.transposed]), letter("TN"[second.transposed])]
-        arguments = [*modes, columns, rows, terms, one, *operand(first), *operand(second), *result]
-        builder.line(builder.declare("void", "circuitc_dgemm", arguments))
+    rows, columns, terms = map(integer, (row_count, frame.counts[product.columns], frame.counts[-1]))
+    if ring.parts == 1 and row_count == frame.counts[product.rows] and _is_symmetric(kernel, product):
+        # BLAS fills one triangle, at half the cost, and the other is a copy.
+        modes = [letter("U"), letter("NT"[first.transposed])]
+        operand, result = (
+            matrix(first.view, first.leading, 0),
+            matrix(kernel.result, kernel.result.strides[0], 0),
+        )
+        arguments = [*modes, rows, terms, number(1), *operand, number(0), *result]
+        builder.line(builder.declare("void", f"{prefix}syrk", arguments))
+        with builder.loop(0, row_count) as row, builder.loop(0, row.index) as column:
+            value = frame.read(kernel.result, place.at(0, row.index).at(1, column.index))
+            frame.write(kernel.result, place.at(0, column.index).at(1, row.index), value)
         return
-    # A matrix times its own transpose: BLAS fills one triangle, at half the cost, and the other is a copy.
-    arguments = [letter("U"), letter("NT"[first.transposed]), rows, terms, one, *operand(first), *result]
-    builder.line(builder.declare("void", "circuitc_dsyrk", arguments))
-    with builder.loop(0, frame.counts[0]) as row, builder.loop(0, row.index) as column:
-        value = frame.read(kernel.result, frame.origin.at(0, row.index).at(1, column.index))
-        frame.write(kernel.result, frame.origin.at(0, column.index).at(1, row.index), value)
+    modes = [letter("NT"[first.transposed]), letter("TN"[second.transposed])]
+    factors, written = _part_products(ring), set()
+    for i, j, k in np.argwhere(factors).tolist():
+        if ZERO in (first.view.buffer.facts[i], second.view.buffer.facts[j]):
+            continue
+        operands = [*matrix(first.view, first.leading, i), *matrix(second.view, second.leading, j)]
+        result = [number(k in written), *matrix(kernel.result, kernel.result.strides[product.rows], k)]
+        arguments = [*modes, columns, rows, terms, number(float(factors[i, j, k])), *operands, *result]
+        builder.line(builder.declare("void", f"{prefix}gemm", arguments))
+        written.add(k)
+
+
+def _is_symmetric(kernel: Reduce, product: BlasProduct) -> bool:
+    """Whether it is a matrix times its own transpose."""
+    first, second = (
+        (view.buffer, view.offset, view.moving, transposed, leading)
+        for view, transposed, leading in (product.along_columns, product.along_rows)
+    )
+    return kernel.kept == 2 and first == second and kernel.extents[0] == kernel.extents[1]
 
 
 def is_mostly_wide(circuit: Circuit) -> bool:
-    return False
+    """Whether most products lie in contractions so large that one run fills the vectors by itself."""
+    products = [math.prod(lower.sides(node)) for node in circuit.walk(special=True) if node.op == "contract"]
+    return 2 * sum(count for count in products if count >= _FEWEST_PRODUCTS_ALONE) > sum(products)

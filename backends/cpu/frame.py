@@ -146,7 +146,7 @@ class Frame(Emitter):
 
     # Memory
 
-    def _addresses(self, view: View, point: Place) -> Iterator[tuple[int, Value | None]]:
+    def addresses(self, view: View, point: Place) -> Iterator[tuple[int, Value | None]]:
         """For each part, its fact and where it is."""
         builder, (word, block) = self.builder, self.target.word(view)
         element: Index = 0
@@ -184,11 +184,11 @@ class Frame(Emitter):
                 return self.builder.load(address, word, point.width, point.mask)
             return self.builder.load_strided(address, word, point.width, stride, point.mask)
 
-        return tuple(address and load(fact, address) for fact, address in self._addresses(operand, point))
+        return tuple(address and load(fact, address) for fact, address in self.addresses(operand, point))
 
     def write(self, view: View, point: Place, element: Element) -> None:
         zero = self.arithmetic(view.buffer.control).zero_word()
-        for (fact, address), part in zip(self._addresses(view, point), element):
+        for (fact, address), part in zip(self.addresses(view, point), element):
             if address is not None:
                 width = self.target.lanes if fact == VARYING else point.width * self.target.word(view)[1]
                 self.builder.store(self.builder.widen(part or zero, width), address, point.mask)

@@ -19,8 +19,10 @@ from circuitc.backends.memory import memory_bytes
 # Functions that generated code may call beyond the C library, by SciPy module and exported name.
 _SCIPY_FUNCTIONS = {
     "circuitc_complex_erf": ("scipy.special.cython_special", "__pyx_fuse_0erf"),
-    "circuitc_dgemm": ("scipy.linalg.cython_blas", "dgemm"),
-    "circuitc_dsyrk": ("scipy.linalg.cython_blas", "dsyrk"),
+    **{
+        f"circuitc_{name}": ("scipy.linalg.cython_blas", name)
+        for name in ("dgemm", "dsyrk", "sgemm", "ssyrk")
+    },
 }
 
 _lock = threading.RLock()

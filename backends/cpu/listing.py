@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from circuitc.backends.cpu.blas import blas_operands
+from circuitc.backends.cpu.blas import as_blas_product
 from circuitc.backends.cpu.builder import LLVMBuilder, Module
 from circuitc.backends.cpu.frame import Frame, Target
 from circuitc.backends.cpu.tiling import choose_tiling
@@ -101,7 +101,7 @@ class _Writer:
         tiling = choose_tiling(kernel, Frame(kernel, self.target, LLVMBuilder(Module())))
         notes = [f"tile of {size} on i{axis}" for axis, size in tiling.tiles.items() if size > 1]
         notes += [f"vectors of {tiling.width} on i{tiling.vector_axis}"] * (tiling.width > 1)
-        notes = ["BLAS"] if blas_operands(kernel, self.target) else notes
+        notes = ["BLAS"] if as_blas_product(kernel, self.target) else notes
         result = "total" if kernel.epilogue else self._read(kernel.result)
         yield f"{result} = {value}{'  # ' * bool(notes)}{', '.join(notes)}"
         if kernel.epilogue:

@@ -30,6 +30,8 @@ def emit_entry(kernel: Map, frame: Frame, point: Place, values: dict[Node, Eleme
     """The kernel's work at one point. `values` holds what is already in registers."""
     frame.builder.active = point.mask
     for node in [*kernel.nodes, *(node for node, _ in kernel.writes)]:
+        if node in values:
+            continue
         # Reading as late as possible keeps few values in registers.
         for source in [node] if node in kernel.reads else sources(node):
             if source not in values:

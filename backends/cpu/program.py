@@ -18,6 +18,7 @@ from circuitc.backends.kernels.lengths import is_counting
 from circuitc.backends.kernels.lower import lower
 from circuitc.backends.kernels.plan import make_plan
 from circuitc.backends.kernels.steps import Plan, work
+from circuitc.backends.kernels.windows import spacing
 from circuitc.backends.memory import aligned_empty, cache_while_small, memory_bytes
 from circuitc.backends.rings.base import Ring
 from circuitc.backends.rings.builder import WORD_BYTES
@@ -182,7 +183,8 @@ class Program:
         """A digest that leaves out what tables hold, so that new data needs no new code."""
         numbers = {node: position for position, node in enumerate(self._table_nodes)}
         return digest(
-            self.circuit, lambda node: (numbers[node], node.type, is_counting(node), holds_complex(node))
+            self.circuit,
+            lambda node: (numbers[node], node.type, is_counting(node), holds_complex(node), spacing(node)),
         )
 
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from circuitc.backends.cpu.blas import blas_operands, emit_blas
+from circuitc.backends.cpu.blas import as_blas_product, emit_blas
 from circuitc.backends.cpu.builder import LLVMBuilder, Module
 from circuitc.backends.cpu.frame import Frame, Place, Target
 from circuitc.backends.cpu.maps import emit_entry
@@ -18,8 +18,8 @@ from circuitc.backends.rings.builder import Index, Value
 
 def emit_reduce(kernel: Reduce, target: Target, module: Module) -> Frame:
     frame = Frame(kernel, target, LLVMBuilder(module))
-    if matrices := blas_operands(kernel, target):
-        emit_blas(kernel, frame, *matrices)
+    if product := as_blas_product(kernel, target):
+        emit_blas(kernel, frame, product)
     else:
         _Reduction(kernel, frame).emit()
     return frame
@@ -36,6 +36,7 @@ class _Reduction:
         # The operand with fewer entries in a tile goes last, where the ring shares work on it.
         self.operands = sorted(kernel.operands, key=lambda operand: -self._entries_in_tile(operand))
         self.inner_range: tuple[Index, Index | None] = (0, None)
+        self.term_range: tuple[Value, Value] | None = None
 
     def _entries_in_tile(self, operand: Operand) -> int:
         tiles = self.tiling.tiles.items()
@@ -43,6 +44,13 @@ class _Reduction:
 
     def emit(self) -> None:
         order, block, builder = self.tiling.order, self.tiling.block, self.builder
+        if self.tiling.term_block:
+            count = builder.index(self.frame.counts[self.kernel.kept])
+            with builder.loop(0, count, self.tiling.term_block) as loop:
+                end = builder.index(builder.plus(loop.index, self.tiling.term_block))
+                self.term_range = loop.index, builder.intrinsic("smin", end, count)
+                self._results(order, self.frame.origin, {})
+            return
         if block is None:
             self._results(order, self.frame.origin, {})
             return
@@ -96,6 +104,10 @@ class _Reduction:
                 total = self.arithmetic.settle(total)
             if self.tiling.vector_axis in terms:
                 total = self._across_lanes(total)
+            if self.term_range:
+                is_first = self.builder.compare("icmp eq", self.term_range[0], self.builder.index(0))
+                so_far = self.arithmetic.add(frame.read(kernel.result, _moved(point, place)), total)
+                total = self.arithmetic.choose(is_first, total, so_far)
             if kernel.epilogue is None:
                 frame.write(kernel.result, _moved(point, place), total)
             else:
@@ -121,7 +133,9 @@ class _Reduction:
             return self._accumulate(point, places, totals)
         frame, axis = self.frame, axes[0]
         width = self.tiling.width if axis == self.tiling.vector_axis else 1
-        for start, stop, masked in frame.vector_spans(axis, width):
+        run = self.term_range if axis == self.kernel.kept else None
+        spans = [(*run, False)] if run else frame.vector_spans(axis, width)
+        for start, stop, masked in spans:
             with self.builder.loop(start, stop, width, _flat(totals)) as loop:
                 if axes[1:]:
                     frame.poll(axes[1:])

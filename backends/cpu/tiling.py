@@ -10,6 +10,7 @@ from circuitc.backends.kernels.steps import Operand, Reduce, View
 from circuitc.backends.rings.builder import WORD_BYTES
 
 _LARGEST_TILE = 8
+_FEWEST_BLOCKED_TERMS = 128  # between a tile's loads and stores
 _TILE_PRODUCTS = 160  # machine multiplications in a tile's body: more only lengthens the compile
 _BLOCK_BYTES = 192 * 1024  # what one block of the inner operand may take of the second-level cache
 _NEAR_BLOCK_BYTES = 32 * 1024  # and of the first-level one, where each whole tensor is within
@@ -23,6 +24,7 @@ class Tiling:
     tiles: dict[int, int]  # how many accumulators lie along an axis
     vector_axis: int | None
     width: int
+    term_block: int | None  # the first summed axis is cut into runs of this length, whose sums are added up
     block: int | None  # the innermost result axis is cut into runs of this length, each swept in turn
 
 
@@ -35,9 +37,12 @@ def choose_tiling(kernel: Reduce, frame: Frame) -> Tiling:
     roomy = _live(kernel.total) <= 0.6 * frame.target.host.registers
     total = kernel.total if roomy else kernel.result.buffer.facts
     tiles = _register_tiles(kernel, frame, _live(total), private, vector_axis, width)
+    if vector_axis is not None and vector_axis < kernel.kept and not tiles and kernel.op != "max":
+        tiles = {vector_axis: _vectors_together(kernel, vector_axis, width, _live(total))}
     # The larger operand goes outside, and so is read once.
     inner = sorted(
-        (axis for axis in private if axis is not None), key=lambda axis: -kernel.extents[axis].size
+        (axis for axis in private if axis is not None),
+        key=lambda axis: -_entries(kernel, kernel.operands[private.index(axis)]),
     )
     if inner and _terms(kernel) <= kernel.extents[inner[-1]].size:
         inner.sort()  # the result is larger than either operand, so it is the one to walk in order
@@ -47,7 +52,10 @@ def choose_tiling(kernel: Reduce, frame: Frame) -> Tiling:
         block = _cache_block(
             kernel, frame, inner[1], kernel.operands[private.index(inner[1])], tiles[inner[1]]
         )
-    return Tiling(total, order, tiles, vector_axis, width, block)
+    term_block = (
+        _term_block(kernel, frame) if inner[1:] and width > 1 and vector_axis != kernel.kept else None
+    )
+    return Tiling(total, order, tiles, vector_axis, width, term_block, None if term_block else block)
 
 
 def _stride(operand: Operand, axis: int) -> int:
@@ -80,8 +88,11 @@ def _vector_axis(kernel: Reduce, frame: Frame) -> int | None:
         loads = vectors * (1 + width * sum(_stride(operand, axis) > 1 for operand in kernel.operands))
         return loads if axis < kernel.kept else loads + math.log2(width) / max(_terms(kernel), 1)
 
+    written = [view for _, view in kernel.epilogue[1].writes] if kernel.epilogue else [kernel.result]
     axes = [
-        axis for axis in range(len(kernel.extents)) if axis >= kernel.kept or kernel.result.strides[axis] == 1
+        axis
+        for axis in range(len(kernel.extents))
+        if axis >= kernel.kept or all(view.strides[axis] == 1 for view in written)
     ]
     return min(
         (axis for axis in axes if frame.width_along(axis) > 1 and cost(axis) < 1), key=cost, default=None
@@ -95,8 +106,13 @@ def _private_axis(kernel: Reduce, position: int, vector_axis: int | None) -> int
         for axis in range(kernel.kept)
         if others and _stride(kernel.operands[position], axis) and not _stride(others[0], axis)
     ]
-    return (
-        vector_axis if vector_axis in axes else max(axes, key=lambda n: kernel.extents[n].size, default=None)
+    if vector_axis in axes:
+        return vector_axis
+    # Of the axes that are long enough for any tile, the one whose entries lie closest together.
+    return max(
+        axes,
+        key=lambda n: (min(kernel.extents[n].size, _LARGEST_TILE), -_stride(kernel.operands[position], n)),
+        default=None,
     )
 
 
@@ -131,6 +147,29 @@ def _register_tiles(
         key=lambda tile: (tile[0] * left + tile[1] * right) / (tile[0] * tile[1]),
     )
     return {axis: size for axis, size in zip(private, best) if axis is not None}
+
+
+def _vectors_together(kernel: Reduce, axis: int, width: int, parts: int) -> int:
+    """A long sum of rows reads whole cache lines, and keeps several additions in flight."""
+    extent = kernel.extents[axis]
+    if extent.limit is not None or _terms(kernel) < _FEWEST_BLOCKED_TERMS:
+        return 1
+    return max(
+        n for n in range(1, max(_LARGEST_TILE // parts, 1) + 1) if n == 1 or extent.size % (n * width) == 0
+    )
+
+
+def _term_block(kernel: Reduce, frame: Frame) -> int | None:
+    """Where both operands outgrow the cache, a run of terms for which they do not."""
+    if kernel.epilogue or kernel.kept == len(kernel.extents) or kernel.extents[kernel.kept].limit:
+        return None
+    size, word = kernel.extents[kernel.kept].size, WORD_BYTES[frame.target.ring.word]
+    smaller = min(_entries(kernel, operand) * _live_parts(operand) * word for operand in kernel.operands)
+    if smaller <= _BLOCK_BYTES:
+        return None
+    fewest = math.ceil(_FEWEST_BLOCKED_TERMS * size / _terms(kernel))
+    block = max(size * _NEAR_BLOCK_BYTES // smaller, fewest)
+    return block if 2 * block <= size else None
 
 
 def _cache_block(kernel: Reduce, frame: Frame, axis: int, operand: Operand, tile: int) -> int | None:

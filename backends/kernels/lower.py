@@ -2,7 +2,9 @@
 
 import functools
 import math
+from collections.abc import Sequence
 
+from circuitc.backends.kernels.windows import windows_of
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.nested import with_body
@@ -45,7 +47,13 @@ def sides(contraction: Node) -> tuple[int, int, int, int]:
 
 def is_wide(contraction: Node) -> bool:
     _, *matrix = sides(contraction)
-    return min(matrix) >= SHORTEST_WIDE_SIDE and math.prod(matrix) >= FEWEST_WIDE_PRODUCTS
+    if any(map(windows_of, contraction.operands)):  # overlapping rows are no matrix to a library
+        return False
+    return are_wide(matrix)
+
+
+def are_wide(sizes: Sequence[int]) -> bool:
+    return min(sizes) >= SHORTEST_WIDE_SIDE and math.prod(sizes) >= FEWEST_WIDE_PRODUCTS
 
 
 def is_polynomial(node: Node) -> bool:

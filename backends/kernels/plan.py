@@ -1,13 +1,14 @@
 """From a lowered circuit to kernels over planned buffers."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from circuitc.backends.kernels.arena import place_buffers
 from circuitc.backends.kernels.facts import VARYING, Facts, Inference
 from circuitc.backends.kernels.lengths import Lengths, Limits, shared_axes
-from circuitc.backends.kernels.lower import is_elementwise, is_wide, sources
+from circuitc.backends.kernels.lower import is_elementwise, is_wide, sides, sources
 from circuitc.backends.kernels.schedule import Task, root, schedule
 from circuitc.backends.kernels.steps import (
     Buffer,
@@ -27,6 +28,7 @@ from circuitc.backends.kernels.steps import (
     restrided_map,
 )
 from circuitc.backends.kernels.views import current_row, shifted, viewed
+from circuitc.backends.kernels.windows import windows_of
 from circuitc.backends.rings.builder import WORD_BYTES
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import our_fault
@@ -35,6 +37,7 @@ from circuitc.ir.node import Node
 from circuitc.ir.ops import VIEWS, Loop, Shape
 
 _ALIASING_BYTES = 4096
+_FEWEST_READS = 16  # of each entry of an operand, to repay copying it
 
 
 def make_plan(
@@ -74,6 +77,7 @@ class _Block:
         self.targets: dict[Node, View] = {}  # nodes to compute straight into their final place
         self.results: dict[Node, list[View]] = {}
         self.loops: dict[Node, Repeat] = {}
+        self.carried: Sequence[Node] = ()
 
     def plan(self, inputs: Sequence[Operand], carries: Sequence[View], outputs: Sequence[View]) -> list[Step]:
         """The circuit's first results replace `carries`, its first inputs. The rest go to `outputs`."""
@@ -84,6 +88,7 @@ class _Block:
             circuit, self.lengths, len(carries), lambda node: wide and not self._is_for_blas(node)
         )
         self.where.update(zip(circuit.inputs, inputs))
+        self.carried = circuit.inputs[: len(carries)]
         for position, (node, view) in enumerate(zip(circuit.outputs, destinations)):
             if (position >= len(carries) or position in order.overwrites) and view.buffer.facts == self.facts[
                 node
@@ -105,7 +110,7 @@ class _Block:
                 self._copy(node, source, view)
             elif source != view:
                 # The old carries are still being read, and may be the source of other new ones.
-                if root(node) in circuit.inputs[: len(carries)]:
+                if root(node) in self.carried:
                     source = self._copy(node, source, self._scratch(node, self.facts[node]))
                 postponed.append((node, source, view))
         for node, source, view in postponed:
@@ -119,7 +124,10 @@ class _Block:
         first = task.nodes[0]
         members = [node for node in task.nodes if is_elementwise(node)]
         if not members:
-            RULES[first.op](self, first)
+            if task.nodes[1:]:
+                self._spread_product(*task.nodes)
+            else:
+                RULES[first.op](self, first)
             return
         writes = [(member, self._result(member)) for member in members if member in read_elsewhere]
         inside = set(task.nodes)
@@ -196,12 +204,15 @@ class _Block:
         reduced = self.lengths.reduced(node)
         extents = self._extents(node.shape, self.lengths.computed(node))
         extents += self._extents(shape, {summed.index(label): limit for label, limit in reduced.items()})
+        packs = node.op == "contract" and all(extent.limit is None for extent in extents)
+        packs = packs and VARYING not in self.facts[node] and (finish is not None or not is_wide(node))
+        places = [
+            self._packed(node, position) if packs else self.where[operand]
+            for position, operand in enumerate(node.operands)
+        ]
         operands = [
-            restrided(
-                self.where[operand],
-                [own.index(label) if label in own else None for label in (*kept, *summed)],
-            )
-            for operand, own in zip(node.operands, labelled)
+            restrided(place, [own.index(label) if label in own else None for label in (*kept, *summed)])
+            for place, own in zip(places, labelled)
         ]
         axes = [*range(len(kept)), *[None] * len(summed)]
         result = restrided(
@@ -212,6 +223,27 @@ class _Block:
         total = self.inference.of_total(*facts) if node.op == "contract" else self.facts[node]
         self._add(Reduce(node.op, extents, len(kept), operands, result, total, epilogue))
 
+    def _packed(self, node: Node, position: int) -> Operand:
+        """An operand of a contraction. One that is read often is laid out along the result's last axis."""
+        operand, own, kept = node.operands[position], node.attrs[position], node.attrs.result
+        source = self.where[operand]
+        is_private = bool(kept) and kept[-1] in own and kept[-1] not in node.attrs[1 - position]
+        if not (is_private and isinstance(source, View)):
+            return source
+        _, rows, columns, terms = sides(node)
+        reads = rows if position else columns
+        if source.strides[own.index(kept[-1])] == 1 or reads < max(_FEWEST_READS, terms / 8):
+            return source
+        other = node.attrs[1 - position]
+        batch = [label for label in kept if label in own and label in other]
+        summed, private = [n for n in own if n not in kept], [n for n in kept if n not in other]
+        order = [own.index(label) for label in batch + summed + private]
+        dense = dense_strides(tuple(operand.shape[axis] for axis in order))
+        packed = View(Buffer(operand.size, self.facts[operand], False), dense)
+        extents = [Extent(operand.shape[axis]) for axis in order]
+        self._add(Map(extents, {operand: restrided(source, order)}, [], [(operand, packed)]))
+        return restrided(packed, [order.index(axis) for axis in range(len(own))])
+
     def _concat(self, node: Node) -> None:
         (axis,), result, start = node.attrs, self._result(node), 0
         for operand in node.operands:
@@ -221,6 +253,11 @@ class _Block:
     def _indexed(self, node: Node, view: View, shape: Shape) -> View:
         """`view`, of `shape`, as a gather reads it or a scatter writes it."""
         batch, rank = node.attrs.batch, len(node.operands[1].shape)
+        if windows := windows_of(node):
+            first, *steps = (number * view.strides[batch] for number in windows)
+            own = (*view.strides[:batch], *[0] * (rank - batch))
+            strides = (*map(operator.add, own, steps), *view.strides[batch + 1 :])
+            return replace(view, strides=strides, offset=view.offset + first)
         index = restrided(self.where[node.operands[1]], [*range(rank), *[None] * (len(shape) - batch - 1)])
         strides = (*view.strides[:batch], *[0] * (rank - batch), *view.strides[batch + 1 :])
         return replace(view, strides=strides, lookup=Lookup(index, view.strides[batch], shape[batch]))
@@ -228,7 +265,17 @@ class _Block:
     def _gather(self, node: Node) -> None:
         source = node.operands[0]
         read = self._indexed(node, self._in_memory(source), source.shape)
-        self._copy(node, read, self._result(node), self.lengths.computed(node))
+        # A carry may be overwritten before a view of it is read.
+        if read.lookup or self.lengths.computed(node) or root(source) in self.carried:
+            self._copy(node, read, self._result(node), self.lengths.computed(node))
+        else:
+            self.where[node] = read
+
+    def _spread_product(self, product: Node, scatter: Node) -> None:
+        target = self._indexed(scatter, self._result(scatter, clear=True), scatter.shape)
+        self._reduce(
+            product, Map(self._extents(product.shape, {}), {}, [], [(product, target)], accumulate=True)
+        )
 
     def _scatter(self, node: Node) -> None:
         updates, computed = node.operands[0], self.lengths.computed(node)

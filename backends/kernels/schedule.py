@@ -1,11 +1,12 @@
 """Fuses element-wise nodes into loops, and puts a circuit's work in order."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from circuitc.backends.kernels.lengths import Lengths
 from circuitc.backends.kernels.lower import is_elementwise, sources
+from circuitc.backends.kernels.windows import windows_of
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.node import Node
 from circuitc.ir.ops import VIEWS
@@ -134,7 +135,9 @@ def _with_epilogues(
     """Put a contraction in front of the short group that alone reads it, such as a gradient step."""
     uses = use_counts(circuit.nodes, circuit.outputs)
     for group in groups:
-        if len(group) <= MAX_EPILOGUE_NODES and all(
+        if group[0].op == "scatter" and _is_spread_product(group[0], uses, lengths):
+            group.insert(0, group[0].operands[0])
+        elif len(group) <= MAX_EPILOGUE_NODES and all(
             node.op in ("add", "sub", "mul", "neg") for node in group
         ):
             operands = [operand for node in group for operand in node.operands]
@@ -148,6 +151,13 @@ def _with_epilogues(
             ][-1:]
     absorbed = {group[0] for group in groups if len(group) > 1}
     return [group for group in groups if len(group) > 1 or group[0] not in absorbed]
+
+
+def _is_spread_product(scatter: Node, uses: Mapping[Node, int], lengths: Lengths) -> bool:
+    """The gradient of a convolution by its image adds each product straight into its window."""
+    product = scatter.operands[0]
+    is_whole = not (_limits(scatter, lengths) or _limits(product, lengths))
+    return product.op == "contract" and uses[product] == 1 and is_whole and windows_of(scatter) is not None
 
 
 def _ordered(goals: Sequence[Task]) -> dict[Task, None]:

@@ -4,9 +4,10 @@ import numpy as np
 
 from circuitc.dsl.calls.movement import pad
 from circuitc.dsl.convert import Operand
-from circuitc.dsl.functions import asarray, einsum, gather
+from circuitc.dsl.functions import asarray, einsum
 from circuitc.dsl.source import names_line
-from circuitc.dsl.tensor import Tensor
+from circuitc.dsl.tensor import Tensor, traced
+from circuitc.ir import build
 from circuitc.ir.errors import ShapeError
 
 Pair = int | tuple[int, int]  # one number for both axes, or (rows, columns)
@@ -60,7 +61,8 @@ def _windows(
     pixels = np.pad(np.arange(height * width).reshape(height, width), margins, "edge")
     windows = np.lib.stride_tricks.sliding_window_view(pixels, tuple(span))
     chosen = windows[:: steps[0], :: steps[1], :: gaps[0], :: gaps[1]]
-    return gather(image.reshape(*batch, height * width, channels), chosen, -2)
+    index = build.broadcast(build.table(chosen, control=True), (*batch, *chosen.shape))
+    return traced(build.gather(image.reshape(*batch, height * width, channels).node, index, len(batch)))
 
 
 @names_line
@@ -112,7 +114,7 @@ def conv2d(
     windows = _windows(image, (rows, columns), stride, padding, dilation)
     places = windows.shape[:-3]
     if groups == 1:
-        result = einsum("...i,oi->...o", windows.reshape(*places, -1), kernel.reshape(outputs, -1))
+        result = einsum("...ijc,oijc->...o", windows, kernel)
     else:
         patches = windows.reshape(*places, rows * columns, groups, channels)
         filters = kernel.reshape(groups, outputs // groups, rows * columns, channels)

@@ -19,11 +19,17 @@ def native(name, points, ring=None):
     return cc.compile(cc.trace(getattr(cc, name), x=len(points)), ring, tier="tensor")(points)
 
 
+@pytest.mark.parametrize("ring", [cc.rings.Float64(), cc.rings.Float32()], ids=str)
 @pytest.mark.parametrize(("name", "ulps"), [("exp", 1), ("tanh", 3), ("erf", 3)])
-def test_error_in_the_last_place(name, ulps):
-    found = native(name, POINTS)
+def test_error_in_the_last_place(name, ulps, ring):
+    points = POINTS[np.log(np.finfo(ring.dtype).max) > POINTS].astype(ring.dtype)
+    found = native(name, points, ring)
+    steps = np.spacing(np.abs(found)).tolist()
     with mpmath.workprec(120):
-        errors = [abs(getattr(mpmath, name)(x) - y) / abs(np.spacing(y)) for x, y in zip(POINTS, found)]
+        errors = [
+            abs(getattr(mpmath, name)(x) - y) / step
+            for x, y, step in zip(points.tolist(), found.tolist(), steps)
+        ]
     assert max(errors) <= ulps
 
 

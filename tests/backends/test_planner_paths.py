@@ -8,18 +8,22 @@ import pytest
 from random_circuits import random_point, tensor_circuit
 
 import circuitc as cc
-from circuitc.backends.cpu import frame, jit, program, tiling
+from circuitc.backends.cpu import blas, frame, jit, program, tiling
 from circuitc.backends.cpu.program import Program
 from circuitc.backends.interpreter import interpret
 from circuitc.backends.kernels import lower, plan, schedule
 from circuitc.backends.kernels.facts import UNIFORM, VARYING
 from circuitc.backends.memory import aligned_empty
+from circuitc.backends.rings.complexes import Complexified
 from circuitc.ir.errors import CompilerError
 
 THRESHOLDS = [
     (lower, "SHORTEST_WIDE_SIDE", 2),
     (lower, "FEWEST_WIDE_PRODUCTS", 8),
     (plan, "_ALIASING_BYTES", 32),
+    (plan, "_FEWEST_READS", 2),
+    (blas, "_LONGEST_CALL", 16),
+    (tiling, "_FEWEST_BLOCKED_TERMS", 2),
     (schedule, "MAX_FUSED_NODES", 4),
     (tiling, "_BLOCK_BYTES", 64),
     (tiling, "_NEAR_BLOCK_BYTES", 32),
@@ -70,6 +74,39 @@ def test_random_circuits_on_every_path(seed):
     in_lanes = program.evaluate_batch(circuit, ring, batch, [n == varies for n in range(5)])
     for alone, together, wanted in zip(Program(circuit, ring).evaluate(point), in_lanes, expected):
         np.testing.assert_allclose([alone, together[1]], [wanted, wanted], 1e-9, 1e-10, equal_nan=False)
+
+
+def convolutions(image, kernel, other):
+    hidden = cc.tanh(cc.nn.conv2d(image, kernel, padding=1))
+    pooled = cc.nn.max_pool2d(hidden, 3, stride=2, padding=1) + cc.nn.avg_pool2d(hidden, (3, 2), 2, (1, 0))
+    return (cc.nn.conv2d(hidden, other, stride=2, dilation=(2, 1)) ** 2).sum() + (pooled * pooled).sum()
+
+
+@pytest.mark.parametrize(
+    "ring",
+    [cc.rings.Float32(), cc.rings.Complex128(), cc.rings.Series(2), cc.rings.Series(1, Complexified(True))],
+    ids=str,
+)
+def test_windows_and_wide_products_in_every_ring(ring):
+    circuits = [cc.trace(lambda a, b: (a @ b, a[0].T @ a[0], b.T @ a[1].T), a=(2, 9, 5), b=(5, 7))]
+    if "max" in ring.gates:
+        circuits += [
+            cc.value_and_grad(
+                cc.trace(convolutions, image=(3, 5, 6, 4), kernel=(8, 3, 3, 4), other=(16, 2, 2, 8))
+            )
+        ]
+        assert "+= total" in Program(circuits[1], ring).source
+    assert Program(circuits[0], ring).source.count("BLAS") == 3
+    generator, tolerance = np.random.default_rng(0), 1e-3 if ring.word == "float" else 1e-10
+    for circuit in circuits:
+        point = [generator.normal(0, 0.2, (*node.shape, *ring.element_shape, 2)) for node in circuit.inputs]
+        point = [
+            (own @ [1, 1j] if ring.dtype.kind == "c" else own[..., 0]).astype(ring.dtype) for own in point
+        ]
+        for own in point if ring.element_shape else ():
+            own[..., 0] = own[..., 0].real
+        for found, wanted in zip(Program(circuit, ring).evaluate(point), interpret(circuit, ring, point)):
+            np.testing.assert_allclose(found, wanted, tolerance, tolerance, equal_nan=False)
 
 
 def test_the_lowered_thresholds_reach_blas():
