@@ -13,6 +13,7 @@ from circuitc.backends.lanes import PART, Bundle, Mode
 from circuitc.backends.tiers import make_lanes
 from circuitc.ir import build
 from circuitc.ir.errors import IndexRangeError, LimitError, NumericalError
+from circuitc.ir.gates import GATES
 from circuitc.ir.ops import UNARY_ANALYTIC
 
 nn, rings = cc.nn, cc.rings
@@ -20,8 +21,9 @@ RINGS = [rings.Float64(), rings.Complex128(), rings.Series(2), rings.Series(2, r
 
 
 def gates(x):
-    positive = x * x + 1
-    return cc.stack([cc.Tensor(build.gate(name, positive.node)) for name in UNARY_ANALYTIC])
+    inside = 1 / (x * x + 2)  # in the domain of every gate but arccosh
+    names = [name for name in UNARY_ANALYTIC if name in rings.Complex128().gates and not GATES[name].mixes]
+    return cc.stack([cc.Tensor(build.gate(name, (inside + (name == "arccosh")).node)) for name in names])
 
 
 def products(a, b, v):
