@@ -46,15 +46,15 @@ def choose_tiling(kernel: Reduce, frame: Frame) -> Tiling:
     )
     if inner and _terms(kernel) <= kernel.extents[inner[-1]].size:
         inner.sort()  # the result is larger than either operand, so it is the one to walk in order
+    if inner[1:] and vector_axis in inner and _keeps_panel_near(kernel, frame, private, vector_axis, tiles):
+        inner.sort(key=lambda axis: axis != vector_axis)
     order = [axis for axis in range(kernel.kept) if axis not in inner] + inner
     block = None
     if len(inner) == 2 and vector_axis != inner[1]:
         block = _cache_block(
             kernel, frame, inner[1], kernel.operands[private.index(inner[1])], tiles[inner[1]]
         )
-    term_block = (
-        _term_block(kernel, frame) if inner[1:] and width > 1 and vector_axis != kernel.kept else None
-    )
+    term_block = _term_block(kernel, frame) if inner[1:] and vector_axis in inner else None
     return Tiling(total, order, tiles, vector_axis, width, term_block, None if term_block else block)
 
 
@@ -147,6 +147,19 @@ def _register_tiles(
         key=lambda tile: (tile[0] * left + tile[1] * right) / (tile[0] * tile[1]),
     )
     return {axis: size for axis, size in zip(private, best) if axis is not None}
+
+
+def _keeps_panel_near(
+    kernel: Reduce, frame: Frame, private: list[int | None], vector_axis: int | None, tiles: dict[int, int]
+) -> bool:
+    """Whether one tile's vectors fit the first-level cache while all of the other operand sweeps past."""
+    assert vector_axis is not None
+    vectors = kernel.operands[private.index(vector_axis)]
+    other = kernel.operands[1 - private.index(vector_axis)]
+    panel = _terms(kernel) * tiles[vector_axis] * frame.target.host.vector_bytes * _live_parts(vectors)
+    swept = _entries(kernel, other) * _live_parts(other) * WORD_BYTES[frame.target.ring.word]
+    is_large = _entries(kernel, vectors) * WORD_BYTES[frame.target.ring.word] > _NEAR_BLOCK_BYTES
+    return is_large and 2 * panel <= _NEAR_BLOCK_BYTES and swept <= _BLOCK_BYTES
 
 
 def _vectors_together(kernel: Reduce, axis: int, width: int, parts: int) -> int:

@@ -53,7 +53,9 @@ def is_wide(contraction: Node) -> bool:
 
 
 def are_wide(sizes: Sequence[int]) -> bool:
-    return min(sizes) >= SHORTEST_WIDE_SIDE and math.prod(sizes) >= FEWEST_WIDE_PRODUCTS
+    # A library copies its operands first, which a short side repays only past the cache's size.
+    fewest = FEWEST_WIDE_PRODUCTS * (1 if min(sizes) >= 4 * SHORTEST_WIDE_SIDE else 8)
+    return min(sizes) >= SHORTEST_WIDE_SIDE and math.prod(sizes) >= fewest
 
 
 def is_polynomial(node: Node) -> bool:
