@@ -1,10 +1,13 @@
 """Functions that are compositions of gates, and that both the DSL and the SymPy reader offer."""
 
+import functools
 import math
+from collections.abc import Sequence
 from fractions import Fraction
 
 from circuitc.ir import build
 from circuitc.ir.gates.term import Term
+from circuitc.ir.gates.transcendental import PI
 from circuitc.ir.node import Node
 
 
@@ -34,6 +37,15 @@ def remainder(x: Term, y: Term) -> Term:
 
 def floor_quotient(x: Term, y: Term) -> Term:
     return ((x - remainder(x, y)) / y + Fraction(1, 2)).gate("floor")
+
+
+def gamma_ratio(above: Sequence[Term], below: Sequence[Term] = ()) -> Term:
+    """A product of gamma functions over another, through their logarithms."""
+    logarithm = functools.reduce(Term.__add__, (x.gate("gammaln") for x in above))
+    result = functools.reduce(Term.__sub__, (x.gate("gammaln") for x in below), logarithm).gate("exp")
+    for x in (*above, *below):
+        result = x.gate("below", 0).gate("select", sign((PI * x).gate("sin")), 1) * result
+    return result
 
 
 def sinc(x: Term) -> Term:

@@ -10,9 +10,8 @@ from sympy.codegen import cfunctions, numpy_nodes
 from sympy.functions.elementary.piecewise import ExprCondPair
 
 from circuitc.ir import formulas
-from circuitc.ir.gates import GATES
 from circuitc.ir.gates.term import Formula, Term
-from circuitc.ir.gates.transcendental import PI
+from circuitc.ir.gates.transcendental import digamma
 
 
 def _gate(name: str) -> Formula:
@@ -44,18 +43,6 @@ def _piecewise(*values_and_conditions: Term) -> Term:
     return result
 
 
-def _gamma_sign(x: Term) -> Term:
-    return x.gate("below", 0).gate("select", formulas.sign((PI * x).gate("sin")), 1)
-
-
-def _gamma_ratio(above: list[Term], below: list[Term]) -> Term:
-    """A product of gamma functions over another, through their logarithms."""
-    logarithm = sum((x.gate("gammaln") for x in above), above[0].number(0))
-    for x in below:
-        logarithm = logarithm - x.gate("gammaln")
-    return functools.reduce(Term.__mul__, map(_gamma_sign, above + below), logarithm.gate("exp"))
-
-
 _SAME_NAME = ("exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "erf", "erfc", "floor")
 _INVERSES = ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
 _RECIPROCALS = {"csc": "sin", "sec": "cos", "cot": "tan", "csch": "sinh", "sech": "cosh", "coth": "tanh"}
@@ -78,11 +65,11 @@ FUNCTIONS: dict[Any, Formula] = {
     sympy.conjugate: _gate("conj"),
     sympy.arg: lambda z: z.gate("imag").gate("arctan2", z.gate("real")),
     sympy.loggamma: _gate("gammaln"),
-    sympy.digamma: GATES["gammaln"].slopes[0],  # type: ignore[dict-item]
-    sympy.gamma: lambda x: _gamma_ratio([x], []),
-    sympy.factorial: lambda n: _gamma_ratio([n + 1], []),
-    sympy.beta: lambda a, b: _gamma_ratio([a, b], [a + b]),
-    sympy.binomial: lambda n, k: _gamma_ratio([n + 1], [k + 1, n - k + 1]),
+    sympy.digamma: digamma,
+    sympy.gamma: lambda x: formulas.gamma_ratio([x]),
+    sympy.factorial: lambda n: formulas.gamma_ratio([n + 1]),
+    sympy.beta: lambda a, b: formulas.gamma_ratio([a, b], [a + b]),
+    sympy.binomial: lambda n, k: formulas.gamma_ratio([n + 1], [k + 1, n - k + 1]),
     sympy.UnevaluatedExpr: lambda x: x,
     # These need an order.
     sympy.Abs: _gate("abs"),

@@ -18,13 +18,15 @@ CALLS: dict[str, Callable[..., Any]] = {}
 # The nearest call in meaning, where the spelling would not find it.
 _NEAREST = {
     **dict.fromkeys(["nonzero", "flatnonzero", "argwhere", "extract", "putmask", "place", "copyto"], "where"),
-    **dict.fromkeys(["unique", "partition", "percentile", "quantile"], "sort"),
+    **dict.fromkeys(["unique", "partition"], "sort"),
     **dict.fromkeys(["linalg.lstsq", "linalg.pinv", "linalg.tensorsolve", "polyfit"], "linalg.solve"),
     **dict.fromkeys(["linalg.eig", "linalg.eigh", "linalg.svd", "linalg.qr"], "linalg.cholesky"),
     **dict.fromkeys(["fft.fft", "fft.ifft", "fft.rfft", "fft.irfft", "fft.fft2"], "matmul"),
     **dict.fromkeys(["histogram", "bincount"], "searchsorted"),
     "fill_diagonal": "diag",
     "put": "take",
+    "insert": "concatenate",
+    "isin": "equal",
 }
 
 

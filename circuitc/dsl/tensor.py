@@ -35,7 +35,8 @@ MOST_ARRAY_ENTRIES = 100_000
 
 _NO_BRANCHING = (
     "a traced value has no number yet, so Python's if, while and float() cannot use it, nor can an array of "
-    "floats hold it; choose with cc.where(mask, a, b), loop with cc.scan, and build arrays with cc.stack"
+    "floats hold it; choose with cc.where(mask, a, b) or cc.maximum, loop with cc.scan, and make a list or "
+    "an array of traced scalars into one value with cc.asarray"
 )
 
 
@@ -148,6 +149,10 @@ class Tensor(Traced):
     @property
     def T(self) -> Tensor:
         return self.transpose()
+
+    @property
+    def mT(self) -> Tensor:
+        return self.swapaxes(-1, -2)
 
     @property
     def real(self) -> Tensor:
@@ -368,6 +373,12 @@ class Tensor(Traced):
         if np.dtype(dtype) not in (np.int32, np.int64):
             raise TraceError(f"a traced value cannot become {np.dtype(dtype)}; use bool, int or float")
         return traced(build.formula(truncated, self.node) if kind_of(self) == "f" else self.node, "i")
+
+    def item(self) -> Tensor:
+        return self.reshape(())
+
+    def tolist(self) -> Any:
+        return [row.tolist() for row in self] if self.shape else self
 
     def copy(self) -> Tensor:
         return self

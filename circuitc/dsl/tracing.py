@@ -10,6 +10,7 @@ import numpy as np
 
 from circuitc import pytree
 from circuitc.dsl.convert import common_kind, constant_kind, kind_of, to_node
+from circuitc.dsl.foreign import explain_foreign_errors
 from circuitc.dsl.integers import lifted
 from circuitc.dsl.randomness import warn_of_random_draws
 from circuitc.dsl.source import at_user_line, names_line
@@ -72,7 +73,7 @@ def trace(function: Callable[..., Any], /, **shapes: Any) -> Circuit:
         arguments[name] = pytree.rebuild(shapes[name], map(Tensor, nodes), _is_shape)
         inputs += nodes
     with bulk_allocation():
-        with warn_of_random_draws(function):
+        with warn_of_random_draws(function), explain_foreign_errors():
             returned = _called(function, arguments)
         outputs = _nodes(returned)
         circuit = Circuit(inputs, outputs, name_of(function))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from circuitc.dsl.convert import to_ring
+from circuitc.dsl.foreign import explain_foreign_errors
 from circuitc.dsl.randomness import warn_of_random_draws
 from circuitc.dsl.step import Step, during
 from circuitc.dsl.tensor import Tensor
@@ -62,7 +63,7 @@ def trace_loss(
         build.input_(f"column{position}", rows + column.shape[1:], column.dtype.kind == "i")
         for position, column in enumerate(columns)
     ]
-    with during(step), warn_of_random_draws(loss):
+    with during(step), warn_of_random_draws(loss), explain_foreign_errors():
         value = to_ring(loss(layout.traced(map(Tensor, step.parameters)), tensors_like(data, example)))
     if value.shape != rows and batch_size is None:
         raise ShapeError(f"the loss of one example must be a scalar, not of shape {value.shape}; sum it")

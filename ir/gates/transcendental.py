@@ -32,7 +32,7 @@ _DIGAMMA_TERMS = [
 _DIGAMMA_START = 12
 
 
-def _digamma(x: Term) -> Term:
+def digamma(x: Term) -> Term:
     """In simpler gates, which then give every higher derivative of gammaln."""
     negative = x.gate("below", 0)
     reflected = negative.gate("select", 1 - x, x)
@@ -157,7 +157,7 @@ GATES = (
     # log |Γ(x)|. Intervals, polynomials and SymPy follow it above 0.
     Gate(
         "gammaln",
-        (_digamma,),
+        (digamma,),
         real_only=True,
         library="lgamma",
         ball_slope=lambda z: z.digamma(),

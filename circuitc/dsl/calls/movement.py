@@ -199,6 +199,13 @@ def flip(m: Tensor, axis: Axis = None) -> Tensor:
     return m[tuple(slice(None, None, -1 if own in axes else 1) for own in range(m.ndim))]
 
 
+@traces("rot90")
+def rot90(m: Tensor, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Tensor:
+    for _ in range(k % 4):
+        m = swapaxes(flip(m, axes[1]), *axes)
+    return m
+
+
 @traces("take")
 def take(a: Operand, indices: Operand, axis: int | None = None) -> Tensor:
     return gather(a, indices, axis)

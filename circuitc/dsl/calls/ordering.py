@@ -1,5 +1,7 @@
 """Calls that search or sort along an axis. They need a ring with an order, and put NaN where NumPy does."""
 
+from typing import Any
+
 import numpy as np
 
 from circuitc.dsl.calls.movement import flat_or_whole, moveaxis
@@ -117,6 +119,32 @@ def median(a: Operand, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
     rows = sort(rows_first(asarray(a), axis, keepdims), 0)
     middle = rows[(len(rows) - 1) // 2 : len(rows) // 2 + 1].mean(0)
     return where(rows[-1] == rows[-1], middle, rows[-1])
+
+
+@traces("quantile")
+def quantile(a: Operand, q: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+    rows, shares = sort(rows_first(asarray(a), axis, keepdims), 0), np.asarray(q, float)
+    if not ((shares >= 0) & (shares <= 1)).all():
+        raise ShapeError(f"a quantile lies from 0 to 1, and a percentile from 0 to 100; got {q} of 1")
+    places = shares * (len(rows) - 1)
+    lower, upper = rows[np.floor(places).astype(int)], rows[np.ceil(places).astype(int)]
+    between = lower + (upper - lower) * (places % 1).reshape(shares.shape + (1,) * (rows.ndim - 1))
+    return where(rows[-1] == rows[-1], between, rows[-1])
+
+
+@traces("percentile")
+def percentile(a: Operand, q: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+    return quantile(a, np.asarray(q, float) / 100, axis, keepdims=keepdims)
+
+
+@traces("nansum")
+def nansum(a: Tensor, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+    return where(a == a, a, 0).sum(axis, keepdims)
+
+
+@traces("nanmean")
+def nanmean(a: Tensor, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+    return nansum(a, axis, keepdims=keepdims) / (a == a).sum(axis, keepdims)
 
 
 @traces("searchsorted")

@@ -3,7 +3,9 @@
 import functools
 import math
 import operator
+import sys
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from circuitc.dsl import functions, tensor
 from circuitc.dsl.convert import Operand, kind_of
@@ -68,6 +70,8 @@ CALLS.update(
     heaviside=lambda x1, x2: where(asarray(x1) == 0, x2, gate("step", x1)),
     maximum=maximum,
     minimum=minimum,
+    fmax=lambda x1, x2: where((asarray(x1) >= x2) | (asarray(x2) != x2), x1, x2),
+    fmin=lambda x1, x2: where((asarray(x1) <= x2) | (asarray(x2) != x2), x1, x2),
 )
 
 
@@ -102,6 +106,23 @@ def select(condlist: Sequence[Operand], choicelist: Sequence[Operand], default: 
     for condition, choice in zip(condlist[::-1], choicelist[::-1]):
         default = where(condition, choice, default)
     return asarray(default)
+
+
+@traces("piecewise")
+def piecewise(x: Operand, condlist: Any, funclist: Sequence[Any]) -> Tensor:
+    """Each function gets the whole of x, so it must work entry by entry. The last true condition wins."""
+    conditions = list(condlist) if isinstance(condlist, list | tuple) else [condlist]
+    pieces = [piece(x) if callable(piece) else piece for piece in funclist]
+    default = pieces.pop() if len(pieces) == len(conditions) + 1 else 0
+    return functions.broadcast_to(select(conditions[::-1], pieces[::-1], default), asarray(x).shape)
+
+
+@traces("nan_to_num")
+def nan_to_num(
+    x: Tensor, copy: bool = True, nan: float = 0, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
+    ends = sys.float_info.max if posinf is None else posinf, -sys.float_info.max if neginf is None else neginf
+    return select([x != x, x == math.inf, x == -math.inf], [nan, *ends], x)
 
 
 @traces("clip")

@@ -3,6 +3,7 @@
 import functools
 import string
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,28 @@ def inner(a: Operand, b: Operand) -> Tensor:
 @traces("vdot")
 def vdot(a: Operand, b: Operand) -> Tensor:
     return asarray(a).ravel().conj() @ asarray(b).ravel()
+
+
+@traces("vecdot")
+def vecdot(x1: Operand, x2: Operand, axis: int = -1) -> Tensor:
+    return (
+        moveaxis(asarray(x1), axis, -1).conj()[..., None, :] @ moveaxis(asarray(x2), axis, -1)[..., None]
+    )[..., 0, 0]
+
+
+@traces("linspace")
+def linspace(start: Operand, stop: Operand, num: int = 50, endpoint: bool = True) -> Tensor:
+    intervals = max(num - 1 if endpoint else num, 1)
+    shares = np.array([Fraction(step, intervals) for step in range(num)], object)
+    shares = shares.reshape(num, *[1] * max(asarray(start).ndim, asarray(stop).ndim))
+    return asarray(start) * (1 - shares) + asarray(stop) * shares
+
+
+@traces("vander")
+def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
+    if x.ndim != 1:
+        raise ShapeError(f"numpy.vander needs a vector, not shape {x.shape}")
+    return x[:, None] ** np.arange(len(x) if N is None else N)[:: 1 if increasing else -1]
 
 
 @traces("outer")
@@ -121,6 +144,12 @@ def convolve(a: Operand, v: Operand, mode: str = "full") -> Tensor:
         raise ShapeError(f'the mode of a convolution is "full", "same" or "valid", not {mode!r}')
     padded = pad(long, margins[mode])
     return padded[np.arange(len(padded) - reach)[:, None] + np.arange(reach, -1, -1)] @ short
+
+
+@traces("correlate")
+def correlate(a: Operand, v: Operand, mode: str = "valid") -> Tensor:
+    a, v = asarray(a), asarray(v).conj()
+    return convolve(a, v[::-1], mode) if len(a) >= len(v) else convolve(v, a[::-1], mode)[::-1]
 
 
 @traces("linalg.multi_dot")

@@ -14,7 +14,7 @@ from circuitc.dsl.dispatch import CALLS, require_no_out, traces
 from circuitc.dsl.functions import asarray, broadcast_to, concatenate
 from circuitc.dsl.tensor import Tensor
 from circuitc.dsl.tracing import scan
-from circuitc.ir.errors import ShapeError
+from circuitc.ir.errors import ShapeError, TraceError
 
 
 def _numbers(value: Operand, dtype: Any = None, out: None = None) -> Tensor:
@@ -131,6 +131,32 @@ def cov(m: Operand, *, rowvar: bool = True, bias: bool = False, ddof: int | None
     return (deviations @ deviations.T.conj() / (rows.shape[1] - lost)).squeeze()
 
 
+@traces("corrcoef")
+def corrcoef(x: Operand, *, rowvar: bool = True) -> Tensor:
+    covariance = cov(x, rowvar=rowvar)
+    if not covariance.ndim:
+        return covariance / covariance
+    scales = functions.rsqrt(covariance.diagonal())
+    return covariance * scales * scales[:, None]
+
+
+@traces("gradient")
+def gradient(f: Tensor, spacing: Operand = 1, *, axis: Axis = None) -> Tensor | tuple[Tensor, ...]:
+    """Central differences, and one-sided ones at the ends."""
+    if asarray(spacing).ndim:
+        raise TraceError(
+            "numpy.gradient is traced for one even spacing; the nearest call for others is numpy.diff"
+        )
+    slopes = []
+    for own in to_axes(axis, f.ndim):
+        if f.shape[own] < 2:
+            raise ShapeError(f"numpy.gradient needs two entries along axis {own} of shape {f.shape}")
+        rows = moveaxis(f, own, 0)
+        steps = [rows[1:2] - rows[:1], (rows[2:] - rows[:-2]) / 2, rows[-1:] - rows[-2:-1]]
+        slopes.append(moveaxis(concatenate(steps), 0, own) / spacing)
+    return slopes[0] if len(slopes) == 1 else tuple(slopes)
+
+
 @traces("diff")
 def diff(
     a: Operand, n: int = 1, axis: int = -1, prepend: Operand | None = None, append: Operand | None = None
@@ -159,5 +185,6 @@ def trapezoid(y: Operand, x: Operand | None = None, dx: Operand = 1, axis: int =
 
 CALLS["add.reduce"] = lambda array, axis=0, keepdims=False: total(array, axis, keepdims=keepdims)
 CALLS["multiply.reduce"] = lambda array, axis=0, keepdims=False: prod(array, axis, keepdims=keepdims)
+CALLS["logaddexp.reduce"] = lambda array, axis=0, keepdims=False: functions.logsumexp(array, axis, keepdims)
 CALLS["add.accumulate"] = lambda array, axis=0: cumsum(array, axis)
 CALLS["multiply.accumulate"] = lambda array, axis=0: cumprod(array, axis)

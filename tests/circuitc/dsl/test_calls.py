@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from random_circuits import evaluate
-from scipy import special
+from scipy import linalg, special
 
 import circuitc as cc
 from circuitc import pytree
@@ -34,6 +34,10 @@ def unit(x):
 
 def positive(x):
     return x * x + 1.01
+
+
+def gaps(x):
+    return x + np.array([0, np.inf, -np.inf, np.nan])
 
 
 def square(x):
@@ -66,11 +70,12 @@ SMOOTH = {
     **on(np.positive, "sin", "cos", "tan", "arctan", "sinh", "cosh", "tanh", "arcsinh"),
     **on(unit, "arcsin", "arccos", "arctanh", "sinc"),
     **on(positive, "arccosh"),
-    **on(np.positive, "deg2rad", "rad2deg", "radians", "degrees", "real", "imag", "conjugate"),
+    **on(np.positive, "deg2rad", "rad2deg", "radians", "degrees", "real", "imag", "conjugate", "cbrt"),
 }
 
 SPECIAL = {
-    **on(np.positive, "erf", "erfc", "expit", "log_expit", "gammaln", "ndtr", module=special),
+    **on(np.positive, "erf", "erfc", "expit", "log_expit", "gammaln", "gamma", "psi", "ndtr", module=special),
+    "betaln": lambda x: special.betaln(x * x, 1.5),
     "logit": lambda x: special.logit(unit(x) ** 2),
     "xlogy": lambda x: special.xlogy(K[0], x * x * K[0]),
 }
@@ -82,7 +87,7 @@ PIECEWISE = {
         ]
         for name in ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "isclose")
     },
-    **on(lambda x: x + np.array([0, np.inf, -np.inf, np.nan]), "isnan", "isinf", "isfinite"),
+    **on(gaps, "isnan", "isinf", "isfinite"),
     **{
         name: lambda x, name=name: [
             getattr(np, name)(x > 0, other) for other in (x < 1, X < 1, indices(x)[0] > 0)
@@ -92,9 +97,17 @@ PIECEWISE = {
     "logical_not": lambda x: [np.logical_not(x > 0), np.logical_not(indices(x))],
     "invert": lambda x: [np.invert(indices(x) > 0), ~(x > 0)],
     "where": lambda x: [np.where(X > 0, x, 2), np.where(x > 0, x, x * x), x[0][np.where(x > 0, 1, -1)]],
+    "angle": np.angle,
+    "piecewise": lambda x: [
+        np.piecewise(x, [x > 0, x > 1], [np.sin, 2, np.cos]),
+        np.piecewise(x[0], x[0] < 0, [np.exp]),
+    ],
+    "nan_to_num": lambda x: np.nan_to_num(gaps(x), posinf=7, neginf=-7),
     "select": lambda x: np.select([x > 1, x > 0], [x, x * x], -1),
     "clip": lambda x: [np.clip(x, -0.5, 1), x.clip(max=x[0] + 0.05), x[np.clip(indices(x) - 1, 0, None)]],
-    **on_pairs("maximum", "minimum", "copysign", "heaviside", "remainder", "floor_divide", "fmod"),
+    **on_pairs(
+        "maximum", "minimum", "fmax", "fmin", "copysign", "heaviside", "remainder", "floor_divide", "fmod"
+    ),
     "divmod": lambda x: [divmod(x, 0.4), np.divmod(indices(x), -2)],
     **on(np.positive, "fabs", "floor", "ceil", "trunc", "rint"),
     "absolute": lambda x: [np.abs(x), x[abs(indices(x) - 1)]],
@@ -119,6 +132,9 @@ ORDERING = {
     "count_nonzero": lambda x: np.count_nonzero(x > 0, 1),
     "sort": lambda x: [np.sort(x), np.sort(x, 0), np.sort(x, None), np.sort(x[:1], 0)],
     "argsort": lambda x: [np.argsort(np.floor(x), None, kind="stable"), x[0][x[1].argsort()]],
+    "quantile": lambda x: np.quantile(x, [0, 0.3, 1], 1),
+    "percentile": lambda x: np.percentile(x, 30),
+    **on(lambda x: gaps(x)[:, ::3], "nansum", "nanmean"),
     "searchsorted": lambda x: [np.searchsorted([-1, 0, 1], x), np.searchsorted([0, 1], indices(x), "right")],
     "interp": lambda x: [np.interp(x, [-1, 0, 0.5, 2], x[0]), np.interp(x, [0, 1], [1, 3], left=9)],
     "maximum.reduce": np.maximum.reduce,
@@ -157,6 +173,9 @@ REDUCTIONS = {
     "std": lambda x: [np.std(x, 1), x.std(ddof=1)],
     "average": lambda x: [np.average(x), np.average(x, 0, x[:, 1] ** 2), np.average(x, weights=X**2)],
     "cov": lambda x: [np.cov(x), np.cov(x, rowvar=False, bias=True), np.cov(x[0])],
+    "corrcoef": np.corrcoef,
+    "gradient": lambda x: [np.gradient(x), np.gradient(x, 0.1, axis=1)],
+    "logaddexp.reduce": np.logaddexp.reduce,
     "diff": lambda x: [np.diff(x), np.diff(x, 2, 0), np.diff(x, prepend=0, append=x[:, :1])],
     "trapezoid": lambda x: [np.trapezoid(x, dx=0.1), np.trapezoid(x, x[:, 0], axis=0), np.trapezoid(X, x)],
     "add.reduce": np.add.reduce,
@@ -171,6 +190,14 @@ PRODUCTS = {
     "dot": lambda x: [np.dot(x, x[0]), x.dot(2), np.dot(x.T, cube(x))],
     "inner": lambda x: [np.inner(x, X), np.inner(x[0], x[1]), np.inner(3, x)],
     "vdot": lambda x: np.vdot(x, X),
+    "vecdot": lambda x: np.vecdot(x, X[0]),
+    "linspace": lambda x: [np.linspace(x[0], x[1, 1], 4), np.linspace(0, x[0, 0], 3, False)],
+    "vander": lambda x: [np.vander(x[0]), np.vander(x[0], 2, True)],
+    "correlate": lambda x: [
+        np.correlate(*pair, mode)
+        for mode in ("full", "same", "valid")
+        for pair in [(x[0], x[1, :2]), (x[1, :2], x[0])]
+    ],
     "outer": lambda x: np.outer(x, x[0]),
     "tensordot": lambda x: [np.tensordot(x, x), np.tensordot(x, cube(x), (0, 1)), np.tensordot(x, x.T, 1)],
     "kron": lambda x: [np.kron(x, x[:2, :3]), np.kron(x[0], np.eye(2))],
@@ -227,6 +254,7 @@ MOVEMENT = {
     "delete": lambda x: [np.delete(x, 1, 0), np.delete(x, [0, -1])],
     "roll": lambda x: [np.roll(x, 5), np.roll(x, (1, -6), (0, 1)), np.roll(x, indices(x)[0, 2], 1)],
     "flip": lambda x: [np.flip(x), np.flip(x, -1)],
+    "rot90": lambda x: [np.rot90(x), np.rot90(cube(x), -1, (2, 1)), x.mT, x.tolist(), x[1, 2].item()],
     "flipud": np.flipud,
     "fliplr": np.fliplr,
     "take": lambda x: [np.take(x, [7, -1]), x.take(indices(x), 1), np.take(x, 2, 0)],
@@ -305,7 +333,12 @@ def test_value_and_gradient(name):
 
 REFUSED = [
     (lambda x: np.unique(x), "numpy.unique cannot be traced; the nearest call that can is numpy.sort"),
-    (lambda x: np.nanmean(x), "numpy.nanmean cannot be traced; the nearest call that can is numpy.mean"),
+    (lambda x: np.nanstd(x), "numpy.nanstd cannot be traced; the nearest call that can is numpy.std"),
+    (lambda x: special.logsumexp(x), "SciPy's logsumexp cannot be traced; the nearest .* cc.logsumexp"),
+    (lambda x: linalg.inv(x[:, 1:]), "SciPy's inv cannot be traced; the nearest .* numpy.linalg.inv"),
+    (lambda x: np.linalg.inv(np.array([[x[0, 0]]])), "with cc.asarray first"),
+    (lambda x: np.eye(4)[x.argmax(1)], "with cc.asarray first"),
+    (lambda x: np.zeros(2).__setitem__(0, x[0, 0]), r"x.at\[key\].set"),
     (lambda x: special.erfinv(x), "scipy.special.erfinv cannot be traced; the nearest .* scipy.special.erf"),
     (lambda x: np.emath.sqrt(x), "scimath.*sqrt cannot be traced"),
     (lambda x: np.sum(x, where=X > 0), r"numpy.sum is traced with the arguments \(a, axis.*'where'"),
