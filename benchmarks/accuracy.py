@@ -40,7 +40,7 @@ def timed_sketch(learner: cc.Learner, **options: Any) -> tuple[Any, float]:
 
 
 def validated(sketch: Any, learner: cc.Learner, query: Any, **options: Any) -> list[Validation]:
-    return [sketch.validate(learner, query, size, SETS, **options) for size in SIZES]
+    return [sketch.validate(learner, query, size, SETS, groups=0, **options) for size in SIZES]
 
 
 def linear_scores(learner: cc.Learner, query: Any, effects: np.ndarray) -> list[Validation]:
@@ -55,7 +55,7 @@ def linear_scores(learner: cc.Learner, query: Any, effects: np.ndarray) -> list[
 
 
 def show_influence(learner: cc.Learner, query: Any) -> None:
-    seconds = harness.best_time(lambda: learner.influence(query), 1)
+    seconds = harness.best_time(lambda: learner.influence(query, check=False), 1)
     show(
         "`influence` (first order)",
         seconds,
@@ -88,7 +88,9 @@ def names() -> None:
 
     owners = microgpt.learner(every[:1000], trainings.microgpt_weights(), units=np.arange(1000) % 20)
     sketch, _ = timed_sketch(owners)
-    summary = ", ".join(f"{sketch.validate(owners, query, size).error:.2g} for {size}" for size in (1, 2, 4))
+    summary = ", ".join(
+        f"{sketch.validate(owners, query, size, groups=0).error:.2g} for {size}" for size in (1, 2, 4)
+    )
     print(f"With 20 owners as units, the error by number of owners deleted: {summary}.")
 
 

@@ -12,6 +12,7 @@ SCRIPTS = [
     "sketch",
     "startup",
     "sketch_scaling",
+    "sketch_costs",
     "accuracy",
     "removal",
     "removal_tasks",

@@ -21,7 +21,7 @@ sketch = cc.sketch(learner)
 figure, panels = plt.subplots(1, 3, figsize=(10, 3.4), layout="constrained")
 for axes, percent in zip(panels, (1, 5, 20)):
     size = max(1, len(names) * percent // 100)
-    scores = sketch.validate(learner, query, size, sets=40)
+    scores = sketch.validate(learner, query, size, sets=40, groups=0)
     print(f"{size} names deleted: {scores}")
     truth, predicted, low, high = (
         values[:, 0] for values in (scores.retrained, scores.predicted, scores.low, scores.high)

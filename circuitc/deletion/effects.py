@@ -14,6 +14,7 @@ from circuitc.training.units import Deletion
 _TRUNCATION = 0.1  # the variance that a cut-off series is first taken to miss, over the effect's square
 _FEEDBACK = 0.5  # how much an interaction adds to the total that causes it
 _FADING = 10  # how fast a group's interaction fades as some of its units stay
+MOSTLY = 0.6  # with less of a group deleted, next to nothing is left of it
 
 
 class Sums(NamedTuple):
@@ -139,10 +140,7 @@ class Interaction:
 
         It applies where it outweighs the effects in which the two differ. `shares` is of each stored set.
         """
-        weights = shares**_FADING
-        held = np.flatnonzero(weights > 0.01)
-        if not len(held):
-            return np.zeros_like(sums.effects), np.zeros_like(sums.effects)
+        weights, held = shares**_FADING, np.flatnonzero(shares > MOSTLY)
         rows = held[np.abs(weights[held, None] * self._interactions[held]).argmax(axis=0)]
         interactions, own = (values[rows, np.arange(len(rows))] for values in (self._interactions, self._own))
         return interactions, np.where(np.abs(interactions) > 2 * np.abs(sums.effects - own), weights[rows], 0)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from circuitc.deletion.effects import Effects, Interaction, Sums
+from circuitc.deletion.effects import MOSTLY, Effects, Interaction, Sums
 from circuitc.deletion.intervals import Calibration, Scales
 from circuitc.deletion.stability import AVERAGING
 from circuitc.deletion.stored import StoredSets
@@ -110,11 +110,15 @@ class Predictor:
             return terms, np.zeros_like(variance), None
         fitted = np.zeros_like(variance)
         if self.correction is Correction.NEARBY and len(deletion.positions) > 1:
-            fitted = self._interaction.fitted(sums, cosine, self.stored.weights(deletion))
-            inherited, weight = self._interaction.inherited(sums, self.stored.shares(deletion))
-            interaction = fitted + weight * (inherited - fitted)
-            terms[-1] += interaction
-            fitted = (1 - weight) * interaction  # the part that is in doubt
+            shared = self.stored.shared(deletion)
+            if cosine > 0:
+                fitted = self._interaction.fitted(sums, cosine, self.stored.weights(deletion, shared))
+            terms[-1] += fitted
+            shares = shared / self.stored.sizes
+            if shares.max() > MOSTLY and deletion.amounts.min() > 0:
+                inherited, weight = self._interaction.inherited(sums, shares)
+                terms[-1] += weight * (inherited - fitted)
+                fitted = (1 - weight) * (fitted + weight * (inherited - fitted))  # the part that is in doubt
         if not np.isfinite(terms).all():
             raise NumericalError("the prediction overflows: the downweights or the effects are too large")
         return terms, variance, self._scales(sums, variance, fitted)

@@ -101,8 +101,9 @@ class Response:
         found: list[GroupEffect] = []
         for row in np.argsort(-np.abs(changes) / np.sqrt(stored.sizes), kind="stable"):
             if not hidden[row] and len(found) < count:
-                hidden = hidden | (stored.overlaps(stored.deletions[row]) > _DISTINCT)
-                members = stored.deletions[row].positions
+                group = stored.deletions[row]
+                hidden = hidden | (stored.overlaps(group, stored.shared(group)) > _DISTINCT)
+                members = group.positions
                 members = members[
                     np.argsort(-changes[row] * predictor.effects.alone[members, 0], kind="stable")
                 ]

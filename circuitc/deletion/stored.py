@@ -50,19 +50,17 @@ class StoredSets:
         """From [unit, entry] to each set's sum."""
         return self._matrix @ values
 
-    def overlaps(self, deletion: Deletion) -> np.ndarray:
-        """The Jaccard index of the deletion with each set. A fraction of a unit counts as that much."""
-        amounts = np.minimum(np.abs(deletion.amounts), 1)
-        shared = amounts @ self._by_unit[deletion.positions]
-        return shared / (amounts.sum() + self.sizes - shared)
+    def shared(self, deletion: Deletion) -> np.ndarray:
+        """How many deleted units each set holds. A fraction of a unit counts as that much."""
+        return np.minimum(np.abs(deletion.amounts), 1, dtype=np.float32) @ self._by_unit[deletion.positions]
 
-    def shares(self, deletion: Deletion) -> np.ndarray:
-        """How much of each set is deleted."""
-        return np.maximum(deletion.amounts, 0) @ self._by_unit[deletion.positions] / self.sizes
+    def overlaps(self, deletion: Deletion, shared: np.ndarray) -> np.ndarray:
+        """The Jaccard index of the deletion with each set."""
+        return shared / (np.minimum(np.abs(deletion.amounts), 1).sum() + self.sizes - shared)
 
-    def weights(self, deletion: Deletion) -> np.ndarray:
+    def weights(self, deletion: Deletion, shared: np.ndarray) -> np.ndarray:
         """How much each set's retraining says about this deletion."""
-        return _weights(self.overlaps(deletion))
+        return _weights(self.overlaps(deletion, shared))
 
     @cached_property
     def held_out_weights(self) -> np.ndarray:

@@ -27,9 +27,31 @@ def learner(
     context: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> "cc.Learner":
-    """Training on `names`, one a step by default. Only the first `block` predictions of a name count.
+    """The training of the transformer on texts: by default one pass of Adam, with one text a step.
 
-    `init` is anything that `load_weights` reads. Other options, such as `units`, go to `cc.Learner`.
+    Parameters
+    ----------
+    names : sequence of str
+    init : optional
+        Initial weights: anything that `load_weights` reads.
+    layers, width, heads : int
+        The size of the model.
+    block : int
+        Only this many predictions of each text count.
+    seed : int
+        Of the initial weights.
+    optimizer, batches, context, **options
+        Those of `cc.Learner`.
+
+    Returns
+    -------
+    cc.Learner
+
+    Examples
+    --------
+    >>> from circuitc.models import microgpt
+    >>> microgpt.learner(["anna", "max"]).labels
+    ['anna', 'max']
     """
     if isinstance(names, str) or len(names) == 0 or not all(isinstance(name, str) for name in names):
         raise InputError("microgpt needs a list of one or more strings")
@@ -101,5 +123,21 @@ class _Loss:
 
 
 def loss_on(text: str | Sequence[str]) -> _Loss:
-    """A measurement: the trained model's loss on a text, or a vector of losses for a list of texts."""
+    """A measurement: the trained model's mean cross-entropy on a text.
+
+    Parameters
+    ----------
+    text : str or sequence of str
+        For several texts the measurement is a vector of their losses.
+
+    Returns
+    -------
+    callable
+
+    Examples
+    --------
+    >>> from circuitc.models import microgpt
+    >>> microgpt.learner(["anna", "max"]).measurement(microgpt.loss_on(["ann", "al"])).outputs[0].shape
+    (2,)
+    """
     return _Loss(text if isinstance(text, str) else tuple(text))

@@ -14,7 +14,30 @@ from circuitc.models import classifier
 def learner(
     features: Any, targets: Any, hidden: Sequence[int] = (32,), *, seed: int = 0, **options: Any
 ) -> "cc.Learner":
-    """`targets` are class numbers. `options` are `init` (see `load_weights`) and those of `cc.Learner`."""
+    """The training of a perceptron by cross-entropy: by default 4 epochs of SGD in batches of 16.
+
+    Parameters
+    ----------
+    features : array of shape (rows, features)
+    targets : array of int
+        Class numbers, from 0.
+    hidden : sequence of int
+        The widths of the hidden layers.
+    seed : int
+        Of the initial weights.
+    **options
+        `init` (see `load_weights`), `optimizer`, `batches`, and the keywords of `cc.Learner`.
+
+    Returns
+    -------
+    cc.Learner
+
+    Examples
+    --------
+    >>> from circuitc.models import mlp
+    >>> mlp.learner(np.eye(3), [0, 1, 1], hidden=[5]).train()["layers"][0]["weight"].shape
+    (5, 3)
+    """
     features, targets = classifier.checked(features, targets, rank=1)
     widths = [
         features.shape[1],
@@ -30,6 +53,25 @@ def learner(
 
 
 def logits(params: Any, x: Any) -> cc.Tensor:
+    """The model's score for each class.
+
+    Parameters
+    ----------
+    params : pytree
+        The model's parameters, as a measurement gets them.
+    x : array
+        One example's features.
+
+    Returns
+    -------
+    cc.Tensor
+
+    Examples
+    --------
+    >>> from circuitc.models import mlp
+    >>> mlp.learner(np.eye(3), [0, 1, 1]).retrain(lambda params: mlp.logits(params, np.ones(3))).shape
+    (2,)
+    """
     *hidden, last = params["layers"]
     for layer in hidden:
         x = cc.nn.gelu(cc.nn.linear(x, **layer))
@@ -37,5 +79,24 @@ def logits(params: Any, x: Any) -> cc.Tensor:
 
 
 def loss_on(features: Any, targets: Any, mean: bool = False) -> Callable[..., cc.Tensor]:
-    """A measurement: the cross-entropy of one example, or of each of several, or their `mean`."""
+    """A measurement: the trained model's cross-entropy.
+
+    Parameters
+    ----------
+    features, targets : array
+        One example and its class, or several.
+    mean : bool
+        For several examples, whether to give the mean in place of each one's loss.
+
+    Returns
+    -------
+    callable
+
+    Examples
+    --------
+    >>> from circuitc.models import mlp
+    >>> features, targets = np.eye(3), [0, 1, 1]
+    >>> mlp.learner(features, targets).retrain(mlp.loss_on(features, targets)).shape
+    (3,)
+    """
     return classifier.loss_on(logits, 1, features, targets, mean)

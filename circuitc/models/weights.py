@@ -15,11 +15,25 @@ from circuitc.ir.errors import FormatError, InputError, ShapeError
 
 
 def load_weights(params: Any, source: Any) -> Any:
-    """`params`, with values taken from `source`.
+    """`params`, with values taken from arrays or a file.
 
-    The source is one flat array of all the parameters in order, or a pytree or file of arrays named by
-    their paths, such as "layers.0.wq". Parameters that it does not name keep their values, so a new head
-    can sit on pretrained layers. Files are .npy, .npz or .safetensors, and are never unpickled.
+    Parameters
+    ----------
+    params : pytree of arrays
+    source : array, pytree, path or None
+        One flat array of all the parameters in order, or arrays named by their paths, such as "layers.0.wq".
+        Parameters that it does not name keep their values, so a new head can sit on pretrained layers. Files
+        are .npy, .npz or .safetensors, and are never unpickled.
+
+    Returns
+    -------
+    pytree of arrays
+
+    Examples
+    --------
+    >>> from circuitc.models import load_weights
+    >>> load_weights({"w": np.zeros(2), "b": np.zeros(1)}, {"w": np.ones(2)})
+    {'w': array([1., 1.]), 'b': array([0.])}
     """
     if source is None:
         return params
