@@ -39,6 +39,7 @@ class Column:
         """From a schema's entry, which is a kind or a mapping with one."""
         fields = dict(declaration) if isinstance(declaration, Mapping) else {"kind": declaration}
         kind, limits, order = (fields.pop(key, None) for key in ("kind", "range", "order"))
+        kind = folded(kind) if isinstance(kind, str) else kind
         kind = kind or ("number" if limits is not None else "date" if order else None)
         rules = {
             f"its kind is one of {', '.join(KINDS)}": kind in KINDS,
@@ -81,11 +82,18 @@ def read_cells(table: Table, columns: Mapping[str, Column]) -> dict[str, Cells]:
                 np.isfinite(numbers), "number", np.where(np.isnan(numbers), np.array(None), "category")
             )
             cells[name] = Cells(codes, kinds.tolist(), numbers, {}, column)
-    voters = {name: text.bare.take(text.codes) for name, text in texts.items() if text.is_mostly_numbers}
-    # Where dollars and pounds are written in front, the decimal mark is a point.
-    pointed = any(text.startswith(("$", "£")) for name in voters for text in texts[name].distinct)
-    decimal = table.decimal_mark(voters, settled="." if pointed else None)
-    cells.update({name: text.cells(decimal) for name, text in texts.items()})
+    # After a dollar or a pound sign the decimal mark is a point, whatever the other columns have.
+    pointed = {
+        name for name, text in texts.items() if any(cell.startswith(("$", "£")) for cell in text.distinct)
+    }
+    voters = {
+        n: text.bare.take(text.codes)
+        for n, text in texts.items()
+        if text.is_mostly_numbers and n not in pointed
+    }
+    decimal = table.decimal_mark(voters)
+    for name, text in texts.items():
+        cells[name] = text.cells(table.declared_decimal or "." if name in pointed else decimal)
     return {name: _checked(table, name, cells[name]) for name in columns}
 
 
@@ -101,15 +109,21 @@ class _Texts:
         if any(digits):
             self.numbers = {mark: numerals.parse(self.bare, mark) for mark in ".,"}
         self.filled = np.array([text not in _EMPTY for text in self.distinct])
+        self.readable = np.isfinite(np.fmin(*self.numbers.values()))  # with one mark or the other
+        self.is_mostly_numbers = self._is_mostly(self.readable)
 
-    @property
-    def is_mostly_numbers(self) -> bool:
-        readable = np.isfinite(np.fmin(*self.numbers.values()))
-        return 2 * readable[self.codes].sum() > self.filled[self.codes].sum()
+    def _is_mostly(self, chosen: np.ndarray) -> bool:
+        return bool(2 * chosen[self.codes].sum() > self.filled[self.codes].sum())
 
     def cells(self, decimal: str) -> Cells:
         numbers = self.numbers[decimal] * [factor for *_, factor in self.amounts]
         column = dataclasses.replace(self.column, order=self.column.order or self._order(numbers))
+        if self.is_mostly_numbers and not self._is_mostly(np.isfinite(numbers)):
+            row = int((self.readable & np.isnan(numbers))[self.codes].argmax())
+            raise InputError(
+                f"{self.table.place(row, self.name)}: {self.distinct[self.codes[row]]!r} is no number with "
+                f"the decimal mark {decimal!r}; name the right one (--decimal), or write all columns alike"
+            )
         kinds: list[str | None] = []
         others = {}
         for code, text in enumerate(self.distinct):

@@ -21,7 +21,28 @@ def folded(name: str) -> str:
 
 
 class Table:
-    """Named columns of one length. A name matches whatever its case and padding."""
+    """Named columns of one length. A name matches whatever its case and padding. `read_table` gives one.
+
+    Parameters
+    ----------
+    source
+        What messages call the table.
+    columns
+        Each column's name, with its values as an Arrow array.
+    lines
+        Each row's line, if the source has lines.
+    decimal, usual_decimal
+        The decimal mark if it is known, and the one to expect if it is not.
+    implied
+        Columns, such as a pandas RangeIndex, that are read only when they are asked for by name.
+
+    Examples
+    --------
+    >>> import pyarrow
+    >>> from circuitc.tables import Table
+    >>> Table("prices", [("Price", pyarrow.array(["1,5"]))]).numbers(["price"]).tolist()
+    [[1.5]]
+    """
 
     def __init__(
         self,
@@ -32,14 +53,10 @@ class Table:
         usual_decimal: str = ".",
         implied: Iterable[str] = (),
     ) -> None:
-        """`columns` holds Arrow arrays. `lines` gives each row's line, if the source is text.
-
-        An `implied` column, such as a pandas RangeIndex, is read only when it is asked for by name.
-        """
         self._implied = {name.strip() for name in implied}
         self.source = source
         self._lines = lines
-        self._decimal = decimal
+        self.declared_decimal = decimal
         self._usual_decimal = usual_decimal
         self._columns: dict[str, Any] = {}
         for name, values in columns:
@@ -110,7 +127,7 @@ class Table:
                 raise InputError(f"{self.place(0, name)}: expected a number, got a value of type {kind}")
             else:
                 matrix[:, position] = np.nan
-        if written and ("," in (self._decimal, self._usual_decimal) or np.isnan(matrix).any()):
+        if written and ("," in (self.declared_decimal, self._usual_decimal) or np.isnan(matrix).any()):
             decimal = self.decimal_mark(written)
             for position, name in enumerate(chosen):
                 if name in written:
@@ -133,15 +150,13 @@ class Table:
         cells = map(as_text, self._columns[self.find(name)].to_pylist())
         return np.array([positions.setdefault(cell, len(positions)) for cell in cells]), list(positions)
 
-    def decimal_mark(self, columns: dict[str, Any], settled: str | None = None) -> str:
+    def decimal_mark(self, columns: dict[str, Any]) -> str:
         """The mark that was declared, or else the one that these columns of text settle on."""
-        if self._decimal:
-            return self._decimal
+        if self.declared_decimal:
+            return self.declared_decimal
         votes = {mark: sum(numerals.votes(values, mark) for values in columns.values()) for mark in ".,"}
         if any(votes.values()):
             return max(votes, key=votes.__getitem__)
-        if settled:
-            return settled
         usual = self._usual_decimal
         for name, values in columns.items():
             row = numerals.first_grouped(values, usual)

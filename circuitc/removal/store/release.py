@@ -121,7 +121,7 @@ class Release:
                 raise ValueError("it has another format")
             if (version := fields["version"]) not in (1, _VERSION):
                 raise FormatError(
-                    f"{path} is an export of version {version}; this circuitc reads up to {_VERSION}"
+                    f"{path} is an export of version {version!r}; this circuitc reads up to {_VERSION}"
                 )
             return _from_fields(fields)
         except CircuitError:
@@ -145,6 +145,8 @@ def _from_fields(fields: dict[str, Any]) -> Release:
     width = release.encoding.width if release.encoding else len(release.features)
     if (release.coef.shape, release.intercept.shape) != ((heads, width), (heads,)):
         raise ValueError("the weights do not fit the features and classes")
+    if not np.isfinite(release.coef).all() or not np.isfinite(release.intercept).all():
+        raise ValueError("a weight is not a finite number")
     return release
 
 

@@ -35,6 +35,18 @@ class Certificate:
     `derivatives` has the outputs (ℓ′, ℓ″, ℓ‴), as the gradient pass gives them. `evaluator` has the outputs
     (ℓ′, ℓ″, a bound on the rounding of ℓ′, the same for ℓ″), in a form that does not overflow. It may be
     off as if the score were, by up to 4 roundings of |score| + |label| + `shift`.
+
+    Parameters
+    ----------
+    loss, labels
+        What was proved: a circuit, and its labels or None for all real ones.
+    C, M, K, derivatives, evaluator, shift
+        As above. `circuitc.removal.certify` fills them in.
+
+    Examples
+    --------
+    >>> cc.removal.certify(lambda score, label: (score - label) ** 2, labels=None).exact
+    True
     """
 
     loss: Circuit

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -122,7 +123,7 @@ def test_the_commands_in_the_docs(tmp_path, monkeypatch):
     FRAME.rename(columns={"User": "customer", "kind": "plan"}).to_csv("customers.csv", index=False)
     Path("requests.txt").write_text("001\n")
     commands = [line.split()[1:] for line in page.splitlines() if line.startswith("circuitc model")]
-    assert [main(command) for command in commands] == [0] * 8
+    assert [main(command) for command in commands] == [0] * 11
 
 
 def test_a_real_table_from_fit_to_an_export_that_predicts_alone(run):
@@ -192,3 +193,20 @@ def test_a_price_can_be_the_label(run):
     customers(60).to_csv("prices.csv", index=False)
     run("fit prices.csv --label income --id customer --loss squared -o prices")
     assert 2e4 < np.mean([row["prediction"] for row in run("predict prices prices.csv --json")]) < 8e4
+
+
+def test_the_tutorial_prints_what_it_shows(tmp_path, monkeypatch, capsys):
+    page = (Path(__file__).resolve().parents[3] / "docs" / "tutorial-removal.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    shown = 0
+    for language, block in re.findall(r"^```(\w+)\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
+        lines = block.splitlines()
+        if language == "python":
+            exec(block, {})
+        elif language == "sh":
+            assert all(main(line.split()[1:]) == 0 for line in lines if line.startswith("circuitc "))
+            printed = capsys.readouterr().out.splitlines()
+        else:
+            assert set(lines) <= set(printed)
+            shown += 1
+    assert shown == 4 and len(pd.read_csv("predictions.csv")) == 100

@@ -13,6 +13,7 @@ from sklearn.metrics import roc_auc_score
 
 from circuitc import CircuitError
 from circuitc.removal import CertifiedLogisticRegression, RowEncoder, certified_pipeline
+from circuitc.tables import read_table
 
 FRAME = customers(600)
 IDS, LABELS = FRAME.pop("customer"), FRAME.pop("left")
@@ -108,6 +109,7 @@ def test_the_order_of_dates_is_found_or_declared_and_then_kept():
         (["y", "0", "maybe"], "yes/no", "row 3.*'maybe'"),
         (["01/02/2024", "03/04/2024"], None, "row 1.*day or month first"),
         (["13/02/2024", "02/13/2024"], None, "day or month first"),
+        (["2", "1,5", "2,25"], None, "row 2.*'1,5' is no number with the decimal mark"),
         ([1], "integer", "kind is one of"),
         ([1], {"range": [2, 1]}, "two rising numbers"),
         ([1], "ignore", "no column left"),
@@ -164,3 +166,9 @@ def test_declared_steps_are_admitted_unless_they_mix_rows():
         certified_pipeline(centred, CertifiedLogisticRegression()).fit(np.eye(4), [0, 1, 0, 1])
     with pytest.raises(CircuitError, match="last step"):
         certified_pipeline(RowEncoder(), LogisticRegression())
+
+
+def test_dollars_beside_decimal_commas(tmp_path):
+    (tmp_path / "t.csv").write_text("price;size\n$1,200;1,5\n$3.50;2\n")
+    expected = RowEncoder().fit_transform({"price": [1200, 3.5], "size": [1.5, 2]})
+    assert abs(RowEncoder().fit_transform(read_table(tmp_path / "t.csv")) - expected).max() < 1e-12
