@@ -23,6 +23,8 @@ SCRIPTS = [
     "long_series",
     "optimizer",
     "polynomial",
+    "torch_training",
+    "real_influence",
 ]
 PACKAGES = [
     "numpy",

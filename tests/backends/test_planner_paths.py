@@ -19,7 +19,7 @@ from circuitc.ir.errors import CompilerError
 
 THRESHOLDS = [
     (lower, "SHORTEST_WIDE_SIDE", 2),
-    (lower, "FEWEST_WIDE_PRODUCTS", 8),
+    (lower, "FEWEST_WIDE_PRODUCTS", 1),
     (plan, "_ALIASING_BYTES", 32),
     (plan, "_FEWEST_READS", 2),
     (blas, "_LONGEST_CALL", 16),
