@@ -1,6 +1,7 @@
 """The ways to run a circuit, and the choice between them. It is all that the rest knows of targets."""
 
 import functools
+import importlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -21,7 +22,12 @@ from circuitc.ir.errors import CircuitError, InputError, LimitError, Unsupported
 from circuitc.ir.passes.by_order import settle
 from circuitc.ir.passes.inline import inline
 
-TIERS = ("tape", "compiled", "tensor", "interpreter")
+# The targets beside the processor's own, which load on first use: a module, its engine and its lanes.
+_TARGETS = {
+    "numba": ("circuitc.backends.source.engine", "NumbaEngine", "NumbaLanes"),
+    "jax": ("circuitc.backends.xla.engine", "JaxEngine", "JaxLanes"),
+}
+TIERS = ("tape", "compiled", "tensor", "interpreter", *_TARGETS)
 
 MOST_FLAT_GATES = 50_000_000
 MOST_COMPILED_GATES = 2_000_000
@@ -41,15 +47,16 @@ def skips_padding(circuit: Circuit) -> bool:
 
 def make_lanes(circuit: Circuit, mode: Mode, dtype: str = "float64", tier: str | None = None) -> Lanes:
     """How a training, or a measurement of it, runs."""
-    kind = VectorLanes if tier in (None, "tensor") else Lanes
+    kind = VectorLanes if tier in (None, "tensor") else _other_target(tier)[1] if tier in _TARGETS else Lanes
     return kind(settle(circuit, compares=True), mode, dtype, functools.partial(make_engine, tier=tier))
 
 
 def make_engine(circuit: Circuit, ring: Ring, tier: str | None) -> Engine:
     check_tier(tier)
     circuit = ring.settled(circuit)
-    ring.check(circuit)
-    _check_constants(circuit, scalars_of(ring))
+    check_ring(circuit, ring)
+    if tier in _TARGETS:
+        return _other_target(tier)[0](circuit, ring)
     native = ring.arithmetic(LLVMBuilder(Module())) is not None
     if tier == "interpreter" or (tier is None and not native):
         return Interpreted(circuit, ring)
@@ -71,6 +78,18 @@ def make_engine(circuit: Circuit, ring: Ring, tier: str | None) -> Engine:
             "leave out the tier to have one chosen"
         )
     return FlatProgram(circuit, ring, tier)
+
+
+def _other_target(tier: str) -> tuple[type[Engine], type[Lanes]]:
+    module, engine, lanes = _TARGETS[tier]
+    loaded = importlib.import_module(module)
+    return getattr(loaded, engine), getattr(loaded, lanes)
+
+
+def check_ring(circuit: Circuit, ring: Ring) -> None:
+    """Raise, at the user's line, on a gate or a constant that has no meaning in `ring`."""
+    ring.check(circuit)
+    _check_constants(circuit, scalars_of(ring))
 
 
 def _check_constants(circuit: Circuit, ring: Ring) -> None:

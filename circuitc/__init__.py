@@ -51,6 +51,7 @@ if TYPE_CHECKING:
     from circuitc.deletion.api import load_sketch, plan_sketch, sketch
     from circuitc.deletion.learner import Learner
     from circuitc.equivalence import equivalent
+    from circuitc.exporting import export
     from circuitc.ir.networkx_bridge import from_networkx
     from circuitc.ir.passes.derivatives import hessian, hvp, jacobian
     from circuitc.ir.passes.flatten import flatten
@@ -84,6 +85,7 @@ __all__ = [
     "equivalent",
     "erf",
     "exp",
+    "export",
     "flatten",
     "from_networkx",
     "from_sympy",
@@ -133,6 +135,7 @@ __all__ = [
 # Imported on first use, to keep `import circuitc` quick.
 _LAZY = {
     "compile": "circuitc.compiler",
+    "export": "circuitc.exporting",
     "flatten": "circuitc.ir.passes.flatten",
     "optimize": "circuitc.ir.passes.optimize",
     "series": "circuitc.ir.passes.series",

@@ -8,7 +8,7 @@ import numpy as np
 
 from circuitc.backends.rings import elementary
 from circuitc.backends.rings.base import REAL_GATES, Arithmetic, Element, Ring, WordArithmetic
-from circuitc.backends.rings.builder import Builder, Value
+from circuitc.backends.rings.builder import Builder, Value, VectorBuilder
 from circuitc.ir.build import Number
 from circuitc.ir.errors import UnsupportedError
 from circuitc.ir.gates import GATES
@@ -167,6 +167,6 @@ class FloatArithmetic(WordArithmetic):
             case "softplus":
                 small = self._gate("exp", self._negated(self._gate("abs", x)))
                 return self.add_words(self._gate("relu", x), builder.library("log1p", small))
-        if name in elementary.FUNCTIONS:
+        if name in elementary.FUNCTIONS and isinstance(builder, VectorBuilder):
             return elementary.emit(builder, name, x)
         return self._from_record(name, x)

@@ -28,6 +28,18 @@ RINGS: dict[str, type[rings.Ring]] = {
 }
 
 
+def add_ring_options(parser: argparse.ArgumentParser) -> None:
+    ring = parser.add_mutually_exclusive_group()
+    ring.add_argument("--ring", choices=RINGS, default="float64", help="(default: float64)")
+    ring.add_argument("--prime", type=int, metavar="P", help="use the integers modulo this prime")
+    parser.add_argument("--series", type=int, metavar="DEGREE", help="use power series over the ring")
+
+
+def chosen_ring(arguments: argparse.Namespace) -> rings.Ring:
+    scalars = RINGS[arguments.ring]() if arguments.prime is None else rings.PrimeField(arguments.prime)
+    return scalars if arguments.series is None else rings.Series(arguments.series, scalars)
+
+
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", help="a file that holds str(circuit), or - for standard input")
     parser.add_argument(
@@ -39,10 +51,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--decimal", choices=[".", ","], help="the table's decimal mark, where that is unclear"
     )
-    ring = parser.add_mutually_exclusive_group()
-    ring.add_argument("--ring", choices=RINGS, default="float64", help="(default: float64)")
-    ring.add_argument("--prime", type=int, metavar="P", help="use the integers modulo this prime")
-    parser.add_argument("--series", type=int, metavar="DEGREE", help="use power series over the ring")
+    add_ring_options(parser)
     parser.add_argument("--tier", choices=TIERS, help="(default: chosen from the circuit)")
     parser.add_argument("--threads", type=int, help="(default: one for each core)")
     parser.add_argument("--json", action="store_true", help="print JSON")
@@ -54,8 +63,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     circuit = read_circuit(arguments.file)
-    scalars = RINGS[arguments.ring]() if arguments.prime is None else rings.PrimeField(arguments.prime)
-    ring = scalars if arguments.series is None else rings.Series(arguments.series, scalars)
+    ring = chosen_ring(arguments)
     values = read_values(arguments.inputs, circuit, ring, arguments.decimal) if arguments.inputs else {}
     for word in arguments.values:
         name, value = read_assignment(word, circuit, ring)

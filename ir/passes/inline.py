@@ -6,6 +6,7 @@ from collections.abc import Callable
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.nested import with_body
 from circuitc.ir.node import Node
+from circuitc.ir.ops import NESTED
 from circuitc.ir.traverse import rebuild, rewrite
 
 
@@ -30,3 +31,13 @@ def inline(circuit: Circuit, keep: Callable[[Circuit], bool] = lambda body: Fals
         return current.with_outputs(rewrite(current.outputs, rule)) if current.bodies else current
 
     return process(circuit)
+
+
+def inlined_size(circuit: Circuit, weight: Callable[[Node], int] = lambda node: 1) -> int:
+    """The weight of all the nodes that `inline` could give. A loop's body counts once."""
+    sizes: dict[Circuit, int] = {}
+    for body in [*circuit.bodies_first(), circuit]:
+        sizes[body] = sum(
+            sizes[node.attrs.body] if node.op in NESTED else weight(node) for node in body.nodes
+        )
+    return sizes[circuit]

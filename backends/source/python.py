@@ -1,0 +1,131 @@
+"""The spellings of Python as Numba compiles it."""
+
+import cmath
+import math
+
+import numpy as np
+
+from circuitc.backends import complex_erf
+from circuitc.backends.source.language import ATOM, LOOSE, UNARY, Form, Function, Language, call, listed
+
+IMPORTS = """import cmath
+import math
+
+import numpy as np
+from numba import njit
+
+# Division by zero gives an infinity or a NaN, and a product may be fused with a sum.
+entry = njit(error_model="numpy", nogil=True)
+kernel = njit(error_model="numpy", fastmath={"contract"}, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+reduction = njit(
+    error_model="numpy", fastmath={"contract", "reassoc"}, no_cpython_wrapper=True, no_cfunc_wrapper=True
+)"""
+
+_QUOTIENT = '''@kernel
+def quotient(a, b):
+    """Rounded towards zero."""
+    return a // b + (a % b != 0 and (a < 0) != (b < 0))'''
+
+_REMAINDER = '''@kernel
+def remainder(a, b):
+    """With the sign of `a`."""
+    return a % b - (b if a % b != 0 and (a < 0) != (b < 0) else 0)'''
+
+_HIGH_WORD = '''@kernel
+def high_word(a, b):
+    """The upper 64 bits of a product."""
+    low, half = np.uint64(0xFFFFFFFF), np.uint64(32)
+    first = (a >> half) * (b & low) + ((a & low) * (b & low) >> half)
+    second = (a & low) * (b >> half) + (first & low)
+    return (a >> half) * (b >> half) + (first >> half) + (second >> half)'''
+
+_COMPLEX_ERF = '''ERF_NEAR = np.array([{near}])
+ERF_FAR = np.array([{far}])
+
+
+@kernel
+def complex_erf(z):
+    """The Maclaurin series near zero, and elsewhere Weideman's rational approximation."""
+    total = 0j
+    if abs(z) < {radius}:
+        for coefficient in ERF_NEAR:
+            total = total * (z * z) + coefficient
+        return z * total
+    sign = -1.0 if z.real < 0 else 1.0
+    inverse = 1 / ({scale} + sign * z)
+    for coefficient in ERF_FAR:
+        total = total * (({scale} - sign * z) * inverse) + coefficient
+    return sign * (1 - cmath.exp(-z * z) * (2 * total * inverse + 1 / math.sqrt(math.pi)) * inverse)'''
+
+
+class Python(Language):
+    name = "Numba"
+    most_operations = 500_000
+    select = Form("{1} if {0} else {2}", LOOSE, LOOSE, LOOSE + 1)
+
+    def literal(self, number: float, type: str) -> Form:
+        text = (
+            repr(bool(number) if type == "bool" else number).replace("inf", "np.inf").replace("nan", "np.nan")
+        )
+        if type in ("float64", "int64", "bool"):
+            return Form(text, UNARY if text.startswith("-") else ATOM)
+        return Form(f"np.{type}({text})")
+
+    def convert(self, type: str) -> Form:
+        return call(f"np.{type}", 1)
+
+    def function(self, name: str, type: str, arity: int) -> Form | None:
+        if "int" in type:
+            return call(name, arity) if name in ("quotient", "remainder", "high_word") else None
+        if name == "remainder":  # NumPy's is another function than C's
+            return None
+        name = name.replace("tgamma", "gamma")
+        # Numba compiles the functions of `math` more quickly, but those that round give integers.
+        if name in _MATH:
+            return call(f"math.{name}", arity)
+        return call(f"np.{name}", arity) if isinstance(getattr(np, name, None), np.ufunc) else None
+
+    def complex_function(self, name: str) -> Form | None:
+        function = "complex_erf" if name == "erf" else f"np.{name}"
+        return Form(f"{function}(complex({{0}}, {{1}}))") if name == "erf" or hasattr(cmath, name) else None
+
+    def complex_parts(self) -> tuple[Form, Form]:
+        return Form("{0}.real", ATOM, ATOM), Form("{0}.imag", ATOM, ATOM)
+
+    def shifted(self, array: str, offset: str) -> str:
+        return f"{array}[{offset}:]"
+
+    def declared(self, name: str, type: str) -> str:
+        return name
+
+    def loop(self, index: str, step: int) -> Form:
+        return Form(f"for {index} in range({{0}}, {{1}}{'' if step == 1 else f', {step}'}):")
+
+    def return_if(self, code: str) -> Form:
+        return Form(f"if {{0}}: return {code}")
+
+    def define(self, name: str, function: Function, decorator: str | None = None) -> str:
+        lines = [f'"""{function.summary}"""'] if function.summary else []
+        for line, following in zip(function.lines, [*function.lines[1:], ""]):
+            indent = line[: -len(line.lstrip())]
+            lines.append(line)
+            if line.endswith(":") and not following.startswith(f"{indent} "):
+                lines.append(f"{indent}    pass")
+        if function.can_fail or not lines:
+            lines.append("return 0")
+        decorator = decorator or ("reduction" if function.reorders else "kernel")
+        header = f"@{decorator}\ndef {name}({listed([own.name for own in function.parameters])}):"
+        return "\n    ".join([header, *lines])
+
+    def helpers(self) -> dict[str, str]:
+        erf = _COMPLEX_ERF.format(
+            near=listed(map(repr, complex_erf.near_coefficients())),
+            far=listed(map(repr, complex_erf.far_coefficients())),
+            radius=complex_erf.NEAR,
+            scale=complex_erf.SCALE,
+        )
+        return {"quotient": _QUOTIENT, "remainder": _REMAINDER, "high_word": _HIGH_WORD, "complex_erf": erf}
+
+
+_MATH = frozenset(dir(math)) - {"floor", "ceil", "trunc", "cbrt", "exp2", "fmod", "fma"}
+PYTHON = Python()

@@ -1,0 +1,1 @@
+"""Circuits as JAX functions, which XLA compiles for a processor or a GPU."""
