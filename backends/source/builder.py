@@ -210,6 +210,9 @@ class SourceBuilder:
         if name not in _EXTREMES:
             return self.library(name, *arguments)
         first, second = arguments
+        type = _SIGNED[first.word] if name.startswith("s") else TYPES[first.word]
+        if form := self.language.function(name, type, 2):
+            return self._apply(form, type, first, second)
         wins = self.compare(_EXTREMES[name], first, second)
         if first.word in ("double", "float"):
             wins = self.binary("or", wins, self.compare("fcmp une", first, first))
@@ -289,7 +292,7 @@ class SourceBuilder:
     # Control flow
 
     def call(self, name: str, arguments: Sequence[Value], can_fail: bool) -> None:
-        operands = [value.name if value.word == "ptr" else self._as(value, "int64") for value in arguments]
+        operands = [array.name for array in arguments]
         text = f"{name}({', '.join(f'{{{n}}}' for n in range(len(operands)))})"
         self._epoch += 1
         if not can_fail:

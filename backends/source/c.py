@@ -66,8 +66,6 @@ def c_type(type: str) -> str:
 
 
 def declaration(parameter: Parameter, restrict: bool = False) -> str:
-    if not parameter.is_array:
-        return f"{c_type(parameter.type)} {parameter.name}"
     access = "" if parameter.is_written else "const "
     return f"{access}{c_type(parameter.type)} *{'restrict ' if restrict else ''}{parameter.name}"
 

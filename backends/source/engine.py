@@ -47,7 +47,10 @@ class NumbaEngine(Engine):
         super().__init__(circuit, ring_for_source(circuit, ring, PYTHON))
         functions = Functions(PYTHON)
         self._routine = routine = write_routine(Request(circuit, self.ring, facts, watched=True), functions)
-        definitions = [*functions.definitions(), PYTHON.define("run", routine.function, decorator="entry")]
+        definitions = [
+            *functions.definitions(),
+            PYTHON.define("run", routine.function._replace(role="entry")),
+        ]
         self._source = (
             "\n\n\n".join([IMPORTS, *PYTHON.used_helpers(definitions), *definitions, self._many()]) + "\n"
         )

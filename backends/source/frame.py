@@ -51,7 +51,7 @@ class Frame(Emitter):
         """Make the array of `storage` a parameter."""
         if is_written or storage.array not in self.parameters:
             type = self._word_and_type(storage.control)[1]
-            self.parameters[storage.array] = Parameter(storage.array, type, True, is_written)
+            self.parameters[storage.array] = Parameter(storage.array, type, is_written)
 
     def load(self, storage: Storage, terms: Terms = (), element: int = 0) -> Element:
         self.use(storage)
@@ -73,9 +73,9 @@ class Frame(Emitter):
             if place is not None:
                 self.builder.store(storage.array, scaled, start + place, part or zero, type)
 
-    def function(self, summary: str = "", reorders: bool = False) -> Function:
+    def function(self, summary: str = "", role: str = "kernel") -> Function:
         builder = self.builder
-        return Function(tuple(self.parameters.values()), builder.lines(), builder.can_fail, reorders, summary)
+        return Function(tuple(self.parameters.values()), builder.lines(), builder.can_fail, role, summary)
 
 
 def _in_words(storage: Storage, terms: Terms, element: int) -> tuple[Terms, int]:

@@ -4,29 +4,41 @@ import contextlib
 import string
 from collections.abc import Callable, Iterator, Sequence
 
-from circuitc.backends.kernels.facts import ZERO
+from circuitc.backends.kernels.facts import ZERO, Facts
 from circuitc.backends.kernels.lower import is_polynomial, sources
 from circuitc.backends.kernels.steps import Buffer, Constant, Extent, Map, Operand, Reduce, View
 from circuitc.backends.rings.base import Element, Ring
 from circuitc.backends.rings.builder import Index, Value
 from circuitc.backends.source.frame import Frame, Storage, Terms
-from circuitc.backends.source.language import Function, Language, Parameter
+from circuitc.backends.source.language import Function, Language
 from circuitc.backends.status import INDEX_OUT_OF_RANGE
 from circuitc.ir.node import Node
 
+_SHORTEST_ROW = 8  # a shorter loop gains nothing from vectors
+
 
 class Kernel(Frame):
-    """Arrays and lengths are parameters, so that steps of the same form share one function."""
+    """Its arrays are parameters, so that steps of the same form share one function.
+
+    `spare(size, facts)` gives a buffer that is free while the step runs.
+    """
 
     def __init__(
-        self, step: Map | Reduce, ring: Ring, language: Language, storage_of: Callable[[Buffer], Storage]
+        self,
+        step: Map | Reduce,
+        ring: Ring,
+        language: Language,
+        storage_of: Callable[[Buffer], Storage],
+        spare: Callable[[int, Facts], Buffer],
     ) -> None:
         super().__init__(ring, language)
         self.step = step
-        self.arguments: dict[str, View | Extent] = {}  # what the caller passes for each parameter
+        self.arguments: dict[str, View] = {}  # what the caller passes for each parameter
         self._storage_of = storage_of
         self._arrays: dict[tuple, str] = {}
+        self._spare = spare
         self._indices: dict[int, Value] = {}
+        self._counts = [self._count(extent) for extent in step.extents]
 
     def write(self) -> tuple[str, Function]:
         """What kind of function it is, and the function."""
@@ -36,25 +48,29 @@ class Kernel(Frame):
                 self._entry(step, {})
             kind = "scatter" if step.accumulate else "map" if step.nodes else "copy"
             return kind, self.function(_summary(step.nodes))
-        self._reduce(step)
+        axis = _row_axis(step)
+        if axis is None:
+            self._reduce(step)
+        else:
+            self._reduce_by_rows(step, axis)
         after = f"then {_summary(step.epilogue[1].nodes)}" if step.epilogue else ""
-        return step.op, self.function(after, reorders=step.op != "max")
+        return step.op, self.function(after, "kernel" if step.op == "max" else "reduction")
 
     @contextlib.contextmanager
     def _loops(self, axes: Sequence[int]) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             for axis in axes:
-                self._indices[axis] = stack.enter_context(self.builder.loop(0, self._count(axis))).index
+                self._indices[axis] = stack.enter_context(self.builder.loop(0, self._counts[axis])).index
             yield
         for axis in axes:
             del self._indices[axis]
 
-    def _count(self, axis: int) -> Index:
-        extent, name = self.step.extents[axis], f"n{axis}"
+    def _count(self, extent: Extent) -> Index:
         if extent.limit is None:
             return extent.size
-        self.parameters[name], self.arguments[name] = Parameter(name, "int64", is_array=False), extent
-        return self.builder.named(name, "i64", "int64")
+        builder, length = self.builder, self.integer(self._read(extent.limit))
+        length = builder.intrinsic("smin", length, builder.index(extent.size // max(extent.scale, 1)))
+        return builder.multiple(extent.scale, builder.intrinsic("smax", length, builder.index(0)))
 
     def _place(self, view: View) -> tuple[Storage, Terms]:
         """Where the current element of `view` is. An axis whose loop is not open stands at 0."""
@@ -93,34 +109,61 @@ class Kernel(Frame):
             self._write(view, values[node], step.accumulate)
 
     def _reduce(self, step: Reduce) -> None:
-        buffer, builder = step.result.buffer, self.builder
-        arithmetic = self.arithmetic(buffer.control)
-        ways: dict[str, Callable[..., Element]] = {
-            "sum": lambda term, total: arithmetic.add(total, term),
-            "max": lambda term, total: arithmetic.maximum(total, term),
-            "contract": arithmetic.fma,
-        }
-        combine = ways[step.op]
+        facts, builder = step.result.buffer.facts, self.builder
+        arithmetic = self.arithmetic(step.result.buffer.control)
 
         def stored(element: Element) -> list[Value]:
-            return [
-                part or arithmetic.zero_word() for part, fact in zip(element, buffer.facts) if fact != ZERO
-            ]
+            return [part or arithmetic.zero_word() for part, fact in zip(element, facts) if fact != ZERO]
 
         with self._loops(range(step.kept)):
             start = arithmetic.zero
             if step.op == "max":
-                start = combine(*[self._read(step.operands[0])] * 2)
+                first = self._read(step.operands[0])
+                start = arithmetic.maximum(first, first)
             variables = [builder.variable(part) for part in stored(start)]
             supply = iter(variables)
-            total = tuple(None if fact == ZERO else next(supply) for fact in buffer.facts)
-            if variables:
-                with self._loops(range(step.kept, len(step.extents))):
-                    builder.assign(variables, stored(combine(*map(self._read, step.operands), total)))
-            if step.epilogue is None:
-                self._write(step.result, total)
-            else:
-                self._entry(step.epilogue[1], {step.epilogue[0]: total})
+            total = tuple(None if fact == ZERO else next(supply) for fact in facts)
+            with self._loops(range(step.kept, len(step.extents))):
+                builder.assign(variables, stored(self._with_term(step, total)))
+            self._finish(step, total)
+
+    def _reduce_by_rows(self, step: Reduce, axis: int) -> None:
+        """A row of totals along `axis` grows together, so that the innermost loop reads memory in order."""
+        strides = tuple(int(own == axis) for own in range(len(step.extents)))
+        row = View(self._spare(step.extents[axis].size, step.result.buffer.facts), strides)
+        with self._loops([own for own in range(step.kept) if own != axis]):
+            with self._loops([axis]):
+                self._write(row, self.ring.zero)
+            with self._loops([*range(step.kept, len(step.extents)), axis]):
+                self._write(row, self._with_term(step, self._read(row)))
+            with self._loops([axis]):
+                self._finish(step, self._read(row))
+
+    def _with_term(self, step: Reduce, total: Element) -> Element:
+        arithmetic = self.arithmetic(step.result.buffer.control)
+        first, *others = map(self._read, step.operands)
+        if step.op == "contract":
+            return arithmetic.fma(first, others[0], total)
+        return (arithmetic.add if step.op == "sum" else arithmetic.maximum)(total, first)
+
+    def _finish(self, step: Reduce, total: Element) -> None:
+        if step.epilogue is None:
+            self._write(step.result, total)
+        else:
+            self._entry(step.epilogue[1], {step.epilogue[0]: total})
+
+
+def _row_axis(step: Reduce) -> int | None:
+    """An axis of the result along which the operands lie in order, if they do not along the terms."""
+    views = [operand for operand in step.operands if isinstance(operand, View)]
+
+    def is_in_order(axis: int) -> bool:
+        return step.extents[axis].size >= _SHORTEST_ROW and all(view.strides[axis] <= 1 for view in views)
+
+    last = len(step.extents) - 1
+    if step.op == "max" or step.result.buffer.control or last < step.kept or is_in_order(last):
+        return None
+    return next((axis for axis in reversed(range(step.kept)) if is_in_order(axis)), None)
 
 
 def _summary(nodes: Sequence[Node]) -> str:

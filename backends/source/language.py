@@ -62,9 +62,10 @@ def listed(items: Iterable[str], indent: str = "") -> str:
 
 
 class Parameter(NamedTuple):
+    """A flat array."""
+
     name: str
     type: str
-    is_array: bool = True
     is_written: bool = False
 
 
@@ -74,7 +75,8 @@ class Function(NamedTuple):
     parameters: tuple[Parameter, ...]
     lines: tuple[str, ...]
     can_fail: bool  # it then returns a fault's code, or 0
-    reorders: bool = False  # whether its sums may be added in any order
+    # A "reduction" may add its terms in any order. A "routine" has one caller, and "entry" is for users.
+    role: str = "kernel"
     summary: str = ""
 
 
@@ -93,7 +95,7 @@ class Language(abc.ABC):
 
     @abc.abstractmethod
     def function(self, name: str, type: str, arity: int) -> Form | None:
-        """A function of C's maths library, or `quotient`, `remainder` or `high_word` of two integers."""
+        """A function of C's maths library; `quotient`, `remainder` or `high_word`; perhaps an intrinsic."""
 
     @abc.abstractmethod
     def complex_function(self, name: str) -> Form | None:

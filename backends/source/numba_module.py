@@ -80,7 +80,7 @@ def numba_module(circuit: Circuit, ring: Ring) -> str:
     sections = [
         "\n\n".join([_HEADER, IMPORTS, "\n".join(facts)]),
         *code.definitions(),
-        PYTHON.define("evaluate_into", code.entry, decorator="entry"),
+        PYTHON.define("evaluate_into", code.entry),
         scratch,
         _EVALUATE,
     ]

@@ -16,6 +16,7 @@ from numba import njit
 
 # Division by zero gives an infinity or a NaN, and a product may be fused with a sum.
 entry = njit(error_model="numpy", nogil=True)
+routine = njit(error_model="numpy", inline="always")
 kernel = njit(error_model="numpy", fastmath={"contract"}, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 reduction = njit(
     error_model="numpy", fastmath={"contract", "reassoc"}, no_cpython_wrapper=True, no_cfunc_wrapper=True
@@ -76,6 +77,8 @@ class Python(Language):
 
     def function(self, name: str, type: str, arity: int) -> Form | None:
         if "int" in type:
+            if name in ("umin", "umax", "smin", "smax"):
+                return call(name[1:], arity)
             return call(name, arity) if name in ("quotient", "remainder", "high_word") else None
         if name == "remainder":  # NumPy's is another function than C's
             return None
@@ -104,7 +107,7 @@ class Python(Language):
     def return_if(self, code: str) -> Form:
         return Form(f"if {{0}}: return {code}")
 
-    def define(self, name: str, function: Function, decorator: str | None = None) -> str:
+    def define(self, name: str, function: Function) -> str:
         lines = [f'"""{function.summary}"""'] if function.summary else []
         for line, following in zip(function.lines, [*function.lines[1:], ""]):
             indent = line[: -len(line.lstrip())]
@@ -113,8 +116,7 @@ class Python(Language):
                 lines.append(f"{indent}    pass")
         if function.can_fail or not lines:
             lines.append("return 0")
-        decorator = decorator or ("reduction" if function.reorders else "kernel")
-        header = f"@{decorator}\ndef {name}({listed([own.name for own in function.parameters])}):"
+        header = f"@{function.role}\ndef {name}({listed([own.name for own in function.parameters])}):"
         return "\n    ".join([header, *lines])
 
     def helpers(self) -> dict[str, str]:

@@ -13,7 +13,7 @@ from circuitc.backends import status
 from circuitc.backends.kernels.facts import CONTROL, UNIFORM, ZERO, Facts, Inference
 from circuitc.backends.kernels.lower import lower
 from circuitc.backends.kernels.plan import make_plan
-from circuitc.backends.kernels.steps import Buffer, Constant, Extent, Map, Reduce, Repeat, Step, View, work
+from circuitc.backends.kernels.steps import Buffer, Map, Reduce, Repeat, Step, View, work
 from circuitc.backends.rings.base import Element, Ring
 from circuitc.backends.rings.builder import WORD_BYTES, Value
 from circuitc.backends.rings.series import scalars_of
@@ -82,17 +82,17 @@ class _Writer:
 
         def arrays(prefix: str, nodes: Sequence[Node], is_written: bool) -> list[Parameter]:
             types = ["int64" if node.control else word for node in nodes]
-            return [Parameter(f"{prefix}{n}", type, True, is_written) for n, type in enumerate(types)]
+            return [Parameter(f"{prefix}{n}", type, is_written) for n, type in enumerate(types)]
 
         parameters = [
             *arrays("in", circuit.inputs, False),
             *arrays("out", circuit.outputs, True),
             *(Parameter(f"table{n}", table.dtype.name) for n, table in enumerate(tables)),
-            Parameter("work", word, True, True),
-            Parameter("indices", "int64", True, True),
-            *([Parameter("status", "int64", True, True)] if self.request.watched else []),
+            Parameter("work", word, is_written=True),
+            Parameter("indices", "int64", is_written=True),
+            *([Parameter("status", "int64", is_written=True)] if self.request.watched else []),
         ]
-        function = Function(tuple(parameters), self.builder.lines(), can_fail=True)
+        function = Function(tuple(parameters), self.builder.lines(), can_fail=True, role="routine")
         return Routine(function, tables, work, indices, steps * self.ring.parts)
 
 
@@ -158,14 +158,14 @@ class _Loops(_Writer):
             *(in_planes(f"table{n}", 0, own.size, own.facts, own.control) for n, own in enumerate(tables)),
         ]
         self.storages = dict(zip(plan.externals, storages))
-        self.indices = 0
+        self.arena_bytes = plan.arena_bytes
+        self.indices = self.spare_words = 0
         self.main = plan.main if self.request.watched else None
         self.positions: dict[Repeat, Value] = {}
         self._steps(plan.steps)
         words = [self._table(node, buffer.facts) for node, buffer in zip(nodes, tables)]
-        return self.routine(
-            words, plan.arena_bytes // WORD_BYTES[self.ring.word], self.indices, work(plan.steps)
-        )
+        size = plan.arena_bytes // WORD_BYTES[self.ring.word] + self.spare_words
+        return self.routine(words, size, self.indices, work(plan.steps))
 
     def _table(self, node: Node, facts: Facts) -> np.ndarray:
         numbers = node.attrs.table.array.reshape(-1)
@@ -212,28 +212,19 @@ class _Loops(_Writer):
                 done = builder.binary("add", self._status(status.PROGRESS), builder.index(1))
                 builder.store("status", [], status.PROGRESS, done, "int64")
 
+    def _spare(self, size: int, facts: Facts) -> Buffer:
+        """It lies after the plan's own buffers."""
+        self.spare_words = max(self.spare_words, size * len(facts))
+        return Buffer(size, facts, control=False, offset=self.arena_bytes)
+
     def _kernel(self, step: Map | Reduce) -> None:
-        kernel = Kernel(step, self.ring, self.functions.language, self._storage)
+        kernel = Kernel(step, self.ring, self.functions.language, self._storage, self._spare)
         kind, function = kernel.write()
         if any(parameter.is_written for parameter in function.parameters) or function.can_fail:
-            passed = [kernel.arguments[parameter.name] for parameter in function.parameters]
-            arguments = [
-                self._count(own) if isinstance(own, Extent) else self.builder.shifted(*self._start(own))
-                for own in passed
-            ]
+            arguments = [self._start(kernel.arguments[parameter.name]) for parameter in function.parameters]
             self.builder.call(self.functions.add(kind, function), arguments, function.can_fail)
 
-    def _start(self, view: View) -> tuple[str, list[tuple[Value, int]], int]:
+    def _start(self, view: View) -> Value:
         storage = self._storage(view.buffer)
         terms = [(self.positions[repeat], stride * storage.spacing) for repeat, stride in view.moving]
-        return storage.array, terms, storage.start + view.offset * storage.spacing
-
-    def _count(self, extent: Extent) -> Value:
-        builder, limit, most = self.builder, extent.limit, extent.size // max(extent.scale, 1)
-        assert limit is not None
-        if isinstance(limit, Constant):
-            return builder.index(max(min(int(limit.value.real), most), 0) * extent.scale)
-        length = builder.intrinsic(
-            "smin", builder.load(*self._start(limit), "i64", "int64"), builder.index(most)
-        )
-        return builder.multiple(extent.scale, builder.intrinsic("smax", length, builder.index(0)))
+        return self.builder.shifted(storage.array, terms, storage.start + view.offset * storage.spacing)

@@ -75,7 +75,7 @@ class Standalone:
         main = write_routine(Request(_in_plain_words(circuit, ring.radix), ring), self.functions)
         self._call("run", main, {})
         parameters = tuple(own for own in main.function.parameters if not own.name.startswith("table"))
-        self.entry = Function(parameters, self._builder.lines(), can_fail=True)
+        self.entry = Function(parameters, self._builder.lines(), can_fail=True, role="entry")
 
     def _argument(self, parameter: str, name: str, node: Node) -> Argument:
         ring = INDICES if node.control else self.ring

@@ -41,11 +41,15 @@ def built(circuit, ring=None, level="-O1"):
             for node in circuit.outputs
         ]
         work = np.full(library.circuit_work_bytes() + 64, 255, np.uint8)  # as floats, all NaN
-        code = library.circuit_evaluate(*(ctypes.c_void_p(own.ctypes.data) for own in [*inputs, *outputs, work]))
+        code = library.circuit_evaluate(
+            *(ctypes.c_void_p(own.ctypes.data) for own in [*inputs, *outputs, work])
+        )
         assert (work[-64:] == 255).all()
         if code:
             raise CFault(code)
-        results = [own if node.control else own.astype(ring.dtype) for own, node in zip(outputs, circuit.outputs)]
+        results = [
+            own if node.control else own.astype(ring.dtype) for own, node in zip(outputs, circuit.outputs)
+        ]
         return results[0] if len(results) == 1 else tuple(results)
 
     return evaluate

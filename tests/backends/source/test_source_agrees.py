@@ -35,7 +35,9 @@ def point_for(circuit, ring, seed, count=()):
 
 
 def check(target, circuit, ring, point):
-    assert_agree(ring, on(target, circuit, ring)(*point), cc.compile(circuit, ring, tier="interpreter")(*point))
+    assert_agree(
+        ring, on(target, circuit, ring)(*point), cc.compile(circuit, ring, tier="interpreter")(*point)
+    )
 
 
 def random_circuit(ring, seed, steps):

@@ -1,0 +1,67 @@
+"""Every route to a deletion runs on the Numba and JAX tiers."""
+
+import pickle
+
+import numpy as np
+import pytest
+from learners import NAMES, query, reference_weights, small_learner, vector_query
+
+import circuitc as cc
+from circuitc.models import microgpt
+
+TIERS = ["numba", "jax"]
+
+
+def answers(learner):
+    complex_direction = np.exp(1j * np.arange(8))
+    return {
+        "retrain": learner.retrain(query, [3]),
+        "retrain_many": learner.retrain_many(query, [[7], [1, 2], [0]]),
+        "influence": learner.influence(vector_query),
+        "taylor": learner.taylor(query, complex_direction, 2),
+        "own terms": cc.sketch(learner, degree=2).predict(query, [1, 6]).terms,
+        "directions": cc.sketch(learner, directions=8, degree=2).predict(query, [1, 6]).terms,
+    }
+
+
+@pytest.mark.parametrize("tier", TIERS)
+def test_routes_agree_with_the_default_tier(tier):
+    learner = small_learner(8, tier=tier)
+    expected = answers(small_learner(8))
+    for route, found in answers(learner).items():
+        # A sketch is stored in single precision.
+        tolerance = 1e-5 if route in ("own terms", "directions") else 1e-11
+        np.testing.assert_allclose(found, expected[route], rtol=tolerance, err_msg=route)
+    trainer = pickle.loads(pickle.dumps(learner.training.trainer))
+    assert trainer.tier == tier
+    np.testing.assert_array_equal(trainer.train(np.zeros(8))[0], learner.training.trained[0])
+
+
+# Of z⁰ to z³ along a complex direction, from the paper's own code.
+EIGHT_NAMES = [
+    3.414523744246287,
+    0.0038226935679604 + 0.0035275903887035j,
+    0.0011628295606759 - 0.0006898601601865j,
+    -0.0002046505030775 - 0.0003755146188778j,
+]
+
+
+def eight_name_direction():
+    generator = np.random.default_rng(0)
+    direction = generator.normal(size=8) + 1j * generator.normal(size=8)
+    return direction / np.linalg.norm(direction)
+
+
+def test_microgpt_on_the_numba_tier():
+    learner = microgpt.learner(NAMES, init=reference_weights(), tier="numba")
+    terms = learner.taylor(microgpt.loss_on("max"), eight_name_direction())
+    np.testing.assert_allclose(terms, EIGHT_NAMES, atol=1e-13, rtol=0)
+
+
+def test_microgpt_through_the_series_pass():
+    learner = microgpt.learner(NAMES, init=reference_weights())
+    measurement = learner.measurement(microgpt.loss_on("max"))
+    whole = learner.circuit.with_outputs(measurement.apply(learner.circuit.outputs))
+    run = cc.compile(cc.series(whole, 3), cc.rings.Complex128(), tier="interpreter")
+    terms = run(np.outer(eight_name_direction(), [0, 1, 0, 0]))
+    np.testing.assert_allclose(terms, EIGHT_NAMES, atol=1e-13, rtol=0)
