@@ -17,6 +17,8 @@ SCRIPTS = [
     "removal",
     "removal_tasks",
     "circuits",
+    "targets",
+    "exported_c",
     "fields",
     "poseidon2",
     "sparse",

@@ -9,6 +9,8 @@ from circuitc.backends.kernels.lower import is_polynomial, sources
 from circuitc.backends.kernels.steps import Buffer, Constant, Extent, Map, Operand, Reduce, View
 from circuitc.backends.rings.base import Element, Ring
 from circuitc.backends.rings.builder import Index, Value
+from circuitc.backends.rings.floats import NumPyRing
+from circuitc.backends.rings.series import scalars_of
 from circuitc.backends.source.frame import Frame, Storage, Terms
 from circuitc.backends.source.language import Function, Language
 from circuitc.backends.status import INDEX_OUT_OF_RANGE
@@ -54,7 +56,8 @@ class Kernel(Frame):
         else:
             self._reduce_by_rows(step, axis)
         after = f"then {_summary(step.epilogue[1].nodes)}" if step.epilogue else ""
-        return step.op, self.function(after, "kernel" if step.op == "max" else "reduction")
+        reorders = step.op != "max" and isinstance(scalars_of(self.ring.ring), NumPyRing)
+        return step.op, self.function(after, "reduction" if reorders else "kernel")
 
     @contextlib.contextmanager
     def _loops(self, axes: Sequence[int]) -> Iterator[None]:
@@ -100,6 +103,8 @@ class Kernel(Frame):
 
     def _entry(self, step: Map, values: dict[Node, Element]) -> None:
         for node in [*step.nodes, *(node for node, _ in step.writes)]:
+            if node in values:
+                continue
             for source in [node] if node in step.reads else sources(node):
                 if source not in values:
                     values[source] = self._read(step.reads[source])

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from circuitc.backends.rings import Ring, Series
+from circuitc.backends.rings import Interval, Ring, Series
 from circuitc.backends.rings.series import scalars_of
 from circuitc.backends.source.builder import SourceBuilder
 from circuitc.backends.source.language import Language
@@ -38,11 +38,9 @@ def _unrolled(ring: Ring) -> Ring:
 def ring_for_source(circuit: Circuit, ring: Ring, language: Language) -> Ring:
     """The form of `ring` that source uses. Refuses a ring that it lacks, and a circuit that is too large."""
     scalars, ring = scalars_of(ring), _unrolled(ring)
-    try:
-        is_written = scalars.dtype != object and scalars.arithmetic(SourceBuilder(language)) is not None
-    except UnsupportedError:  # it needs vectors
-        is_written = False
-    if not is_written:
+    # An interval's rounding would not survive a compiler that fuses and reorders operations.
+    is_lacking = scalars.dtype == object or isinstance(scalars, Interval)
+    if is_lacking or scalars.arithmetic(SourceBuilder(language)) is None:
         raise UnsupportedError(
             f"{language.name} source has no {scalars}; cc.compile with no tier has every ring"
         )

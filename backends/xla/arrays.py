@@ -22,7 +22,7 @@ class _Library:
         if not jnp.iscomplexobj(x):
             return jax.scipy.special.erf(x)
         near = x * jnp.polyval(jnp.asarray(near_coefficients(), x.dtype), x * x)
-        return jnp.where(abs(x) < NEAR, SCALE, far_coefficients, near, 1 - self.erfc(x))
+        return jnp.where(abs(x) < NEAR, near, 1 - self.erfc(x))
 
     def erfc(self, x: jax.Array) -> jax.Array:
         if not jnp.iscomplexobj(x):

@@ -10,7 +10,7 @@ from exported import CFault, built, needs_gcc
 import circuitc as cc
 from circuitc import rings
 from circuitc.cli.main import main
-from circuitc.ir import build
+from circuitc.ir import build, nested
 from circuitc.ir.circuit import Circuit
 
 LANGUAGES = ["numba", "c"]
@@ -195,10 +195,9 @@ def test_what_a_language_lacks_is_named(language):
 
 
 def test_a_circuit_too_large_is_refused_with_its_size():
-    doubling = cc.function(lambda x: x * x + 1)
+    huge = cc.trace(lambda x: x * x + 1, x=())
     for _ in range(40):
-        doubling = cc.function(lambda x, inner=doubling: inner(inner(x)))
-    huge = cc.trace(lambda x: doubling(x), x=())
+        huge = Circuit(huge.inputs, nested.call(huge, nested.call(huge, huge.inputs)))
     for language in LANGUAGES:
         with pytest.raises(cc.CircuitError, match=r"about [\d,]{17,} operations .* the limit is"):
             cc.export(huge, language)

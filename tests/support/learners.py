@@ -1,10 +1,18 @@
 """Small learners that compile and train in a moment."""
 
+import random
+
 import numpy as np
 
 import circuitc as cc
 
 NAMES = ["yuheng", "diondre", "xavien", "jori", "juanluis", "erandi", "phia", "samatha"]
+
+
+def reference_weights():
+    generator = random.Random(42)
+    generator.shuffle(list(range(32033)))
+    return [generator.gauss(0, 0.08) for _ in range(4192)]
 
 
 def regression_data(rows=40, seed=0):

@@ -135,3 +135,12 @@ def test_a_long_irregular_circuit_crosses_functions():
     circuit = cc.value_and_grad(flat_circuit(0, gates=3000, outputs=1))
     assert "gates_1(" in cc.export(circuit, "c", RINGS["field-series"])
     check("c", circuit, RINGS["field-series"], point_for(circuit, RINGS["field-series"], 0))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_gradient_of_a_padded_convolution(target):
+    def loss(image, kernel):
+        return (cc.nn.conv2d(image, kernel, padding=1) ** 2).sum()
+
+    circuit = cc.value_and_grad(cc.trace(loss, image=(4, 4, 8), kernel=(8, 3, 3, 8)))
+    check(target, circuit, rings.Float64(), point_for(circuit, rings.Float64(), 0))

@@ -84,6 +84,7 @@ def test_a_ring_that_jax_lacks_is_named():
 
 
 def test_the_missing_extra_is_named():
-    script = "import sys, circuitc as cc; sys.modules['jax'] = None; cc.compile(cc.trace(cc.exp, x=()), tier='jax')"
+    script = "import sys, circuitc as cc; sys.modules['jax'] = None\n"
+    script += "cc.compile(cc.trace(cc.exp, x=()), tier='jax')"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert 'pip install ".[jax]"' in result.stderr.splitlines()[-1]

@@ -1,24 +1,17 @@
 import json
-import random
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 import safetensors.numpy
-from learners import NAMES
+from learners import NAMES, reference_weights
 from sklearn.datasets import load_digits
 
 import circuitc as cc
 from circuitc.models import convnet, logistic, microgpt, mlp, read_lines
 
 QUERY = microgpt.loss_on("max")
-
-
-def reference_weights():
-    generator = random.Random(42)
-    generator.shuffle(list(range(32033)))
-    return [generator.gauss(0, 0.08) for _ in range(4192)]
 
 
 def test_the_eight_name_case():
