@@ -114,6 +114,29 @@ def pipeline(shape: Callable[[int, list[Any]], Any], gates: int, budget: int) ->
     return np.diff(times).tolist(), peak / 1e9
 
 
+def recurrence_times() -> tuple[float, float, int, int]:
+    def recurrence(x: Any, y: Any) -> Any:
+        for _ in range(4000):
+            x, y = y * 0.5 + 0.25, x * y * 0.5 + 0.125
+        return x + y
+
+    optimize, start = cc.optimize, time.perf_counter()
+    circuit = cc.value_and_grad(cc.trace(recurrence, x=(), y=()))
+    traced = time.perf_counter()
+    result = optimize(circuit)
+    return traced - start, time.perf_counter() - traced, circuit.stats().gates, result.stats().gates
+
+
+def long_recurrence() -> None:
+    tracing, optimising, before, after = np.min(
+        [in_own_process(120, recurrence_times) for _ in range(3)], axis=0
+    )
+    harness.heading("Optimising the gradient of 4,000 steps of a recurrence")
+    harness.row(
+        f"{before:,.0f} gates to {after:,.0f}", optimising, "our tracing and differentiating", tracing
+    )
+
+
 def scaling() -> None:
     print("\n### From a Python function to a gradient, with the optimiser's local passes\n")
     print("| circuit | trace | differentiate | optimise | compile and run | total | growth | peak memory |")
@@ -135,4 +158,5 @@ def scaling() -> None:
 
 if __name__ == "__main__":
     operation_counts()
+    long_recurrence()
     scaling()

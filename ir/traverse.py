@@ -1,5 +1,6 @@
 """Walking and rewriting graphs, without recursion."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
@@ -20,8 +21,13 @@ def topological(outputs: Iterable[Node]) -> list[Node]:
             order.append(pending.pop())  # type: ignore[arg-type]
         elif node not in seen:
             seen.add(node)
-            pending += (node, None)
-            pending += node.operands[::-1]
+            operands = node.operands
+            if len(operands) != 2:
+                pending += (node, None, *operands[::-1])
+            elif operands[0] in seen and operands[1] in seen:  # much the commonest case
+                order.append(node)
+            else:
+                pending += (node, None, operands[1], operands[0])
     return order
 
 
@@ -37,7 +43,7 @@ def dependents(order: Iterable[Node], roots: Iterable[Node]) -> set[Node]:
 def use_counts(order: Iterable[Node], outputs: Iterable[Node]) -> Counter[Node]:
     """How often each node is read, as an operand or as an output."""
     uses = Counter(outputs)
-    uses.update(operand for node in order for operand in node.operands)
+    uses.update(itertools.chain.from_iterable([node.operands for node in order]))
     return uses
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from circuitc.backends.files import atomic_write
+from circuitc.backends.rings.base import Ring
 
 _MAGIC = b"circuitc cache 1\n"
 _DIGEST_BYTES = 32
@@ -28,6 +29,12 @@ def compiler_digest() -> str:
     for path in sorted([*package.glob("backends/**/*.py"), *package.glob("ir/**/*.py")]):
         digest.update(path.read_bytes())
     return digest.hexdigest()
+
+
+def is_builtin(ring: Ring) -> bool:
+    """The digest does not cover the source of a user's ring, so there the generated text must be the key."""
+    inner = [value for value in vars(ring).values() if isinstance(value, Ring)]
+    return type(ring).__module__.startswith("circuitc.backends.") and all(map(is_builtin, inner))
 
 
 def read(name: str) -> tuple[dict[str, Any], bytes] | None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from circuitc.backends.cpu import jit, packing
 from circuitc.backends.cpu.builder import LLVMBuilder, Module
+from circuitc.backends.cpu.cache import is_builtin
 from circuitc.backends.cpu.codegen import generate
 from circuitc.backends.cpu.frame import Target
 from circuitc.backends.cpu.host import host
@@ -57,8 +58,7 @@ class Program:
         spanned = max(lanes * WORD_BYTES[ring.word] // host().vector_bytes, 1)
         self._target = Target(ring, lanes, host()._replace(registers=host().registers // spanned))
         self._table_nodes = list(dict.fromkeys(node for node in circuit.walk() if node.op == "table"))
-        # The cache cannot see the source of a user's ring, so there the generated text is the key.
-        key = repr((ring, lanes, self.input_facts, self._structure())) if _is_builtin(ring) else None
+        key = repr((ring, lanes, self.input_facts, self._structure())) if is_builtin(ring) else None
         with our_fault(circuit.name, circuit.first_line()):
             self._library = jit.load(key, self._generate)
         metadata = self._library.metadata
@@ -186,11 +186,6 @@ class Program:
             self.circuit,
             lambda node: (numbers[node], node.type, is_counting(node), holds_complex(node), spacing(node)),
         )
-
-
-def _is_builtin(ring: Ring) -> bool:
-    inner = [value for value in vars(ring).values() if isinstance(value, Ring)]
-    return type(ring).__module__.startswith("circuitc.backends.") and all(map(_is_builtin, inner))
 
 
 @cache_while_small(lambda program: program.arena_bytes)

@@ -15,6 +15,7 @@ from circuitc.ir.node import Node, bulk_allocation
 from circuitc.ir.ops import NESTED
 from circuitc.ir.passes.prune import prune
 from circuitc.ir.passes.rewrites.balance import rebalance
+from circuitc.ir.passes.rewrites.focus import focus
 from circuitc.ir.passes.rewrites.guards import MODULAR, NUMBERS, ROUND, Context, guards_for
 from circuitc.ir.passes.rewrites.horner import commonest_first, regroup, regroup_by_search
 from circuitc.ir.passes.rewrites.loops import hoist
@@ -25,6 +26,7 @@ from circuitc.ir.traverse import rebuild, rewrite
 OBJECTIVES = ("gates", "products", "depth")
 BUDGET = 500_000
 _MAX_ROUNDS = 6
+_LARGE = 5_000  # nodes
 
 Transform = Callable[[Circuit, Context], Circuit]
 
@@ -196,14 +198,42 @@ class _Search:
         )
         if ROUND in guards:
             self.attempt("powers", _everywhere(shorten_powers))
-            for _ in range(_MAX_ROUNDS):
-                if not self.round() or self.budget < 0:
-                    break
-            else:
+            if not (self.factor_then_focus() or self.rounds()):
                 stopped = f"{_MAX_ROUNDS} rounds are the most"
         if objective == "products" and NUMBERS in guards:
             self.attempt("doubling", _everywhere(double_by_adding))
         return "the budget is spent" if self.budget < 0 else stopped
+
+    def rounds(self) -> bool:
+        """Whether they came to an end by themselves."""
+        return any(not self.round() or self.budget < 0 for _ in range(_MAX_ROUNDS))
+
+    def factor_then_focus(self) -> bool:
+        """A long run of plain steps needs one factoring. The rounds then read only the few other places."""
+        context = self.context
+        applies = NUMBERS in context.guards and context.objective != "depth" and not self.circuit.bodies
+        if not applies or not _LARGE < len(self.circuit.nodes) <= self.budget:
+            return False
+        before = self.circuit, self.size, list(self.steps)
+        self.attempt("factor", functools.partial(regroup, through_shared=False, order=commonest_first))
+        places = focus(self.circuit)
+        if places is None:
+            self.circuit, self.size, self.steps = before
+            return False
+        self.budget -= len(before[0].nodes)
+        inner = _Search(places.part, context, self.budget, reporting=False)
+        inner.clean()
+        inner.rounds()
+        self.budget = inner.budget
+
+        def splice(circuit: Circuit, context: Context) -> Circuit:
+            for step in inner.steps:
+                context.applied.update(step.rewrites)
+            return places.replaced_by(inner.circuit)
+
+        if inner.steps:
+            self.attempt("focus", splice)
+        return True
 
     def round(self) -> bool:
         """Whether it gained enough, one part in 200, to try another."""

@@ -23,20 +23,34 @@ class _NeedsRuntime(Exception):
     """The machine code calls into Numba's runtime, and so cannot be loaded without it."""
 
 
-def run_jitted(loop: Loop, *arrays: np.ndarray) -> int:
+class _NotCompiledYet(Exception):
+    pass
+
+
+def run_without_waiting(loop: Loop, *arrays: np.ndarray) -> int:
+    """By the machine code if the cache has it, and otherwise in Python."""
+    try:
+        return run_jitted(loop, *arrays, may_compile=False)
+    except _NotCompiledYet:
+        return loop(*arrays)
+
+
+def run_jitted(loop: Loop, *arrays: np.ndarray, may_compile: bool = True) -> int:
     """`loop(*arrays)`, for a function of contiguous arrays that allocates nothing and raises nothing."""
     assert all(array.flags.c_contiguous for array in arrays)
-    address, _ = _load(loop, tuple((array.dtype.name, array.ndim) for array in arrays))
+    address, _ = _load(loop, tuple((array.dtype.name, array.ndim) for array in arrays), may_compile)
     arguments = [number for array in arrays for number in (array.ctypes.data, *array.shape)]
     return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * len(arguments))(address)(*arguments)
 
 
 @functools.cache
-def _load(loop: Loop, types: tuple[tuple[str, int], ...]) -> tuple[int, object]:
+def _load(loop: Loop, types: tuple[tuple[str, int], ...], may_compile: bool) -> tuple[int, object]:
     """The entry's address, and what keeps it alive."""
     compiled = functools.cache(lambda: _compile(loop, types))
 
     def generate() -> tuple[str, dict[str, Any]]:
+        if not may_compile:
+            raise _NotCompiledYet
         text = _ERROR_CALLS.sub(r"define internal \1 { unreachable }", compiled().inspect_llvm())
         text = _ERROR_TYPES.sub(r"\1 = internal global i8 0", text)
         if re.search(r"^declare [^@]*@(?!llvm\.)|^@\S+ = external ", text, re.MULTILINE):

@@ -2,7 +2,6 @@
 
 import ctypes
 import math
-import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from circuitc.backends.cpu.flat import driver
 from circuitc.backends.cpu.flat.compiled import load_compiled
 from circuitc.backends.cpu.flat.driver import BlockShape
-from circuitc.backends.cpu.flat.jitted import run_jitted
+from circuitc.backends.cpu.flat.jitted import run_jitted, run_without_waiting
 from circuitc.backends.cpu.flat.tape import load_interpreter
 from circuitc.backends.cpu.host import host
 from circuitc.backends.engine import RUN, Engine, Entry, Port, encodes_in_place
@@ -52,7 +51,7 @@ class _Kernel:
         self.rows = (slots[:, None] * words + np.arange(words)).astype(np.int32)
         self.blocks = blocks
         self.arena_bytes = tape.slots * blocks.slot_words * WORD_BYTES[ring.word]
-        if self.arena_bytes > memory_bytes():
+        if self.arena_bytes > _CACHED_BYTES and self.arena_bytes > memory_bytes():
             raise LimitError(
                 f"{program.circuit.name} needs {self.arena_bytes / 2**30:.1f} GiB to run in {ring}"
             )
@@ -109,7 +108,7 @@ class FlatProgram(Engine):
 
     def tape_for(self, compiled: bool) -> Tape:
         if compiled not in self._tapes:
-            run = run_jitted if len(self._gates.kinds) > _PYTHON_GATES else operator.call
+            run = run_jitted if len(self._gates.kinds) > _PYTHON_GATES else run_without_waiting
             self._tapes[compiled] = schedule(self._gates, in_runs=not compiled, run=run)
         return self._tapes[compiled]
 

@@ -2,9 +2,11 @@
 
 import functools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from circuitc.backends.cpu import jit
 from circuitc.backends.cpu.builder import LLVMBuilder, Module
+from circuitc.backends.cpu.cache import is_builtin
 from circuitc.backends.cpu.flat.driver import BlockShape, Slots, body_parameters, module_text
 from circuitc.backends.cpu.host import Host, host
 from circuitc.backends.rings.builder import WORD_BYTES, Value
@@ -34,8 +36,10 @@ def load_interpreter(blocks: BlockShape, opcodes: frozenset[int], prefetch: bool
 
 @functools.lru_cache(maxsize=64)
 def _load(blocks: BlockShape, opcodes: frozenset[int], prefetch: bool, processor: Host) -> jit.Library:
-    text = module_text(blocks, lambda module: [_define(module, blocks, sorted(opcodes), prefetch)])
-    return jit.load(None, lambda: (text, {}))
+    def generate() -> tuple[str, dict[str, Any]]:
+        return module_text(blocks, lambda module: [_define(module, blocks, sorted(opcodes), prefetch)]), {}
+
+    return jit.load(repr((blocks, sorted(opcodes), prefetch)) if is_builtin(blocks.ring) else None, generate)
 
 
 def _is_short(blocks: BlockShape) -> bool:

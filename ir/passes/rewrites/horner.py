@@ -93,9 +93,12 @@ class _Factoring:
 
     def term(self, polynomial: Polynomial) -> Term:
         """Each level of recursion takes one atom out of the monomials, which have few."""
+        if len(polynomial) == 1:
+            ((monomial, coefficient),) = polynomial.items()
+            return coefficient, self._powers(monomial)
         rest, parts = dict(polynomial), []
         divisor: dict[int, int] = {}
-        if self.order and len(rest) > 1:
+        if self.order and _share_an_atom(rest):
             divisor = _common_divisor(rest)
             rest = (
                 {_divided(monomial, divisor): value for monomial, value in rest.items()} if divisor else rest
@@ -142,6 +145,11 @@ class _Factoring:
         return inner[0][0], inner[0][1] + self._powers(others_too.items())
 
 
+def _share_an_atom(polynomial: Polynomial) -> bool:
+    atoms = [atom for monomial in polynomial for atom, _ in monomial]
+    return len(set(atoms)) < len(atoms)
+
+
 def _common_divisor(polynomial: Polynomial) -> dict[int, int]:
     """The exponents of the largest monomial that divides every term."""
     common = dict(next(iter(polynomial)))
@@ -164,20 +172,27 @@ class _Writer:
         self.new: dict[Node, Signed] = {}
         self.written: dict[int, Signed] = {}
         self.powers: dict[Node, Powers] = {}
+        self.writers: dict[str, Callable[..., Signed]] = {
+            "const": self._const,
+            "power": self._power,
+            "mul": self._mul,
+            "add": self._add,
+        }
 
     def value(self, old: Node) -> Node:
         node, sign = self.new[old]
         return node if sign > 0 else attribute(_negated(node), old.source)
 
     def write(self, top: int) -> Signed:
-        pending = [top]
+        pending, written = [top], self.written
         while pending:
-            kind, content, *_ = self.items[pending[-1]]
-            missing = [item for item in content if item not in self.written] if type(content) is dict else []
-            pending += missing
-            if not missing and (number := pending.pop()) not in self.written:
-                self.written[number] = getattr(self, f"_{kind}")(*self.items[number][1:])
-        return self.written[top]
+            number = pending.pop()
+            kind, *content = self.items[number]
+            if kind in ("add", "mul") and (missing := [item for item in content[0] if item not in written]):
+                pending += (number, *missing)
+            elif number not in written:
+                written[number] = self.writers[kind](*content)
+        return written[top]
 
     def _const(self, value: build.Number, shape: Shape) -> Signed:
         return build.broadcast(build.const(value), shape), 1

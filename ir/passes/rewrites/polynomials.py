@@ -17,13 +17,14 @@ Polynomial = dict[Monomial, Coefficient]
 
 _MAX_FACTORS = 32
 _MAX_BITS = 600
+_LARGEST_TERM = 2 ** (_MAX_BITS // 2)  # of a fraction
 
 
 def _is_moderate(value: object) -> bool:
     """Whether `value` can be a coefficient: the product of two such neither overflows nor vanishes."""
-    if isinstance(value, int | Fraction):
-        return 0 < abs(value.numerator) < 2 ** (_MAX_BITS // 2) > value.denominator
-    return isinstance(value, float) and 1e-15 < abs(value) < 1e19
+    if isinstance(value, float):
+        return 1e-15 < abs(value) < 1e19
+    return isinstance(value, int | Fraction) and 0 < abs(value.numerator) < _LARGEST_TERM > value.denominator
 
 
 class Polynomials:
@@ -38,6 +39,11 @@ class Polynomials:
         self.uses = use_counts(circuit.nodes, circuit.outputs)
         self.atoms = _inputs_first(circuit)
         self.number = {node: position for position, node in enumerate(self.atoms)}
+        self.coefficients = {
+            node: value
+            for node in circuit.special_nodes
+            if isinstance(value := uniform_value(node), Coefficient) and _is_moderate(value)
+        }
         self.products: dict[Node, tuple[Coefficient, Monomial]] = {}
         for node in circuit.nodes:
             if node.op in ("mul", "neg") and not node.control:
@@ -56,9 +62,8 @@ class Polynomials:
             small = len(monomial) <= _MAX_FACTORS and all(e.bit_length() < _MAX_BITS for _, e in monomial)
             if small and _is_moderate(coefficient):
                 return product
-        value = uniform_value(node)
-        if isinstance(value, Coefficient) and _is_moderate(value):
-            return value, ()
+        if node in self.coefficients:
+            return self.coefficients[node], ()
         return 1, ((self.number[node], 1),)
 
     def _product(self, node: Node) -> tuple[Coefficient, Monomial]:
@@ -66,6 +71,8 @@ class Polynomials:
         if node.op == "neg":
             return -coefficient, monomial
         factor, others = self._term(node.operands[1])
+        if not (monomial and others):
+            return coefficient * factor, monomial or others
         exponents = dict(monomial)
         for atom, exponent in others:
             exponents[atom] = exponents.get(atom, 0) + exponent
@@ -101,6 +108,8 @@ class Polynomials:
         if lost and CANCEL not in self.context.guards:
             self.as_written.update(inner)
             return None
+        if self.context.modulus is None and all(terms.values()):
+            return terms
         reduced = {monomial: residue(total, self.context) for monomial, total in terms.items()}
         return {m: total for m, total in reduced.items() if isinstance(total, Coefficient) and total != 0}
 
@@ -108,7 +117,7 @@ class Polynomials:
 def _inputs_first(circuit: Circuit) -> list[Node]:
     """Every node, led by the inputs and their entries in order: equal subproblems then factor alike."""
     keys: dict[Node, tuple[int, ...]] = {node: (position,) for position, node in enumerate(circuit.inputs)}
-    for node in circuit.nodes:
+    for node in circuit.special_nodes:
         if node.op in VIEWS and node.operands[0] in keys:
             keys[node] = keys[node.operands[0]] + (node.attrs if node.op == "slice" else ())
     return sorted(keys, key=keys.__getitem__) + [node for node in circuit.nodes if node not in keys]

@@ -211,6 +211,13 @@ _BINARY = frozenset({"add", "sub", "mul"})
 _TRIGGERS = frozenset({"const", "table", "neg", *VIEWS})
 
 
+def _may_match(left: Node, right: Node) -> bool:
+    if left.op in _TRIGGERS and right.op in _TRIGGERS:
+        return True
+    special = left if left.op in _TRIGGERS else right
+    return special.attrs.value in (0, 1, -1) if special.op == "const" else special.op in _TRIGGERS
+
+
 def simplify(circuit: Circuit, context: Context) -> Circuit:
     rules = {op: [rule for rule in row if rule.guards <= context.guards] for op, row in RULES.items()}
     settled: set[Node] = set()
@@ -224,7 +231,7 @@ def simplify(circuit: Circuit, context: Context) -> Circuit:
             node = rebuild(node, tuple(map(settle, operands)))
             operands = node.operands
         plain = node.op in _BINARY and operands[0] is not operands[1]
-        if not plain or operands[0].op in _TRIGGERS or operands[1].op in _TRIGGERS:
+        if not plain or _may_match(*operands):
             for rule in rules[node.op]:
                 result = rule.apply(node, context)
                 if result is not None and result is not node:

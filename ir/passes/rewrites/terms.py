@@ -35,7 +35,7 @@ class Terms:
         coefficient, factors = term
         if abs(coefficient) != 1 or not factors:
             factors = (*factors, self.item("const", abs(coefficient), shape))
-        item = factors[0] if len(factors) == 1 else self.item("mul", tuple((f, 1) for f in sorted(factors)))
+        item = factors[0] if len(factors) == 1 else self.item("mul", tuple([(f, 1) for f in sorted(factors)]))
         return item, -1 if coefficient < 0 else 1
 
     def total(self, terms: Sequence[Term], shape: Shape) -> Term:
@@ -62,9 +62,9 @@ class Terms:
 
     def _sum(self, terms: Iterable[Term], factor: Coefficient, shape: Shape) -> Term:
         """A sum and its negative are one item: the first member always has the sign 1."""
-        row = sorted(self.signed_item(term, shape) for term in terms)
+        row = sorted([self.signed_item(term, shape) for term in terms])
         lead = row[0][1]
-        return factor * lead, (self.item("add", tuple((item, sign * lead) for item, sign in row)),)
+        return factor * lead, (self.item("add", tuple([(item, sign * lead) for item, sign in row])),)
 
     def gates(self, kind: str) -> int:
         """About how many gates the items of `kind` take."""

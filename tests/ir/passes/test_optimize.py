@@ -259,3 +259,29 @@ def test_past_the_budget_only_local_passes_run():
 def test_bad_options_are_named(options):
     with pytest.raises(cc.CircuitError, match=next(iter(options))):
         cc.optimize(flat_circuit(0), **options)
+
+
+def test_a_long_chain_is_factored_once_and_then_only_at_its_ends(monkeypatch):
+    def chain(x, y):
+        for _ in range(600):
+            x, y = y * 0.5 + 0.25, x * y * 0.5 + 0.125
+        return x + y
+
+    circuit = cc.value_and_grad(cc.trace(chain, x=(), y=()))
+    focused, report = cc.optimize(circuit, report=True)
+    assert [step.name for step in report.steps] == ["simplify", "factor", "focus"]
+    point = random_point(circuit, 0)
+    np.testing.assert_allclose(
+        *(interpret(own, cc.rings.Float64(), point) for own in (focused, circuit)), 1e-11
+    )
+    monkeypatch.setattr("circuitc.ir.passes.optimize._LARGE", math.inf)
+    assert focused.stats().gates <= cc.optimize(circuit).stats().gates
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_focusing_keeps_the_values(seed, monkeypatch):
+    monkeypatch.setattr("circuitc.ir.passes.optimize._LARGE", 0)
+    monkeypatch.setattr("circuitc.ir.passes.rewrites.focus._LARGEST_SHARE", 1)
+    monkeypatch.setattr("circuitc.ir.passes.rewrites.focus._REACH", seed % 3)
+    circuit = with_gradient(flat_circuit(seed, 80))
+    assert cc.equivalent(circuit, cc.optimize(circuit))
