@@ -9,6 +9,7 @@ import re
 import runpy
 import sys
 import unicodedata
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,7 @@ from circuitc.training.parameters import Measurement
 
 Recipe = dict[str, Any]
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".npz")
+TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".npz")
 _MOST_CLASSES = 1000
 
 
@@ -79,6 +80,7 @@ def _table_learner(data: str, recipe: Recipe) -> Learner:
     classes, targets = np.unique(table.text(label), return_inverse=True)
     if not 2 <= len(classes) <= _MOST_CLASSES:
         raise InputError(f"--label needs 2 to {_MOST_CLASSES} classes, and {label!r} has {len(classes)}")
+    _warn_of_misreadings(classes.tolist(), [] if owner else columns)
     centre, spread = features.mean(axis=0), np.where(np.ptp(features, axis=0) > 0, features.std(axis=0), 1)
     fitted = {
         "columns": columns,
@@ -100,6 +102,18 @@ def _table_learner(data: str, recipe: Recipe) -> Learner:
         labels=None if owner else classes[targets].tolist(),
         context={"recipe": recipe | fitted},
     )
+
+
+def _warn_of_misreadings(classes: list[str], features: list[str]) -> None:
+    from circuitc.removal.owners import id_columns, likeness
+
+    seen: dict[str, str] = {}
+    for name in classes:
+        if (first := seen.setdefault(likeness(name), name)) != name:
+            warnings.warn(f"the labels {first!a} and {name!a} look alike, but are two classes", stacklevel=1)
+    for name in id_columns(features):
+        message = f"ids are row numbers from 0, and the column {name!r} is learnt as a feature; see --id"
+        warnings.warn(message, stacklevel=1)
 
 
 def _given(recipe: Recipe, name: str, default: Any) -> Any:

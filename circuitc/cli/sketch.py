@@ -142,7 +142,7 @@ def _show(action: Callable[[argparse.Namespace], Result], arguments: argparse.Na
             print(f"warning: {message}", file=sys.stderr)
 
     with warnings.catch_warnings():
-        warnings.simplefilter("always", UnreliablePrediction)
+        warnings.simplefilter("always", UserWarning)
         warnings.showwarning = note  # type: ignore[assignment]
         record, text = action(arguments)
     print(

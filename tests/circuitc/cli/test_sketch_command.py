@@ -124,6 +124,12 @@ def test_a_table_with_owners(run, tmp_path):
     )
 
 
+def test_a_table_that_may_be_misread_is_warned_of(run, tmp_path):
+    (tmp_path / "t.csv").write_text("id,a,y\n5,0.1,Yes\n7,0.5,yes\n9,0.3,no\n")
+    alike, ids = run("build", tmp_path / "t.csv", "--label", "y", "--dry-run")["warnings"]
+    assert "'Yes' and 'yes' look alike" in alike and "row numbers" in ids and "'id'" in ids
+
+
 def test_declared_groups_a_family_of_queries_and_a_dry_run(run, text, tmp_path):
     (tmp_path / "group").write_text("Jori\r\n0\r\n")
     (tmp_path / "queries").write_text("Max\nAnna\n")
