@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from circuitc.checks import thread_count
-from circuitc.deletion.building import Builder
+from circuitc.deletion.building import SketchBuilder
 from circuitc.deletion.container import Container
 from circuitc.deletion.executors import worker_count
 from circuitc.deletion.learner import Learner
-from circuitc.deletion.planning import Request, Settings, SketchPlan, make_plan, probe_training
+from circuitc.deletion.planning import SketchPlan, SketchRequest, SketchSettings, make_plan, probe_training
 from circuitc.deletion.sketches import Sketch
 from circuitc.ir.errors import FormatError, TraceError
 from circuitc.training.training import Training
@@ -76,9 +76,9 @@ def sketch(
     >>> round(cc.sketch(learner).predict(lambda m: m, delete=[0]).after, 6)
     4.0
     """
-    settings = Settings(degree, seed, directions, own_terms, max_seconds, max_bytes, seeds, at)
-    request = Request(_training_of(learner), settings, groups, queries)
-    return Sketch(Builder(request, path, workers, executor, progress).build())
+    settings = SketchSettings(degree, seed, directions, own_terms, max_seconds, max_bytes, seeds, at)
+    request = SketchRequest(_training_of(learner), settings, groups, queries)
+    return Sketch(SketchBuilder(request, path, workers, executor, progress).build())
 
 
 def plan_sketch(
@@ -119,8 +119,8 @@ def plan_sketch(
     >>> plan.design.directions, plan.warning
     (16, None)
     """
-    settings = Settings(degree, seed, directions, own_terms, max_seconds, max_bytes, seeds, at)
-    request = Request(_training_of(learner), settings, groups, queries)
+    settings = SketchSettings(degree, seed, directions, own_terms, max_seconds, max_bytes, seeds, at)
+    request = SketchRequest(_training_of(learner), settings, groups, queries)
     threads = worker_count(executor, thread_count(workers))
     probe = probe_training(request.training, request.choose(), quick=True)
     return make_plan(request, request.choose(probe, threads), probe, threads)

@@ -23,8 +23,8 @@ from circuitc.deletion.family import Family
 from circuitc.deletion.grouping import choose_groups, value_groups
 from circuitc.deletion.parts import PartMaker, flat
 from circuitc.deletion.planning import (
-    Request,
-    Settings,
+    SketchRequest,
+    SketchSettings,
     make_plan,
     probe_training,
     roughness,
@@ -53,8 +53,8 @@ def require_made_by(container: Container, training: Training) -> None:
 
 
 @dataclass
-class Builder:
-    request: Request
+class SketchBuilder:
+    request: SketchRequest
     path: str | os.PathLike[str] | None = None
     workers: int | None = None
     executor: Any = None
@@ -151,7 +151,7 @@ class Builder:
     def _require_same(self, container: Container) -> None:
         require_made_by(container, self.training)
         wanted, family = self.request.settings, container.manifest.get("family")
-        changed = wanted.differences(Settings(**container.manifest["request"]))
+        changed = wanted.differences(SketchSettings(**container.manifest["request"]))
         if wanted.directions is not None and wanted.directions >= container.design.directions:
             changed.pop("directions", None)
         if (family or self.request.family) and not (

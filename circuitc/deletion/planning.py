@@ -40,7 +40,7 @@ _FEWEST_PROBED_UNITS = 16  # with fewer, two units are no small deletion
 
 
 @dataclass(frozen=True)
-class Settings:
+class SketchSettings:
     """The arguments of `cc.sketch` that decide a file's content. `groups` is a hash of the declared ones."""
 
     degree: int = 3
@@ -53,7 +53,7 @@ class Settings:
     at: float = 0.0
     groups: str | None = None
 
-    def checked(self) -> "Settings":
+    def checked(self) -> "SketchSettings":
         def budget(name: str, least: float) -> float | None:
             value = getattr(self, name)
             return None if value is None else real_number(name, value, least=least)
@@ -62,7 +62,7 @@ class Settings:
             raise LimitError(f"a sketch's degree is at most {MAX_SKETCH_DEGREE}; Learner.taylor goes higher")
         if self.directions is not None and (self.max_seconds, self.max_bytes) != (None, None):
             raise InputError("give either a count of directions or a budget, not both")
-        return Settings(
+        return SketchSettings(
             int(self.degree),
             whole_number("the seed", self.seed, least=0),
             None if self.directions is None else whole_number("directions", self.directions),
@@ -74,7 +74,7 @@ class Settings:
             self.groups,
         )
 
-    def differences(self, stored: "Settings") -> dict[str, str]:
+    def differences(self, stored: "SketchSettings") -> dict[str, str]:
         old, new = asdict(stored), asdict(self)
         return {
             field.name: "the groups differ"
@@ -91,13 +91,13 @@ def seed_count(seeds: Any) -> int:
     return int(seeds)
 
 
-class Request:
+class SketchRequest:
     """A training, and the sketch of it that was asked for."""
 
     def __init__(
         self,
         training: Training,
-        settings: Settings,
+        settings: SketchSettings,
         groups: Mapping[str, Any] | None = None,
         queries: Any = None,
     ) -> None:
@@ -264,7 +264,7 @@ class SketchPlan:
         return "\n".join(lines + ([f"warning: {self.warning}"] if self.warning else []))
 
 
-def make_plan(request: Request, design: Design, probe: Probe, threads: int) -> SketchPlan:
+def make_plan(request: SketchRequest, design: Design, probe: Probe, threads: int) -> SketchPlan:
     seconds, warning = request.seconds(design, probe, threads), roughness(probe.stability, design)
     return SketchPlan(design, seconds, design.size, probe.stability, probe.share, warning)
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from circuitc.checks import whole_number
-from circuitc.deletion.building import Builder
-from circuitc.deletion.planning import Request, Settings
+from circuitc.deletion.building import SketchBuilder
+from circuitc.deletion.planning import SketchRequest, SketchSettings
 from circuitc.deletion.prediction import Prediction, assemble
 from circuitc.deletion.response import Response
 from circuitc.deletion.sketches import Sketch
@@ -35,10 +35,10 @@ class Routes:
 
     def by_influence(self, query: Measurement, deletion: Deletion, at: float, seeds: int) -> Prediction:
         """A sketch of this one measurement holds its influences, and the retrainings for their intervals."""
-        request = Request(self.training, Settings(seeds=seeds, at=at), queries=query)
+        request = SketchRequest(self.training, SketchSettings(seeds=seeds, at=at), queries=query)
         key = *request.family.values(), request.settings
         if self._response is None or self._response[0] != key:
-            sketch = Sketch(Builder(request, progress=False, warns=False).build())
+            sketch = Sketch(SketchBuilder(request, progress=False, warns=False).build())
             self._response = key, sketch.measure(next(iter(request.family)), order=1)
         return self._response[1].predict(deletion)
 

@@ -14,12 +14,12 @@ import numpy as np
 from circuitc.backends.files import atomic_write
 from circuitc.backends.memory import within_memory
 from circuitc.checks import whole_number
-from circuitc.deletion.building import Builder, require_made_by
+from circuitc.deletion.building import SketchBuilder, require_made_by
 from circuitc.deletion.container import PRIVATE, Container
 from circuitc.deletion.contents import Contents
 from circuitc.deletion.design import Design
 from circuitc.deletion.family import Family
-from circuitc.deletion.planning import Request, Settings, seed_count
+from circuitc.deletion.planning import SketchRequest, SketchSettings, seed_count
 from circuitc.deletion.prediction import Prediction, UnreliablePrediction, assemble
 from circuitc.deletion.predictor import explains_little
 from circuitc.deletion.response import Response
@@ -252,10 +252,10 @@ class Sketch:
         """
         if self._family:
             raise InputError("a sketch made with queries= holds influences, so it takes no directions")
-        request = Request(learner.training, Settings())
-        stored = Settings(**self._container.manifest["request"])
+        request = SketchRequest(learner.training, SketchSettings())
+        stored = SketchSettings(**self._container.manifest["request"])
         request.settings = dataclasses.replace(stored, directions=whole_number("directions", directions))
-        return Sketch(Builder(request, earlier=[self._container], **options).build())
+        return Sketch(SketchBuilder(request, earlier=[self._container], **options).build())
 
     def _evaluate(self, query: Circuit | str, estimator: str, order: int | None) -> Response:
         with within_memory(f"there is too little memory to evaluate this measurement on {self!r}"):
