@@ -14,6 +14,8 @@ SCRIPTS = [
     "sketch_scaling",
     "sketch_costs",
     "accuracy",
+    "groups",
+    "flips",
     "removal",
     "removal_tasks",
     "circuits",

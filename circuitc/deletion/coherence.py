@@ -8,6 +8,7 @@ import numpy as np
 
 from circuitc.training.units import Deletion
 
+RANDOM_COHERENCE = 3.0  # a set below this passes for a random one
 WIDTH = 512  # the most numbers in a unit's signature
 
 
@@ -33,8 +34,10 @@ def normalised(vectors: np.ndarray) -> np.ndarray:
 
 
 class Likeness(NamedTuple):
-    """The mean cosine of distinct pairs, above that of all pairs; and the same in standard deviations of
-    random sets of that size."""
+    """`cosine` is the mean over distinct pairs, above that of all pairs, or 0 where that could be chance.
+
+    `coherence` is the same in standard deviations of random sets of that size.
+    """
 
     cosine: float = 0.0
     coherence: float = 0.0
@@ -61,7 +64,8 @@ class Coherence:
         variance = 2 * self._mean_square * (weights.sum() ** 2 - weights @ weights)
         if pairs <= 0 or variance <= 1e-18:
             return Likeness()
-        return Likeness(float(excess / pairs), float(excess) / math.sqrt(variance))
+        coherence = float(excess) / math.sqrt(variance)
+        return Likeness(float(excess / pairs) if coherence > RANDOM_COHERENCE else 0.0, coherence)
 
     def neighbours(self, position: int, count: int) -> np.ndarray:
         """The units that are most like one, in order of position."""

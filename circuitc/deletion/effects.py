@@ -132,7 +132,7 @@ class Interaction:
         # The model has a pole, so it may amplify no more than the stored sets did.
         floor = np.minimum(_ratio(pairs, causes), 1)
         fitted = _ratio(strength * sums.pairs, np.maximum(1 - _FEEDBACK * strength * sums.effects, floor))
-        # Units that are less alike than those sets interact less, and random ones hardly at all.
+        # Units that are less alike than those sets interact less, and random ones not at all.
         return fitted * np.clip(_ratio(cosine * pairs, alike), 0, 1)
 
     def inherited(self, sums: Sums, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
