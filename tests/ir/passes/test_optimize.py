@@ -270,10 +270,7 @@ def test_a_long_chain_is_factored_once_and_then_only_at_its_ends(monkeypatch):
     circuit = cc.value_and_grad(cc.trace(chain, x=(), y=()))
     focused, report = cc.optimize(circuit, report=True)
     assert [step.name for step in report.steps] == ["simplify", "factor", "focus"]
-    point = random_point(circuit, 0)
-    np.testing.assert_allclose(
-        *(interpret(own, cc.rings.Float64(), point) for own in (focused, circuit)), 1e-11
-    )
+    assert cc.equivalent(focused, circuit)
     monkeypatch.setattr("circuitc.ir.passes.optimize._LARGE", math.inf)
     assert focused.stats().gates <= cc.optimize(circuit).stats().gates
 
