@@ -9,12 +9,11 @@ import numpy as np
 
 from circuitc.backends.rings.base import Ring
 from circuitc.backends.rings.indices import INDICES
-from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import CircuitError, IndexRangeError, NumericalError, located
 from circuitc.ir.node import Node
 from circuitc.ir.ops import EVALUATED, NESTED, Loop
-from circuitc.ir.passes.composite import EXPANSIONS
+from circuitc.ir.passes.composite import EXPANSIONS, expansion
 
 # Called with each node that has operands, and their values, just before it is evaluated.
 Observer = Callable[[Node, Sequence[Any]], None]
@@ -117,15 +116,8 @@ def _divided(function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
     return rule
 
 
-@functools.lru_cache(maxsize=256)
-def _expansion(op: str, types: tuple[Any, ...]) -> Circuit:
-    inputs = [build.input_(f"a{i}", *type_) for i, type_ in enumerate(types)]
-    return Circuit(inputs, [EXPANSIONS[op](*inputs)], op)
-
-
 def _composite(run: Interpreter, node: Node, *operands: np.ndarray) -> np.ndarray:
-    expansion = _expansion(node.op, tuple(operand.type for operand in node.operands))
-    return Interpreter(run.ring).run(expansion, operands)[0]
+    return Interpreter(run.ring).run(expansion(node), operands)[0]
 
 
 def _scan(run: Interpreter, node: Node, *operands: np.ndarray) -> list[np.ndarray]:

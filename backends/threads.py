@@ -1,11 +1,12 @@
 """Runs native calls on threads, so that the calling thread can report progress and take Ctrl-C."""
 
+import collections
 import concurrent.futures
 import contextlib
 import functools
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -32,6 +33,30 @@ def _blas_controller() -> Any:
     return threadpoolctl.ThreadpoolController()
 
 
+def in_flight(
+    submit: Callable[[T], concurrent.futures.Future[R]],
+    waiting: collections.deque[T],
+    width: Callable[[], int],
+    seconds: float,
+) -> Generator[list[tuple[T, concurrent.futures.Future[R]]], None, None]:
+    """Keep `width()` tasks submitted, so that memory does not grow with their number.
+
+    At least every `seconds` it yields those that have finished. The caller may add to `waiting` meanwhile.
+    Closing it cancels those that have not begun.
+    """
+    running: dict[concurrent.futures.Future[R], T] = {}
+    try:
+        while waiting or running:
+            for _ in range(min(width() - len(running), len(waiting))):
+                task = waiting.popleft()
+                running[submit(task)] = task
+            done, _ = concurrent.futures.wait(running, seconds, concurrent.futures.FIRST_COMPLETED)
+            yield [(running.pop(future), future) for future in done]
+    finally:
+        for future in running:
+            future.cancel()
+
+
 def run_on_threads(
     job: Callable[[T, np.ndarray], R],
     items: Iterable[T],
@@ -44,30 +69,30 @@ def run_on_threads(
     `report` gets the loop steps taken so far, each counted at its item's `weight`. On any exception
     here, the native loops stop.
     """
-    waiting = iter(items)
-    running: dict[concurrent.futures.Future[R], tuple[T, np.ndarray]] = {}
+    waiting = collections.deque((item, new_status()) for item in items)
+    started: dict[int, tuple[T, np.ndarray]] = {}
     finished_steps = 0.0
     with _blas_beside(threads), concurrent.futures.ThreadPoolExecutor(threads, "circuitc") as pool:
+
+        def submit(task: tuple[T, np.ndarray]) -> concurrent.futures.Future[R]:
+            started[id(task)] = task
+            return pool.submit(job, *task)
+
+        # One job is queued ahead, so that no thread idles while the caller handles a result.
+        rounds = in_flight(submit, waiting, lambda: threads + 1, _POLL_SECONDS)
         try:
-            while True:
-                # One job is queued ahead, so that no thread idles while the caller handles a result.
-                for _, item in zip(range(threads + 1 - len(running)), waiting):
-                    status = new_status()
-                    running[pool.submit(job, item, status)] = item, status
-                if not running:
-                    return
-                done, _ = concurrent.futures.wait(running, _POLL_SECONDS, concurrent.futures.FIRST_COMPLETED)
+            for finished in rounds:
                 if report is not None:
                     report(
-                        finished_steps + sum(weight(item) * own[PROGRESS] for item, own in running.values())
+                        finished_steps + sum(weight(item) * own[PROGRESS] for item, own in started.values())
                     )
-                for future in done:
-                    item, status = running.pop(future)
+                for task, future in finished:
+                    item, status = started.pop(id(task))
                     finished_steps += weight(item) * status[PROGRESS]
                     yield item, future.result()
         finally:
-            for future, (_, status) in running.items():
-                future.cancel()
+            rounds.close()
+            for _, status in started.values():
                 status[CANCEL] = 1
 
 

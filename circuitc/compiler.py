@@ -16,11 +16,30 @@ def compile(
     threads: int | None = None,
     guards: bool = True,
 ) -> Evaluator:
-    """An evaluator for `circuit` over `ring`, by default `Float64()`.
+    """Turn a circuit into a function on NumPy arrays.
 
-    `tier` is "tape", "compiled", "tensor" or "interpreter"; by default one is chosen from the circuit's
-    form. Large batches use `threads` threads, by default one for each core. With `guards`, a call to a
-    polynomialized circuit first checks that the input of each replacement is in its range.
+    Parameters
+    ----------
+    circuit : Circuit
+    ring : Ring, optional
+        The kind of numbers to compute with, by default `Float64()`.
+    tier : {"tape", "compiled", "tensor", "interpreter", "numba", "jax"}, optional
+        How the circuit runs. By default one of the first four is chosen from its form.
+    threads : int, optional
+        For large batches; by default one for each core.
+    guards : bool
+        Whether a call to a polynomialized circuit first checks that each polynomial's input is in its range.
+
+    Returns
+    -------
+    Evaluator
+        Call it with the circuit's inputs, by position or by name. An extra first axis is a batch.
+
+    Examples
+    --------
+    >>> run = cc.compile(cc.trace(lambda x, y: x * y + 1, x=(), y=()))
+    >>> run([1, 2, 3], y=2)
+    array([3., 5., 7.])
     """
     if not isinstance(circuit, Circuit):
         raise TraceError(f"compile takes a circuit, not {type(circuit).__name__}; make one with cc.trace")

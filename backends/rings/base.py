@@ -51,7 +51,20 @@ def _evaluate(algebra: Ring | Arithmetic, gates: frozenset[str], op: str, operan
 
 
 class Ring(abc.ABC):
-    """Subclass this as a frozen dataclass. An array of elements has `element_shape` as its last axes."""
+    """The kind of numbers that a circuit runs over. Subclass it as a frozen dataclass.
+
+    `constant`, `add` and `mul` are enough for the interpreter, and `arithmetic` adds native code. An array
+    of elements has `element_shape` as its last axes.
+
+    Examples
+    --------
+    >>> class MinPlus(cc.rings.Ring):
+    ...     def constant(self, value): return np.array(np.inf if value == 0 else 0.0)
+    ...     def add(self, left, right): return np.minimum(left, right)
+    ...     def mul(self, left, right): return left + right
+    >>> float(cc.compile(cc.trace(lambda u, v: u @ v, u=(2,), v=(2,)), MinPlus())([1, 5], [9, 2]))
+    7.0
+    """
 
     @property
     def dtype(self) -> np.dtype:
@@ -202,7 +215,27 @@ class Ring(abc.ABC):
 
 
 class Arithmetic(abc.ABC):
-    """A ring's operations, written into one function. Known zeros cost nothing."""
+    """A ring's operations, written into one function of native code.
+
+    An element is a tuple with a value of the builder's for each of the ring's parts, or None for a part that
+    is known to be zero, and so costs nothing. Supply `constant`, `add` and `mul`.
+
+    Parameters
+    ----------
+    ring : Ring
+    builder : Builder
+        What `Ring.arithmetic` was given.
+
+    Examples
+    --------
+    >>> class Pairs(cc.rings.Arithmetic):
+    ...     def constant(self, value): return (self.builder.const("double", value),) * 2
+    ...     def add(self, left, right):
+    ...         pairs = zip(left, right)
+    ...         return tuple(self.builder.binary("fadd", a, b) if a and b else a or b for a, b in pairs)
+    ...     def mul(self, left, right):
+    ...         return tuple(a and b and self.builder.binary("fmul", a, b) for a, b in zip(left, right))
+    """
 
     def __init__(self, ring: Ring, builder: Builder) -> None:
         self.ring = ring
@@ -283,7 +316,20 @@ class Arithmetic(abc.ABC):
 
 
 class WordArithmetic(Arithmetic):
-    """For a ring whose element is one machine word: supply the `*_words` methods."""
+    """For a ring whose element is one machine word: supply the `*_words` methods.
+
+    Parameters
+    ----------
+    ring : Ring
+    builder : Builder
+        What `Ring.arithmetic` was given.
+
+    Examples
+    --------
+    >>> class MinPlusArithmetic(cc.rings.WordArithmetic):
+    ...     def add_words(self, left, right): return self.builder.intrinsic("minimum", left, right)
+    ...     def mul_words(self, left, right): return self.builder.binary("fadd", left, right)
+    """
 
     @abc.abstractmethod
     def add_words(self, left: Value, right: Value) -> Value: ...

@@ -15,7 +15,13 @@ from circuitc.ir.gates.term import run
 
 @dataclass(frozen=True)
 class Complex128(NumPyRing):
-    """Double-precision complex numbers. Gates take their principal values."""
+    """Double-precision complex numbers. Gates take their principal values.
+
+    Examples
+    --------
+    >>> complex(cc.compile(cc.trace(cc.sqrt, x=()), cc.rings.Complex128())(-4))
+    2j
+    """
 
     @property
     def dtype(self) -> np.dtype:

@@ -68,7 +68,13 @@ class NumPyRing(Ring):
 
 @dataclass(frozen=True)
 class Float64(NumPyRing):
-    """Double precision. Native code may fuse a multiplication with an addition, and reorder sums."""
+    """Double precision. Native code may fuse a multiplication with an addition, and reorder sums.
+
+    Examples
+    --------
+    >>> float(cc.compile(cc.trace(lambda x: x / 4, x=()), cc.rings.Float64())(1))
+    0.25
+    """
 
     @property
     def gates(self) -> frozenset[str]:
@@ -80,7 +86,13 @@ class Float64(NumPyRing):
 
 @dataclass(frozen=True)
 class Float32(Float64):
-    """Single precision."""
+    """Single precision.
+
+    Examples
+    --------
+    >>> cc.compile(cc.trace(lambda x: x / 4, x=()), cc.rings.Float32())(1).dtype
+    dtype('float32')
+    """
 
     @property
     def dtype(self) -> np.dtype:

@@ -87,7 +87,13 @@ def _plain(number: Any) -> int | Fraction:
 
 @dataclass(frozen=True)
 class Integers(ExactRing):
-    """Python's integers, of any size. They run in the interpreter."""
+    """Python's integers, of any size. They run in the interpreter.
+
+    Examples
+    --------
+    >>> int(cc.compile(cc.trace(lambda x: x**30, x=()), cc.rings.Integers())(10)) == 10**30
+    True
+    """
 
     @property
     def dtype(self) -> np.dtype:
@@ -101,7 +107,13 @@ class Integers(ExactRing):
 
 @dataclass(frozen=True)
 class Rationals(ExactRing):
-    """Python's fractions. They run in the interpreter."""
+    """Python's fractions. They run in the interpreter.
+
+    Examples
+    --------
+    >>> print(cc.compile(cc.trace(lambda x: 1 / x + 1, x=()), cc.rings.Rationals())(3))
+    4/3
+    """
 
     @property
     def dtype(self) -> np.dtype:
@@ -131,7 +143,13 @@ class Rationals(ExactRing):
 
 @dataclass(frozen=True)
 class UInt64(ExactRing):
-    """The integers modulo 2⁶⁴: unsigned machine words that wrap around."""
+    """The integers modulo 2⁶⁴: unsigned machine words that wrap around.
+
+    Examples
+    --------
+    >>> int(cc.compile(cc.trace(lambda x: x * x + 5, x=()), cc.rings.UInt64())(2**32))
+    5
+    """
 
     @property
     def dtype(self) -> np.dtype:

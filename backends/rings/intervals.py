@@ -138,7 +138,16 @@ def _around(value: int | Fraction | float) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class Interval(Ring):
-    """Arrays gain a last axis of (lower, upper). An operand that leaves a gate's domain gives NaN."""
+    """Intervals that enclose the exact result, whatever the rounding.
+
+    Arrays gain a last axis of (lower, upper). An operand that leaves a gate's domain gives NaN.
+
+    Examples
+    --------
+    >>> lower, upper = cc.compile(cc.trace(lambda x: x / 3, x=()), cc.rings.Interval())([3, 6])
+    >>> bool(0.99 < lower <= 1 and 2 <= upper < 2.01)
+    True
+    """
 
     @property
     def element_shape(self) -> Shape:

@@ -20,7 +20,20 @@ HIGHEST_UNROLLED = 8  # above this degree, native code loops over the coefficien
 
 @dataclass(frozen=True)
 class Series(SeriesRules, Ring):
-    """base[z] / z^(degree+1). Arrays gain an axis of coefficients, z⁰ first."""
+    """Power series in z, cut off after a degree. Arrays gain an axis of coefficients, z⁰ first.
+
+    Parameters
+    ----------
+    degree : int
+        The highest power of z that is kept.
+    base : Ring, optional
+        The ring of the coefficients, by default `Float64()`.
+
+    Examples
+    --------
+    >>> cc.compile(cc.trace(cc.exp, x=()), cc.rings.Series(2))([0, 1, 0])
+    array([1. , 1. , 0.5])
+    """
 
     degree: int
     base: Ring = field(default_factory=Float64)

@@ -1,4 +1,4 @@
-"""From a circuit to scalar gates, by interpreting it over a ring whose elements are gate numbers."""
+"""From a circuit to scalar gates, numbered in rows of an array."""
 
 import array
 import math
@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from circuitc.backends.interpreter import RULES, Interpreter
-from circuitc.backends.rings.base import ALL_GATES, Ring
 from circuitc.backends.tapes.instructions import CONSTANT, COPY, INPUT, NUMBERS
 from circuitc.ir.build import Number
 from circuitc.ir.circuit import Circuit
-from circuitc.ir.errors import CircuitError, located
+from circuitc.ir.errors import NumericalError, located
 from circuitc.ir.node import Node, bulk_allocation
 from circuitc.ir.ops import ELEMENTWISE, NESTED
+from circuitc.ir.passes.composite import EXPANSIONS, expansion
 from circuitc.ir.passes.inline import inline
+from circuitc.ir.passes.scalars import INTEGER_OPERATORS, RULES, Entries, Unroller
 
 NONE = -1  # in place of an operand
 _BINARY = {name: NUMBERS[name] for name in ("add", "sub", "mul")}
@@ -37,8 +37,8 @@ def lower(circuit: Circuit) -> Gates:
     arguments = [np.arange(a, b).reshape(n.shape) for n, a, b in zip(circuit.inputs, starts, starts[1:])]
     with bulk_allocation():
         # Inlining merges a call with the copy of it that its gradient recomputes.
-        results = _Lowering(recorder).run(inline(circuit), arguments)
-    outputs = np.concatenate([np.empty(0, np.int64), *(result.ravel() for result in results)])
+        results = recorder.run(inline(circuit), arguments)
+    outputs = np.concatenate([np.empty(0, np.int64), *(np.ravel(result) for result in results)])
     fixed = np.isin(outputs, list(recorder.numbers))
     outputs[fixed] = recorder.record(COPY, outputs[fixed])
     rows = np.frombuffer(recorder.rows, np.int32).reshape(-1, 4)
@@ -69,79 +69,20 @@ def _size(node: Node, bodies: dict[Circuit, int]) -> int:
     return node.size if node.op in ELEMENTWISE or node.op in ("input", "table", "concat", "gather") else 0
 
 
-class _Recorder(Ring):
+class _Recorder(Unroller):
+    """A ring value is the number of its gate, and an index is the integer itself."""
+
+    dtype = np.int64
+
     def __init__(self, inputs: int) -> None:
         self.rows = array.array("i", (INPUT, NONE, NONE, NONE)) * inputs
         self.numbers: dict[int, Number] = {}
         self._gates: dict[tuple[type, Any], int] = {}
-        self.zero = int(self.constant(0))
+        self.zero = self.constant(0, control=False)
 
-    @property
-    def dtype(self) -> np.dtype:
-        return np.dtype(np.int64)
-
-    @property
-    def gates(self) -> frozenset[str]:
-        return ALL_GATES
-
-    def record(self, kind: int, *operands: np.ndarray) -> np.ndarray:
-        shape, first = np.broadcast_shapes(*(operand.shape for operand in operands)), len(self.rows) // 4
-        rows = np.full((*shape, 4), NONE, np.int32)
-        rows[..., 0] = kind
-        for column, entries in enumerate(operands, 1):
-            rows[..., column] = entries
-        self.rows.frombytes(rows.tobytes())
-        return np.arange(first, len(self.rows) // 4).reshape(shape)
-
-    def constant(self, value: Number) -> np.ndarray:
-        # The text of an inexact number keeps 0.0 and -0.0 apart.
-        key = (type(value), repr(value) if isinstance(value, float | complex) else value)
-        if key not in self._gates:
-            self._gates[key] = len(self.rows) // 4
-            self.numbers[self._gates[key]] = value
-            self.rows.extend((CONSTANT, NONE, NONE, NONE))
-        return np.asarray(self._gates[key])
-
-    def add(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        """The gradient of one entry of a vector is padded with zeros, which must cost nothing."""
-        left, right = np.broadcast_arrays(left, right)
-        result = np.where(left == self.zero, right, left)
-        both = (left != self.zero) & (right != self.zero)
-        result[both] = self.record(NUMBERS["add"], left[both], right[both])
-        return result
-
-    def sub(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        left, right = np.broadcast_arrays(left, right)
-        result, needed = left.copy(), right != self.zero
-        result[needed] = self.record(NUMBERS["sub"], left[needed], right[needed])
-        return result
-
-    def mul(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        return self.record(NUMBERS["mul"], left, right)
-
-    def neg(self, operand: np.ndarray) -> np.ndarray:
-        return self.record(NUMBERS["neg"], operand)
-
-    def evaluate(self, op: str, *operands: np.ndarray) -> np.ndarray:
-        return self.record(NUMBERS[op], *operands)
-
-    def maximum(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        return self.record(NUMBERS["maximum"], left, right)
-
-    def total(self, terms: np.ndarray) -> np.ndarray:
-        return self.total_by_halves(terms)
-
-
-class _Lowering(Interpreter):
-    """Records scalar + − × without NumPy, and leaves every other op to the interpreter's rules."""
-
-    ring: _Recorder
-
-    def run(self, circuit: Circuit, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
-        rows = self.ring.rows
-        values: dict[Node, Any] = {
-            node: _unwrapped(argument) for node, argument in zip(circuit.inputs, arguments, strict=True)
-        }
+    def run(self, circuit: Circuit, arguments: Sequence[Entries]) -> list[Entries]:
+        rows = self.rows
+        values: dict[Node, Any] = dict(zip(circuit.inputs, map(_unwrapped, arguments), strict=True))
         for node in circuit.nodes:
             kind = _BINARY.get(node.op)
             if kind is not None and not (node.shape or node.control):
@@ -152,18 +93,60 @@ class _Lowering(Interpreter):
                 values[node] = len(rows) >> 2
                 rows.extend((NUMBERS["neg"], values[node.operands[0]], NONE, NONE))
             elif node.op != "input":
-                operands = [_wrapped(values[operand]) for operand in node.operands]
-                try:
-                    result = RULES[node.op](self, node, *operands)
-                except CircuitError as error:
-                    raise type(error)(located(node.source, str(error))) from None
-                values[node] = result if node.op in NESTED else _unwrapped(np.asarray(result, np.int64))
-        return [_wrapped(values[node]) for node in circuit.outputs]
+                values[node] = _unwrapped(RULES[node.op](self, node, *(values[own] for own in node.operands)))
+        return [values[node] for node in circuit.outputs]
+
+    def record(self, kind: int, *operands: np.ndarray) -> np.ndarray:
+        shape, first = np.broadcast_shapes(*(operand.shape for operand in operands)), len(self.rows) // 4
+        rows = np.full((*shape, 4), NONE, np.int32)
+        rows[..., 0] = kind
+        for column, entries in enumerate(operands, 1):
+            rows[..., column] = entries
+        self.rows.frombytes(rows.tobytes())
+        return np.arange(first, len(self.rows) // 4).reshape(shape)
+
+    def constant(self, value: Any, control: bool) -> int:
+        if control:
+            return value
+        # The text of an inexact number keeps 0.0 and -0.0 apart.
+        key = (type(value), repr(value) if isinstance(value, float | complex) else value)
+        if key not in self._gates:
+            self._gates[key] = len(self.rows) // 4
+            self.numbers[self._gates[key]] = value
+            self.rows.extend((CONSTANT, NONE, NONE, NONE))
+        return self._gates[key]
+
+    def apply(self, op: str, node: Node, *operands: Entries) -> Entries:
+        arrays = [self.array(entries) for entries in operands]
+        if op == "mask":
+            return np.where(arrays[1] != 0, arrays[0], self.constant(0, node.control))
+        if op == "lift":
+            entries = [self.constant(number, control=False) for number in arrays[0].ravel().tolist()]
+            return self.array(entries).reshape(node.shape)
+        if node.control:
+            if op in ("floordiv", "mod") and not arrays[1].all():
+                raise NumericalError(located(node.source, "an index is divided by zero"))
+            with np.errstate(over="ignore"):
+                return self.array(INTEGER_OPERATORS[op](*arrays))
+        if op in EXPANSIONS:
+            return self.run(expansion(node), arrays)[0]
+        return self._sum(op, *arrays) if op in ("add", "sub") else self.record(NUMBERS[op], *arrays)
+
+    def _sum(self, op: str, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """The gradient of one entry of a vector is padded with zeros, which must cost nothing."""
+        left, right = np.broadcast_arrays(left, right)
+        takes_right = (left == self.zero) & (op == "add")
+        result, needed = np.where(takes_right, right, left), (right != self.zero) & ~takes_right
+        result[needed] = self.record(NUMBERS[op], left[needed], right[needed])
+        return result
+
+    def softmax(self, node: Node) -> Circuit:
+        return expansion(node)
+
+    def known(self, index: np.ndarray) -> np.ndarray:
+        return index
 
 
-def _unwrapped(value: np.ndarray) -> Any:
-    return value if value.ndim else int(value)
-
-
-def _wrapped(value: Any) -> Any:
-    return np.asarray(value, np.int64) if isinstance(value, int) else value
+def _unwrapped(value: Any) -> Any:
+    """A scalar as Python's integer, which the rows take most quickly."""
+    return int(value) if isinstance(value, np.ndarray | np.integer) and not value.ndim else value

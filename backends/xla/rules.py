@@ -13,12 +13,11 @@ from circuitc.backends.rings import Ring
 from circuitc.backends.rings.complexes import Complex128, Complexified
 from circuitc.backends.status import DIVISION_BY_ZERO, INDEX_OUT_OF_RANGE
 from circuitc.backends.xla.arrays import LIBRARY
-from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.gates import GATES
 from circuitc.ir.node import Node
 from circuitc.ir.ops import Loop
-from circuitc.ir.passes.composite import EXPANSIONS
+from circuitc.ir.passes.composite import EXPANSIONS, expansion
 
 
 def numbers_in(ring: Ring, numbers: np.ndarray) -> np.ndarray:
@@ -104,11 +103,6 @@ def _lift(run: Tracing, node: Node, index: Array) -> Array:
     return index.astype(numbers_in(run.ring, np.zeros(())).dtype)
 
 
-def _composite(run: Tracing, node: Node, *operands: Array) -> Array:
-    inputs = [build.input_(f"a{n}", *operand.type) for n, operand in enumerate(node.operands)]
-    return run.run(Circuit(inputs, [EXPANSIONS[node.op](*inputs)]), operands)[0]
-
-
 def _scan(run: Tracing, node: Node, *operands: Array) -> list[Array]:
     loop: Loop = node.attrs
     end = loop.carries + loop.sequences
@@ -158,7 +152,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "select": _plain(lambda condition, a, b: jnp.where(condition != 0, a, b)),
     "stop_gradient": _plain(lambda x: x),
     **dict.fromkeys(GATES, _gate),
-    **dict.fromkeys(EXPANSIONS, _composite),
+    **dict.fromkeys(EXPANSIONS, lambda run, node, *operands: run.run(expansion(node), operands)[0]),
     "call": lambda run, node, *operands: run.run(node.attrs.body, operands),
     "scan": _scan,
     "output": lambda run, node, results: results[node.attrs.position],

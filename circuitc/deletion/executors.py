@@ -1,13 +1,15 @@
 """Computing a sketch's parts on threads, or on a user's executor."""
 
+import itertools
 import pickle
 import secrets
 import warnings
+from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import Future
 from typing import Any
 
-from circuitc.backends.threads import run_on_threads
+from circuitc.backends.threads import in_flight, run_on_threads
 from circuitc.deletion.container import Part, PartKey
 from circuitc.deletion.design import PLAIN, SLOPES
 from circuitc.deletion.parts import PartMaker
@@ -63,25 +65,22 @@ def _on_executor(
             warnings.filterwarnings("ignore", "Sending large graph")
             shared = executor.submit(pickle.loads, pickle.dumps(maker), key=f"circuitc-training-{token}")
         pool = executor.get_executor(pure=False)
-    waiting = list(reversed(keys))
-    running: dict[Future[Part | None], PartKey] = {}
+
+    def submit(task: tuple[PartKey, PartMaker | None]) -> Future[Part | None]:
+        return pool.submit(_compute, token, *task) if shared is None else pool.submit(_apply, shared, task[0])
+
+    waiting = deque[tuple[PartKey, PartMaker | None]]((key, None) for key in keys)
+    rounds = in_flight(submit, waiting, lambda: 2 * worker_count(executor, workers), _POLL_SECONDS)
     try:
-        while waiting or running:
-            # Few parts are in flight, so that memory does not grow with their number.
-            for _ in range(min(2 * worker_count(executor, workers) - len(running), len(waiting))):
-                key = waiting.pop()
-                task = (_compute, token, key) if shared is None else (_apply, shared, key)
-                running[pool.submit(*task)] = key
-            for future in wait(running, _POLL_SECONDS, FIRST_COMPLETED).done:
-                key, part = running.pop(future), future.result()
-                if part is None:
-                    running[pool.submit(_compute, token, key, maker)] = key
-                else:
-                    yield key, part
+        for (key, _), future in itertools.chain.from_iterable(rounds):
+            part = future.result()
+            if part is None:
+                waiting.appendleft((key, maker))
+            else:
+                yield key, part
     finally:
+        rounds.close()
         _held.pop(token, None)
-        for future in running:
-            future.cancel()
 
 
 def _apply(maker: PartMaker, key: PartKey) -> Part:

@@ -10,6 +10,7 @@ from circuitc.ir.circuit import Circuit
 from circuitc.ir.gates import GATES
 from circuitc.ir.nested import rewrite_everywhere
 from circuitc.ir.node import Node, make
+from circuitc.ir.ops import Type
 from circuitc.ir.traverse import rebuild
 
 
@@ -84,3 +85,14 @@ def without_stops(circuit: Circuit) -> Circuit:
     return rewrite_everywhere(
         circuit, lambda node, operands: operands[0] if node.op == "stop_gradient" else rebuild(node, operands)
     )
+
+
+def expansion(node: Node) -> Circuit:
+    """A node of one of the `EXPANSIONS`, as a circuit from its operands."""
+    return _expansion(node.op, tuple(operand.type for operand in node.operands))
+
+
+@functools.lru_cache(maxsize=256)
+def _expansion(op: str, types: tuple[Type, ...]) -> Circuit:
+    inputs = [build.input_(f"a{n}", *own) for n, own in enumerate(types)]
+    return Circuit(inputs, [EXPANSIONS[op](*inputs)], op)

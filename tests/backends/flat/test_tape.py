@@ -8,7 +8,7 @@ from random_circuits import flat_circuit
 from ring_cases import BABY_BEAR, MERSENNE, check_against_interpreter, random_elements
 
 import circuitc as cc
-from circuitc.backends.cpu.flat import compiled, program
+from circuitc.backends.cpu.flat import compiled, jitted, program
 from circuitc.backends.cpu.host import host
 from circuitc.backends.tapes import scheduling
 from circuitc.backends.tapes.instructions import NUMBERS
@@ -56,6 +56,21 @@ def test_a_large_gradient_goes_through_numba_and_prefetching():
     check_against_interpreter(
         circuit, ring, "tape", [random_elements(ring, (2, 32), np.random.default_rng(0))]
     )
+
+
+def test_the_compiled_scheduler_is_pythons(monkeypatch):
+    monkeypatch.setattr(scheduling, "FEW_SLOTS", 0)
+    gates = lower(cc.value_and_grad(cc.trace(lambda x: tangle(x, 2000), x=(32,))))
+    found = scheduling.schedule(gates, in_runs=True, run=jitted.run_jitted)
+    np.testing.assert_array_equal(found.code, scheduling.schedule(gates, in_runs=True).code)
+
+
+def test_a_loop_that_needs_numbas_runtime_still_runs(monkeypatch):
+    def total(numbers):
+        return numbers[0] + numbers[1]
+
+    monkeypatch.setattr(jitted, "_stands_alone", lambda text: False)
+    assert jitted.run_jitted(total, np.array([3, 4])) == 7
 
 
 def test_a_later_process_schedules_without_importing_numba():

@@ -2,10 +2,12 @@
 
 import re
 import shlex
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
+from exported import needs_gcc
 from ring_cases import TIERS
 
 import circuitc as cc
@@ -48,3 +50,24 @@ def test_the_shell_commands(tmp_path, monkeypatch, capsys):
         assert main(shlex.split(line)[1:]) == 0
     assert capsys.readouterr().out.startswith("35.0\n70/9\n")
     assert np.load("results.npz")["arr_0"].tolist() == [35, 3.75]
+
+
+@needs_gcc
+def test_the_tutorial_from_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(blocks("tutorial-circuit.md", "python")), {})
+    export, *others = map(shlex.split, blocks("tutorial-circuit.md", "sh")[0].splitlines())
+    assert main(export[1:]) == 0
+    printed = "".join(subprocess.check_output(command, text=True) for command in others)
+    assert [printed] == blocks("tutorial-circuit.md", "text")
+
+
+def test_the_export_commands(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    circuit = cc.trace(lambda w, x: cc.tanh(w @ x), w=(2, 2), x=(2,))
+    Path("settle.circuit").write_text(str(circuit))
+    for line in blocks("exporting.md", "sh")[0].splitlines():
+        assert main(shlex.split(line)[1:]) == 0
+    assert "const float *in0" in Path("settle.c").read_text()
+    assert "def evaluate(" in capsys.readouterr().out
+    assert all(line in cc.export(circuit, "c") for line in blocks("exporting.md", "c")[0].splitlines())
