@@ -130,7 +130,8 @@ def _scan(run: Unroller, node: Node, *operands: Entries) -> list[Entries]:
     loop: Loop = node.attrs
     end = loop.carries + loop.sequences
     carries = list(operands[: loop.carries])
-    stacked = [np.empty((loop.length, *own.shape), run.dtype) for own in loop.body.outputs[loop.carries :]]
+    results = loop.body.outputs[loop.carries :]
+    stacked: list[np.ndarray] = [np.empty((loop.length, *own.shape), run.dtype) for own in results]
     for step in range(loop.length)[:: -1 if loop.reverse else 1]:
         entries = [sequence[step] for sequence in operands[loop.carries : end]]
         outputs = run.run(loop.body, [*carries, *entries, *operands[end:]])
