@@ -18,7 +18,6 @@ from circuitc.removal.rows import Rows
 _DENSE_RANK_OF_ONE_HEAD, _DENSE_RANK, _SPARSE_RANK = 48, 128, 512
 _MAX_ENTRIES = 1 << 23
 _MOST_COUPLED_HEADS = 32  # each pair of classes has a block
-_BASIS_ROWS_PER_DIRECTION = 24
 _PAIRS_PER_ROW = 8
 _CROSS_ENTRIES = 8  # for each entry of the rows
 _STALE = 0.1
@@ -122,8 +121,7 @@ def _rank(objective: Objective) -> int:
 
 def _leading(rows: Rows, rank: int) -> tuple[np.ndarray, float]:
     """Near the rows' leading directions; and the share of the rest that lies along one row's own rest."""
-    alive = np.flatnonzero(rows.alive)
-    sample = rows.dense(alive[:: max(1, len(alive) // (_BASIS_ROWS_PER_DIRECTION * rank))])
+    sample = rows.features[: rows.used : max(1, rows.count // rank**2)]  # a finer subspace needs more rows
     basis = np.random.default_rng(0).normal(size=(rows.width, rank))
     for _ in range(2):
         basis = linalg.qr(sample.T @ (sample @ basis), mode="economic", check_finite=False)[0]
