@@ -76,22 +76,31 @@ def removing(certifiable: float) -> float:
     harness.row("in memory", 1e3 * ours, "`paper`, σ = 10 (mean of 10)", 1e3 * paper, "ms")
     harness.row("in memory", 1e3 * ours, "scikit-learn retraining, default tolerance", 1e3 * retraining, "ms")
     harness.row("in memory", 1e3 * ours, "scikit-learn retraining, certifiable", 1e3 * certifiable, "ms")
+    accuracy, removed = model.score(X_test, y_test), ORDER[:200]
+    adding = harness.timed(lambda: [model.add(X[[row]], y[[row]]) for row in removed]) / len(removed)
+    harness.row(
+        "adding a row, in memory",
+        1e3 * adding,
+        "scikit-learn retraining, default tolerance",
+        1e3 * retraining,
+        "ms",
+    )
     with tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, "store")
         with ModelStore.create(path, X, y, lam=LAM) as store:
-            durable = mean_removal(store, ORDER[:-10])
+            durable = mean_removal(store, ORDER[:-3])
 
         def reopened(id_: int) -> None:
             with ModelStore(path) as store:
-                store.remove(id_)
+                store.remove(id_, erase=True)
 
-        cold = harness.timed(lambda: list(map(reopened, ORDER[-10:]))) / 10
+        cold = harness.timed(lambda: list(map(reopened, ORDER[-3:]))) / 3
         with ModelStore(path) as store:
             assert store.verify().ok
-    for case, time in (("in an open store", durable), ("opening the store each time", cold)):
+    for case, time in (("in an open store", durable), ("opening the store, and erasing wholly", cold)):
         harness.row(case, 1e3 * time, "scikit-learn retraining, default tolerance", 1e3 * retraining, "ms")
     noiseless = peer(X[KEPT], y[KEPT], tol=1e-9).score(X_test, y_test)
-    print(f"\nTest accuracy then: {model.score(X_test, y_test):.2%}; noiseless retraining: {noiseless:.2%}.")
+    print(f"\nTest accuracy then: {accuracy:.2%}; noiseless retraining: {noiseless:.2%}.")
     return ours
 
 

@@ -148,14 +148,18 @@ def many_classes() -> None:
     X, X_test, y, y_test = images("fashion")
     X, y = X[:20_000].copy(), y[:20_000]
     softmax = LogisticRegression(C=1e4 / len(y), fit_intercept=False, max_iter=1000)  # newton-cg is slower
+    peers = {"multinomial": softmax, "ovr": OneVsRestClassifier(softmax)}
+    theirs = {kind: retraining({"lbfgs": peer}, X, y, repeats=1) for kind, peer in peers.items()}
     scores = []
-    for kind, peer, count in (("multinomial", softmax, 1000), ("ovr", OneVsRestClassifier(softmax), 100)):
-        name, theirs = retraining({"lbfgs": peer}, X, y, repeats=1)
-        model = CertifiedLogisticRegression(1e-4, multi_class=kind).fit(X, y)
-        scores.append(f"{kind} {model.score(X_test, y_test):.2%} against {peer.score(X_test, y_test):.2%}")
+    for kind, sigma, count in (("multinomial", None, 1000), ("multinomial", 0.2, 400), ("ovr", None, 100)):
+        case = kind if sigma is None else f"{kind}, σ = {sigma}"
+        model = CertifiedLogisticRegression(1e-4, multi_class=kind, sigma=sigma).fit(X, y)
+        scores.append(
+            f"{case}: {model.score(X_test, y_test):.2%} against {peers[kind].score(X_test, y_test):.2%}"
+        )
         times = milliseconds(model.remove, some_rows(len(y), count))
-        harness.row(f"{kind}: mean of {count:,} removals", times.mean(), name, theirs, "ms")
-        harness.row(f"{kind}: the slowest", times.max(), name, theirs, "ms")
+        harness.row(f"{case}: mean of {count:,} removals", times.mean(), *theirs[kind], "ms")
+        harness.row(f"{case}: the slowest", times.max(), *theirs[kind], "ms")
     print(f"\nTest accuracy, against scikit-learn's: {'; '.join(scores)}.")
 
 

@@ -6,6 +6,7 @@ _FLOPS_PER_ENTRY = 12  # BLAS does about this many multiply-adds in the time of 
 _SPARSE_PENALTY = 4
 _ENTRIES_PER_SCORE = 20
 _OVERHEAD = 1 << 19  # of Python, for each pass
+REVISION = 64 * _OVERHEAD  # so that the Hessians of a small table are not mended for ever
 
 
 def sweep(rows: Rows) -> float:
@@ -18,10 +19,17 @@ def multiplications(count: float) -> float:
 
 
 def outer_product(rows: Rows, width: int) -> float:
-    """Adding one row to a matrix of this width."""
-    if rows.sparse:
-        return 2 * _SPARSE_PENALTY * min(rows.entries / rows.count, width) ** 2 + 1
-    return multiplications(width**2 / 2)
+    """Adding one row to a matrix of this width, in the quicker way."""
+    dense = dense_outer_product(width)
+    return min(dense, sparse_outer_product(rows.entries / rows.count)) if rows.sparse else dense
+
+
+def dense_outer_product(width: int) -> float:
+    return multiplications(width**2 / 2) + width
+
+
+def sparse_outer_product(entries: float) -> float:
+    return 2 * _SPARSE_PENALTY * entries**2 + 1
 
 
 def inverse(width: int) -> float:

@@ -12,7 +12,6 @@ from circuitc.removal.rows import Rows
 from circuitc.removal.subspace import Subspace
 
 MAX_MATRIX_ENTRIES = 1 << 25  # over all heads; a larger problem is solved without whole Hessians
-_ROWS_AT_ONCE = 1024
 _FEW_ROWS = 8  # sparse rows, which are then quicker as dense ones
 _REVISIONS_PER_INVERSE = 3
 # In passes over the rows: the most that Hessians may cost if removals are to keep them, and the most that one
@@ -51,7 +50,7 @@ class Moment:
 
     def _add(self, indices: np.ndarray, factors: np.ndarray, sign: float) -> None:
         rows = self.rows
-        size = rows.capacity if rows.sparse else _ROWS_AT_ONCE
+        size = rows.capacity if rows.sparse else symmetric.ROWS_AT_ONCE
         for start in range(0, len(indices), size):
             chosen = indices[start : start + size]
             x = rows.dense(chosen) if len(chosen) <= _FEW_ROWS else rows.features[chosen]
@@ -148,7 +147,7 @@ class Hessians:
         count = min(rows.capacity, math.ceil(_PASSES_AT_ONCE * costs.sweep(rows) / row_cost))
         if not self.moments:
             self._build_further(curvatures, count)
-        elif self.work >= 3 * count * row_cost + rows.heads * costs.inverse(rows.width):
+        elif self.work >= 3 * count * row_cost + rows.heads * costs.inverse(rows.width) + costs.REVISION:
             # Most of the staleness lies in a few rows, so mending those gains most of a rebuild.
             for moment, column in zip(self.moments, curvatures.T):
                 moment.revise(column, count)
@@ -208,7 +207,7 @@ def curvature_floor(curvatures: np.ndarray) -> np.ndarray:
 def spectral_norm_bound(rows: Rows) -> float:
     """At least ‖X‖₂, without a d × d matrix."""
     frobenius = float(rows.lengths @ rows.lengths)
-    if rows.capacity <= _ROWS_AT_ONCE:
+    if rows.capacity <= symmetric.ROWS_AT_ONCE:
         gram = rows.features @ rows.features.T
         error = (rows.entries if rows.sparse else rows.width) * ROUNDOFF * frobenius
         return math.sqrt(symmetric.largest_eigenvalue(gram.toarray() if rows.sparse else gram, error))

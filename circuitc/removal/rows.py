@@ -41,7 +41,7 @@ class Rows:
         # A kernel takes one chunk of rows a call. Calls are dear, and so is compiling for each new size.
         if self.native:
             blocks = min(count / _CALLS, _MOST_ENTRIES / self.full_width) / BLOCK_ROWS
-            self.chunk = _rounded_up(blocks, bits=5) * BLOCK_ROWS
+            self.chunk = _rounded_up(blocks, bits=6) * BLOCK_ROWS
         else:
             self.chunk = _rounded_up(min(count, _MOST_ROWS), bits=3) if self.compiled else count
         self.count = self.used = self.capacity = 0  # the rows that remain; places taken; places in all

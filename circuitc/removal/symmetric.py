@@ -6,8 +6,11 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.linalg import blas, lapack
 
+from circuitc.removal import costs
 from circuitc.removal.kernels import ROUNDOFF
 from circuitc.removal.objective import UPWARDS
+
+ROWS_AT_ONCE = 1024
 
 
 def zeros(size: int) -> np.ndarray:
@@ -16,16 +19,25 @@ def zeros(size: int) -> np.ndarray:
 
 def add_outer_products(matrix: np.ndarray, x: Any, factors: np.ndarray, sign: float = 1.0) -> None:
     """Add or subtract Σ cᵢxᵢxᵢᵀ in place, for factors c ≥ 0. The rows `x` may be overwritten."""
-    if sparse.issparse(x):
-        matrix += (x.T @ (sparse.diags_array(sign * factors) @ x)).toarray().T
-    elif len(x) == 1:
+    count, width = x.shape
+    if count == 1 and not sparse.issparse(x):
         blas.dsyr(sign * factors[0], x[0], lower=True, a=matrix, overwrite_a=True)
-    elif len(x):
-        x *= np.sqrt(factors)[:, None]
-        blas.dsyrk(sign, x.T, beta=1.0, c=matrix, lower=True, overwrite_c=True)
+    elif sparse.issparse(x) and costs.sparse_outer_product(x.nnz / max(count, 1)) < costs.dense_outer_product(
+        width
+    ):
+        matrix += (x.T @ (sparse.diags_array(sign * factors) @ x)).toarray().T
+    else:
+        for start in range(0, count, ROWS_AT_ONCE):
+            part = slice(start, start + ROWS_AT_ONCE)
+            scaled = x[part].toarray() if sparse.issparse(x) else x[part]
+            scaled *= np.sqrt(factors[part])[:, None]
+            blas.dsyrk(sign, scaled.T, beta=1.0, c=matrix, lower=True, overwrite_c=True)
 
 
 def times(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    if matrix.dtype == np.float32:
+        size = np.abs(vector).max() or 1.0  # so that the vector is within float32's range
+        return size * blas.ssymv(1.0, matrix, vector / size, lower=True).astype(np.float64)
     return blas.dsymv(1.0, matrix, vector, lower=True)
 
 
