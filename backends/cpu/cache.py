@@ -26,7 +26,7 @@ def compiler_digest() -> str:
     """A hash of the source that decides what code is generated."""
     package = Path(__file__).parents[2]
     digest = hashlib.sha256()
-    for path in sorted([*package.glob("backends/**/*.py"), *package.glob("ir/**/*.py")]):
+    for path in sorted([*package.glob("backends/**/*.py"), *package.glob("ir/**/*.py")], key=str):
         digest.update(path.read_bytes())
     return digest.hexdigest()
 
