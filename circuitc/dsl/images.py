@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from circuitc.dsl.calls.movement import pad
+from circuitc.dsl import dispatch
 from circuitc.dsl.convert import Operand
 from circuitc.dsl.functions import asarray, einsum
 from circuitc.dsl.source import names_line
@@ -52,7 +52,10 @@ def _windows(
     if not zeros and (margins >= span[:, None]).any():
         raise ShapeError(f"a padding of {padding!r} leaves windows that hold nothing of the image")
     if zeros:
-        image, margins = pad(image, [(0, 0)] * (image.ndim - 3) + [*margins, (0, 0)]), 0 * margins
+        image, margins = (
+            dispatch.CALLS["pad"](image, [(0, 0)] * (image.ndim - 3) + [*margins, (0, 0)]),
+            0 * margins,
+        )
     *batch, height, width, channels = image.shape
     if (span == steps).all() and (gaps == 1).all() and not margins.any():
         (rows, columns), (down, across) = span, (height, width) // span

@@ -78,6 +78,7 @@ class _Follower:
     def __init__(self) -> None:
         self.sets: list[frozenset[int]] = [frozenset()]
         self._numbers = {self.sets[0]: 0}
+        self._held = 0
         self.union = functools.cache(self._union)
         self._summary = functools.cache(self._summarise)
         self._merged: dict[tuple[bytes, bytes], np.ndarray] = {}
@@ -86,6 +87,12 @@ class _Follower:
         number = self._numbers.setdefault(entries, len(self.sets))
         if number == len(self.sets):
             self.sets.append(entries)
+            self._held += len(entries)
+            if self._held > MOST_ENTRIES:
+                raise LimitError(
+                    f"the values on the way depend on more than {MOST_ENTRIES:,} entries in all, so this "
+                    "derivative is not sparse; cc.hvp and cc.value_and_grad give products with it"
+                )
         return number
 
     def _union(self, *numbers: int) -> int:
@@ -160,7 +167,10 @@ class _Follower:
         return result
 
     def _factor(self, node: Node, position: int, numbers: np.ndarray) -> np.ndarray:
-        """What a contraction takes from one operand. The zeros of a constant partner cut terms out."""
+        """What a contraction takes from one operand. A constant partner's zeros cut terms out.
+
+        In a very large product they are not looked at, and the pattern is only larger than it must be.
+        """
         own, partner, kept = node.attrs[position], node.attrs[1 - position], node.attrs.result
         order = [*kept, *(label for label in own if label not in kept)]
 
@@ -169,7 +179,7 @@ class _Follower:
             return np.expand_dims(ordered, [axis for axis, label in enumerate(order) if label not in labels])
 
         terms, nonzero = aligned(numbers, own), _nonzero(node.operands[1 - position])
-        if nonzero is not None and terms.any():
+        if nonzero is not None and node.size * math.prod(terms.shape[len(kept) :]) <= MOST_ENTRIES:
             terms = np.where(aligned(nonzero, partner), terms, 0)
         totals = self.reduce(terms, range(len(kept), len(order)))
         return np.broadcast_to(totals.reshape(totals.shape[: len(kept)]), node.shape)

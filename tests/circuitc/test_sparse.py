@@ -124,10 +124,13 @@ def test_inputs_rings_and_batches():
         matrix.compile(cc.rings.Series(1))
 
 
-def test_refusals():
+def test_refusals(monkeypatch):
     with pytest.raises(cc.CircuitError, match="one scalar output"):
         cc.sparse_hessian(cc.trace(lambda x: x, x=2))
     with pytest.raises(cc.CircuitError, match="listed twice"):
         cc.sparse_jacobian(cc.trace(lambda x: x, x=2), ["x", "x"])
     with pytest.raises(LimitError, match="100,000,000 entries"):
         cc.sparse_jacobian(cc.trace(lambda x: cc.broadcast_to(x.sum(), 10_000), x=10_000))
+    monkeypatch.setattr("circuitc.ir.passes.sparsity.MOST_ENTRIES", 1000)
+    with pytest.raises(LimitError, match="not sparse"):
+        cc.sparse_jacobian(cc.trace(lambda x: np.cumsum(x), x=100))
