@@ -14,7 +14,7 @@ import workloads
 import circuitc as cc
 
 FLAGS = ["-O2", "-march=native"]
-CALLS = 2000
+CALLS = 100
 
 # The loop is in a file of its own, so that the compiler cannot see that each call does the same.
 OURS = """
@@ -62,7 +62,7 @@ def main() -> None:
         return harness.timed(lambda: library.repeat(*pointers, ctypes.c_long(CALLS))) / CALLS * 1e6
 
     times = harness.best_in_turns(
-        lambda: microseconds(ours, results[0]), lambda: microseconds(theirs, results[1]), turns=30
+        lambda: microseconds(ours, results[0]), lambda: microseconds(theirs, results[1]), turns=500
     )
     np.testing.assert_allclose(*results, rtol=1e-9)
     harness.heading(f"Exported C, 10⁴ gates, gcc {' '.join(FLAGS)}")

@@ -3,6 +3,8 @@
 microgpt's training and a measurement become one circuit of + and × alone. The series pass turns that into a
 circuit for its Taylor coefficients, which is exported as Numba source. Gunn's estimator (arXiv 2604.07328)
 then predicts a deletion from runs of that source along random directions, none of which knew the deletion.
+
+It takes several minutes, most of them Numba's.
 """
 
 import argparse
@@ -33,7 +35,7 @@ def measured_training(learner: cc.Learner, query: object) -> cc.Circuit:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--degree", type=int, default=2)
-    parser.add_argument("--directions", type=int, default=1000)
+    parser.add_argument("--directions", type=int, default=300)
     parser.add_argument("--output", type=Path, default=Path("microgpt_series.py"))
     parser.add_argument("--tiny", action="store_true", help="three names, and a model of width 2")
     arguments = parser.parse_args()
@@ -65,12 +67,15 @@ def main() -> None:
     deleted = np.array(["x" in name for name in names])
     overlaps, orders = directions.conj() @ deleted, np.arange(degree + 1)
     weights = [math.comb(len(names) + order - 1, order) for order in orders]
-    samples = (weights * overlaps[:, None] ** orders * coefficients).real.sum(axis=1)
-    print(
-        f'loss on "max": {coefficients[0, 0].real:.4f}; without the names with an x, predicted '
-        f"{samples.mean():.4f} ± {samples.std() / math.sqrt(len(samples)):.4f} "
-        f"and retrained {learner.retrain(query, deleted):.4f}"
-    )
+    terms = (weights * overlaps[:, None] ** orders * coefficients).real  # each row is an unbiased estimate
+    print('\nThe loss on "max", as the names with an x are downweighted; 1 deletes them.')
+    print("downweight   predicted              retrained")
+    for downweight in (0, 0.1, 0.25, 0.5, 1):
+        samples = terms @ downweight**orders
+        error = samples.std() / math.sqrt(len(samples))
+        retrained = learner.retrain(query, dict.fromkeys(np.flatnonzero(deleted).tolist(), downweight))
+        print(f"{downweight:<13}{samples.mean():.6f} ± {error:.6f}    {retrained:.6f}")
+    print("± is the sampling error alone. The higher terms that are cut off grow with the downweight.")
 
 
 if __name__ == "__main__":
