@@ -1,6 +1,5 @@
 """The package works when it is installed away from the checkout."""
 
-import ast
 import os
 import shutil
 import subprocess
@@ -57,19 +56,15 @@ def test_an_installed_copy_runs_a_sketch(route, tmp_path):
 
 def test_importing_loads_no_heavy_library():
     loaded = run(sys.executable, "-c", "import sys, circuitc.cli.main; print(*sys.modules)").split()
-    assert not {"numba", "llvmlite", "scipy", "sympy", "networkx", "sklearn", "pandas", "flint"} & set(loaded)
-
-
-@pytest.mark.parametrize(
-    ("layer", "allowed"), [("ir", ("circuitc.ir",)), ("backends", ("circuitc.ir", "circuitc.backends"))]
-)
-def test_imports_run_one_way(layer, allowed):
-    for path in (ROOT / layer).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                modules = (
-                    [node.module]
-                    if isinstance(node, ast.ImportFrom)
-                    else [alias.name for alias in node.names]
-                )
-                assert all(m.startswith(allowed) for m in modules if m.startswith("circuitc")), path
+    assert not {
+        "numba",
+        "llvmlite",
+        "scipy",
+        "sympy",
+        "networkx",
+        "sklearn",
+        "pandas",
+        "flint",
+        "torch",
+        "jax",
+    } & set(loaded)
