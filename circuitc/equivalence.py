@@ -61,6 +61,23 @@ def equivalent(
 
     Inputs are matched by name if both have the same names, and by position otherwise.
     Enough points are tried to bring the error probability down to `error`.
+
+    Parameters
+    ----------
+    first, second : Circuit
+    error : float
+    seed : int, optional
+
+    Returns
+    -------
+    Equivalence
+        It is true if no difference was found, and else holds a point at which they differ.
+
+    Examples
+    --------
+    >>> square = cc.trace(lambda x: (x + 1) ** 2, x=())
+    >>> bool(cc.equivalent(square, cc.trace(lambda x: x * x + 2 * x + 1, x=())))
+    True
     """
     if not 0 < error < 1:
         raise InputError(f"error is a probability between 0 and 1, not {error}")

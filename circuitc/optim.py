@@ -35,12 +35,44 @@ class _Decay:
 
 
 def linear_decay(rate: float, warmup: int = 0) -> Rate:
-    """Rises to `rate` over `warmup` steps, then falls in a line that reaches 0 one step after the last."""
+    """Rises to `rate` over `warmup` steps, then falls in a line that reaches 0 one step after the last.
+
+    Parameters
+    ----------
+    rate : float
+    warmup : int
+
+    Returns
+    -------
+    callable
+        A function of `(step, steps)`, which an optimiser takes as its rate.
+
+    Examples
+    --------
+    >>> round(float(cc.optim.linear_decay(0.1)(25, 100)), 3)
+    0.075
+    """
     return _Decay(rate, warmup, cosine=False)
 
 
 def cosine_decay(rate: float, warmup: int = 0) -> Rate:
-    """Rises to `rate` over `warmup` steps, then falls along half a cosine."""
+    """Rises to `rate` over `warmup` steps, then falls along half a cosine.
+
+    Parameters
+    ----------
+    rate : float
+    warmup : int
+
+    Returns
+    -------
+    callable
+        A function of `(step, steps)`, which an optimiser takes as its rate.
+
+    Examples
+    --------
+    >>> round(float(cc.optim.cosine_decay(0.1)(25, 100)), 3)
+    0.085
+    """
     return _Decay(rate, warmup, cosine=True)
 
 
@@ -56,7 +88,20 @@ def _rates(rate: Rate, steps: int) -> np.ndarray:
 
 
 class Optimizer(abc.ABC):
-    """Updates one parameter array at a time. Subclass it for an update of your own."""
+    """Updates one parameter array at a time. Subclass it for an update of your own.
+
+    Examples
+    --------
+    >>> class SignLike(cc.optim.Optimizer):
+    ...     def init(self, parameter):
+    ...         return ()
+    ...     def coefficients(self, steps):
+    ...         return {"rate": np.full(steps, 0.5)}
+    ...     def update(self, parameter, gradient, state, coefficients):
+    ...         return parameter - coefficients["rate"] * cc.tanh(100 * gradient), state
+    >>> float(cc.Learner(0.0, lambda w, x: w * x, np.ones(3), SignLike()).train())
+    -1.5
+    """
 
     @abc.abstractmethod
     def init(self, parameter: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -79,7 +124,19 @@ class Optimizer(abc.ABC):
 
 @dataclass(frozen=True)
 class SGD(Optimizer):
-    """v ← momentum·v + g + weight_decay·θ, then θ ← θ − rate·v."""
+    """v ← momentum·v + g + weight_decay·θ, then θ ← θ − rate·v.
+
+    Parameters
+    ----------
+    rate : float or callable
+        A number, or a function of `(step, steps)`.
+    momentum, weight_decay : float
+
+    Examples
+    --------
+    >>> float(cc.Learner(0.0, lambda w, x: w * x, np.ones(2), cc.optim.SGD(1.0, momentum=0.5)).train())
+    -2.5
+    """
 
     rate: Rate = 0.01
     momentum: float = 0.0
@@ -116,6 +173,17 @@ class Adam(Optimizer):
     """θ ← θ − rate·(m̂ / sqrt(v̂ + eps) + weight_decay·θ), with bias-corrected moments.
 
     `eps` is inside the root, where it keeps training smooth in the data.
+
+    Parameters
+    ----------
+    rate : float or callable
+        A number, or a function of `(step, steps)`.
+    beta1, beta2, eps, weight_decay : float
+
+    Examples
+    --------
+    >>> round(float(cc.Learner(0.0, lambda w, x: w * x, np.full(2, 100.0), cc.optim.Adam(0.1)).train()), 6)
+    -0.2
     """
 
     rate: Rate = 0.01

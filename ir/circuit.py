@@ -21,7 +21,23 @@ _ARITHMETIC = frozenset({"add", "sub", "mul", "neg"})
 
 
 class Circuit:
-    """An immutable function from inputs to outputs. Two circuits are equal when their graphs are."""
+    """An immutable function from inputs to outputs. Two circuits are equal when their graphs are.
+
+    `cc.trace`, `cc.parse` and the passes make circuits. Only a pass of your own needs this constructor.
+
+    Parameters
+    ----------
+    inputs, outputs : iterable of nodes
+    name : str
+    guard : Guard, optional
+        For a polynomial that stands for a gate, the range in which its first input must lie.
+
+    Examples
+    --------
+    >>> circuit = cc.trace(lambda x, y: x * y + x, x=(), y=())
+    >>> circuit.input_names, circuit.stats().gates
+    (('x', 'y'), 2)
+    """
 
     def __init__(
         self,

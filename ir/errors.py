@@ -20,7 +20,16 @@ def located(source: Source | None, message: str) -> str:
 
 
 class CircuitError(Exception):
-    """Base of every error that bad input can cause."""
+    """Base of every error that bad input can cause.
+
+    Examples
+    --------
+    >>> try:
+    ...     cc.trace(lambda x: x @ x, x=(2, 3))
+    ... except cc.CircuitError as error:
+    ...     print(type(error).__name__)
+    ShapeError
+    """
 
 
 class InputError(CircuitError, ValueError):

@@ -44,6 +44,23 @@ def from_networkx(
     A node without operands and without an `op` is a scalar input, or a constant if it has a `value`.
     `inputs` and `outputs` list node keys; they default to the graph's attributes of those names, and
     then to every input in the graph's order and every node that nothing reads.
+
+    Parameters
+    ----------
+    graph : networkx.DiGraph or MultiDiGraph
+    inputs, outputs : iterable of node keys, optional
+
+    Returns
+    -------
+    Circuit
+
+    Examples
+    --------
+    >>> import networkx
+    >>> graph = networkx.DiGraph([("x", "product"), ("y", "product")])
+    >>> graph.nodes["product"]["op"] = "mul"
+    >>> float(cc.compile(cc.from_networkx(graph))(x=3, y=4))
+    12.0
     """
     if not isinstance(graph, networkx.DiGraph):
         raise TraceError(f"from_networkx needs a DiGraph or a MultiDiGraph, not {type(graph).__name__}")

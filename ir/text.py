@@ -34,7 +34,23 @@ _TABLE_TYPES: dict[str, tuple[type, ...]] = {
 
 
 def parse(text: str) -> Circuit:
-    """The circuit that `text` describes. A mistake raises `FormatError` with its line number."""
+    """The circuit that `text` describes. A mistake raises `FormatError` with its line number.
+
+    Parameters
+    ----------
+    text : str
+        As `str(circuit)` writes it.
+
+    Returns
+    -------
+    Circuit
+
+    Examples
+    --------
+    >>> circuit = cc.trace(lambda x: x * x + 1, x=(3,))
+    >>> cc.parse(str(circuit)) == circuit
+    True
+    """
     if not isinstance(text, str):
         raise TraceError(f"parse needs the text of a circuit, not {type(text).__name__}")
     reader = _Reader(text)

@@ -20,6 +20,20 @@ def verify(circuit: Circuit, ring_only: bool = False) -> None:
     """Raise unless `circuit` and every body in it is closed and well typed.
 
     With `ring_only`, also raise on any gate that is not +, × or data movement.
+
+    Parameters
+    ----------
+    circuit : Circuit
+    ring_only : bool
+
+    Raises
+    ------
+    CircuitError
+        It names the first fault, and the line that made it.
+
+    Examples
+    --------
+    >>> cc.verify(cc.trace(lambda x: x * x / 2, x=()), ring_only=True)
     """
     circuits = [circuit]
     for current in circuits:

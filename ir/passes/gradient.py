@@ -24,6 +24,22 @@ def value_and_grad(circuit: Circuit, wrt: str | Sequence[str] | None = None) -> 
     """A circuit with the outputs (value, one gradient for each input in `wrt`).
 
     `wrt` defaults to every input that is not an index. The name of a pytree stands for its leaves.
+
+    Parameters
+    ----------
+    circuit : Circuit
+        It has one scalar output.
+    wrt : str or sequence of str, optional
+
+    Returns
+    -------
+    Circuit
+
+    Examples
+    --------
+    >>> gradient = cc.value_and_grad(cc.trace(lambda x, y: x * x * y, x=(), y=()))
+    >>> [float(value) for value in cc.compile(gradient)(3, 2)]
+    [18.0, 12.0, 9.0]
     """
     if len(circuit.outputs) != 1 or circuit.outputs[0].type != ((), False):
         shapes = [node.shape for node in circuit.outputs]

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from circuitc.ir.balls import UNIT_ROUNDOFF, Ball, ball, working_precision
 from circuitc.ir.polynomials import chebyshev, remez
-from circuitc.ir.polynomials.balls import UNIT_ROUNDOFF, Ball, ball, working_precision
 from circuitc.ir.polynomials.functions import FUNCTIONS, Ellipse
 from circuitc.ir.polynomials.proof import Interpolant
 from circuitc.ir.polynomials.replacement import MAX_DEGREE, Replacement, Request, UnreachableError, cost_of

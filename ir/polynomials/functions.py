@@ -8,9 +8,9 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from circuitc.ir.balls import Ball, above, ball, below, working_precision
 from circuitc.ir.errors import InputError
 from circuitc.ir.gates import GATES
-from circuitc.ir.polynomials.balls import Ball, above, ball, below, working_precision
 from circuitc.ir.polynomials.slopes import largest_on_box
 
 

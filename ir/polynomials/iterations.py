@@ -12,9 +12,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from circuitc.ir.build import mul, neg, sub
-from circuitc.ir.node import Node
-from circuitc.ir.polynomials.balls import (
+from circuitc.ir.balls import (
     UNIT_ROUNDOFF,
     Ball,
     BallSeries,
@@ -24,6 +22,8 @@ from circuitc.ir.polynomials.balls import (
     series,
     working_precision,
 )
+from circuitc.ir.build import mul, neg, sub
+from circuitc.ir.node import Node
 from circuitc.ir.polynomials.replacement import (
     Replacement,
     Request,

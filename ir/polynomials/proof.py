@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 
 from flint import acb
 
-from circuitc.ir.polynomials.balls import Ball, above, ball, magnitude, working_precision
+from circuitc.ir.balls import Ball, above, ball, magnitude, working_precision
 from circuitc.ir.polynomials.functions import Ellipse
 
 _DEGREES = [2**power for power in range(5, 13)]

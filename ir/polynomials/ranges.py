@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from circuitc.ir.balls import above, ball, below, working_precision
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import CircuitError, InputError, UnsupportedError, located
 from circuitc.ir.gates import GATES
 from circuitc.ir.node import Node
 from circuitc.ir.ops import NESTED, OPS, Kind, Loop
 from circuitc.ir.polynomials import spans
-from circuitc.ir.polynomials.balls import above, ball, below, working_precision
 from circuitc.ir.polynomials.functions import FUNCTIONS, image, largest_slope, require_domain
 from circuitc.ir.polynomials.norms import as_norm
 from circuitc.ir.polynomials.spans import Span, down, times, total_error, uniform, up

@@ -5,9 +5,9 @@ from fractions import Fraction
 
 from flint import acb, arb, fmpq
 
+from circuitc.ir.balls import Ball, magnitude
 from circuitc.ir.gates import GATES
 from circuitc.ir.gates.term import Number, run
-from circuitc.ir.polynomials.balls import Ball, magnitude
 
 _FIRST_PIECES = 32
 _MOST_HALVINGS = 40

@@ -14,10 +14,7 @@ from fractions import Fraction
 import numpy as np
 
 from circuitc.ir import build, nested
-from circuitc.ir.build import add, mul, sub
-from circuitc.ir.circuit import Circuit
-from circuitc.ir.node import Node
-from circuitc.ir.polynomials.balls import (
+from circuitc.ir.balls import (
     UNIT_ROUNDOFF,
     BallSeries,
     above,
@@ -28,6 +25,9 @@ from circuitc.ir.polynomials.balls import (
     series,
     working_precision,
 )
+from circuitc.ir.build import add, mul, sub
+from circuitc.ir.circuit import Circuit
+from circuitc.ir.node import Node
 from circuitc.ir.polynomials.fits import fit, relative_exp
 from circuitc.ir.polynomials.iterations import LEAST_ERROR, Iteration
 from circuitc.ir.polynomials.replacement import Replacement, Request, UnreachableError, cost_of, times

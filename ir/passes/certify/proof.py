@@ -11,6 +11,7 @@ from typing import NamedTuple
 from flint import arb
 
 from circuitc.ir import build
+from circuitc.ir.balls import working_precision
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import InputError, ShapeError
 from circuitc.ir.passes.certify import emit, forms, witness
@@ -21,7 +22,6 @@ from circuitc.ir.passes.composite import spell_out
 from circuitc.ir.passes.flatten import flatten
 from circuitc.ir.passes.gradient import backpropagate
 from circuitc.ir.passes.inline import inline
-from circuitc.ir.polynomials.balls import working_precision
 
 _BITS = 256
 
