@@ -28,6 +28,11 @@ _TARGETS = {
     "jax": ("circuitc.backends.xla.engine", "JaxEngine", "JaxLanes"),
 }
 TIERS = ("tape", "compiled", "tensor", "interpreter", *_TARGETS)
+# The languages that a circuit can be written out in: a module, and its function.
+LANGUAGES = {
+    "numba": ("circuitc.backends.source.numba_module", "numba_module"),
+    "c": ("circuitc.backends.source.c_file", "c_file"),
+}
 
 MOST_FLAT_GATES = 50_000_000
 MOST_COMPILED_GATES = 2_000_000
@@ -78,6 +83,13 @@ def make_engine(circuit: Circuit, ring: Ring, tier: str | None) -> Engine:
             "leave out the tier to have one chosen"
         )
     return FlatProgram(circuit, ring, tier)
+
+
+def source_text(circuit: Circuit, ring: Ring, language: str) -> str:
+    circuit = ring.settled(circuit)
+    check_ring(circuit, ring)
+    module, function = LANGUAGES[language]
+    return getattr(importlib.import_module(module), function)(circuit, ring)
 
 
 def _other_target(tier: str) -> tuple[type[Engine], type[Lanes]]:

@@ -1,13 +1,9 @@
 """`cc.export`: from a circuit to source text that stands alone."""
 
 from circuitc.backends.rings import Float64, Ring
-from circuitc.backends.source.c_file import c_file
-from circuitc.backends.source.numba_module import numba_module
-from circuitc.backends.tiers import check_ring
+from circuitc.backends.tiers import LANGUAGES, source_text
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import InputError, TraceError
-
-LANGUAGES = {"numba": numba_module, "c": c_file}
 
 
 def export(circuit: Circuit, language: str, ring: Ring | None = None) -> str:
@@ -43,6 +39,4 @@ def export(circuit: Circuit, language: str, ring: Ring | None = None) -> str:
     if ring is not None and not isinstance(ring, Ring):
         raise TraceError(f"the ring should be an object such as cc.rings.Float64(), not {ring!r}")
     ring = Float64() if ring is None else ring
-    circuit = ring.settled(circuit)
-    check_ring(circuit, ring)
-    return LANGUAGES[language](circuit, ring)
+    return source_text(circuit, ring, language)

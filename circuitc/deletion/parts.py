@@ -120,19 +120,19 @@ class PartMaker:
 
     def _slopes(self, seed: int, index: int, status: np.ndarray | None) -> np.ndarray:
         design = self.design
-        parameters, first = self._parameters(seed, design.at), index * PART
+        record, first = self.trainers[seed].record(np.full(design.units, design.at), status), index * PART
         blocks = []
         for circuit in self.family:
             size = circuit.outputs[0].size
             if entries := range(max(first, 0), min(first + PART, size)):
-                blocks.append(measurement_gradients(circuit, parameters, entries))
+                blocks.append(measurement_gradients(circuit, record.parameters, entries))
             first -= size
         lanes = min(PART, design.lanes(SLOPES) - index * PART)
         spare = lanes - sum(len(block[0]) for block in blocks)
         generator = np.random.default_rng([design.seed, PROJECTION_STREAM, index])
         blocks.append([generator.normal(size=(spare, *shape)) for shape in self.layout.shapes])
         adjoints = [np.concatenate(arrays) for arrays in zip(*blocks)]
-        slopes = self.trainers[seed].pull_back(adjoints, np.full(design.units, design.at), status)
+        slopes = self.trainers[seed].pull_back(adjoints, record, status)
         return _single(np.pad(slopes, ((0, PART - lanes), (0, 0))))
 
 

@@ -1,6 +1,7 @@
 """NumPy's indexing rules, in terms of slices, gathers and scatters."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -200,12 +201,25 @@ def _sliced(node: Node, axis: int, entry: slice) -> Node:
     return take(node, np.array(positions), axis)
 
 
+def _merged(node: Node, indices: Sequence[Node]) -> tuple[Node, Sequence[Node]]:
+    """The indexed axes as one, where picking along the first alone would give more than there was."""
+    lengths = node.shape[: len(indices)]
+    if len(indices) == 1 or indices[0].size <= lengths[0] or not all(index.control for index in indices):
+        return node, indices
+    flat = build.full(0, indices[0])
+    for index, length in zip(indices, lengths):
+        checked = build.gather(build.iota(length), index)  # each keeps its own range check
+        flat = build.add(build.scale(length, flat), checked)
+    return build.reshape(node, (math.prod(lengths), *node.shape[len(indices) :])), [flat]
+
+
 def _gathered(node: Node, arrays: dict[int, Node], in_place: bool) -> Node:
     """The new axes replace the indexed ones if `in_place`, and otherwise come first."""
     axes = list(arrays)
     indices = broadcast_together(list(arrays.values()))
     rank = len(indices[0].shape)
     node = build.transpose(node, axes + [axis for axis in range(len(node.shape)) if axis not in arrays])
+    node, indices = _merged(node, indices)
     for position, positions in enumerate(indices):
         node = lookup.gather(node, positions, batch=rank if position else 0)
     before = axes[0] if in_place else 0

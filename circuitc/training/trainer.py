@@ -2,22 +2,19 @@
 
 import bisect
 from collections.abc import Iterable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from circuitc.backends.lanes import PART, Bundle, Lanes, Mode, joined
 from circuitc.backends.tiers import make_lanes
 from circuitc.evaluation.guards import Guards
-from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import NumericalError
 from circuitc.ir.lazy import cached_property
-from circuitc.ir.passes.checkpoint import checkpoint
-from circuitc.ir.passes.gradient import backpropagate
 from circuitc.ir.passes.precompute import precompute
-from circuitc.ir.passes.prune import prune
 from circuitc.training.measuring import for_each_row
+from circuitc.training.reversal import reverse
 
 # What a reverse pass may keep of the states of its steps, and what work on the data alone may be kept in.
 RECORDED_BYTES = 2**29
@@ -28,6 +25,11 @@ ROUGH_ADVICE = (
 )
 
 PLAIN = Mode(0)
+
+
+class Record(NamedTuple):
+    parameters: list[np.ndarray]
+    kept: list[np.ndarray]
 
 
 class Trainer:
@@ -161,20 +163,25 @@ class Trainer:
         return terms.astype(complex if mode.is_complex else float)
 
     @cached_property
-    def _reverse(self) -> Lanes:
-        forward = checkpoint(self._runnable, RECORDED_BYTES // self.state[0].itemsize)
-        outputs = forward.outputs[: self.count]
-        seeds = [build.input_(f"adjoint{position}", node.shape) for position, node in enumerate(outputs)]
-        _, gradient = backpropagate(outputs, seeds, forward.inputs[-1:])
-        reverse = prune(Circuit([*forward.inputs, *seeds], gradient, "influence"))
-        return make_lanes(reverse, PLAIN, self.dtype, self.tier)
+    def _reversal(self) -> list[Lanes]:
+        circuits = reverse(self._runnable, self.count, RECORDED_BYTES // self.state[0].itemsize)
+        return [make_lanes(circuit, PLAIN, self.dtype, self.tier) for circuit in circuits]
+
+    def record(self, at: np.ndarray | None = None, status: np.ndarray | None = None) -> Record:
+        """Train with the downweights `at`, or with none, and keep what a reverse pass needs."""
+        forward, point = self._reversal[0], [*self.state, np.zeros(self.units) if at is None else at]
+        self._guards.check(point)
+        outputs = forward.run(list(map(Bundle, point)), status)
+        arrays = [forward.elements(own, node.shape) for own, node in zip(outputs, forward.circuit.outputs)]
+        if not _all_finite(arrays[: self.count]):
+            self._report_divergence(point[-1])
+        return Record(arrays[: self.count], point + arrays[self.count :])
 
     def pull_back(
-        self, adjoints: Sequence[np.ndarray], at: np.ndarray | None = None, status: np.ndarray | None = None
+        self, adjoints: Sequence[np.ndarray], record: Record, status: np.ndarray | None = None
     ) -> np.ndarray:
-        """The gradient of Σ adjoint·parameter by the downweights, at `at` or 0, for each row of them."""
-        point = [*self.state, np.zeros(self.units) if at is None else at]
-        (result,) = for_each_row(self._reverse, point, adjoints, status)
+        """The gradient of Σ adjoint·parameter by the downweights, for each row of the adjoints."""
+        (result,) = for_each_row(self._reversal[1], record.kept, adjoints, status)
         if not np.isfinite(result).all():
             self._report_overflow()
         return result.astype(np.float64)

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from circuitc.approximation.learners import PolynomialTraining
 
 MAX_DEGREE = 1000
+_ADJOINT_BYTES = 2**26
 
 
 @dataclass(frozen=True)
@@ -248,8 +249,15 @@ class Training:
 
     def slopes(self, measurement: Circuit, at: np.ndarray | None = None) -> np.ndarray:
         """∇f at the downweights `at`, or at 0, as [unit, entry], by a reverse pass through the training."""
-        parameters = self.trained if at is None or not at.any() else self.trainer.train(at)
-        return self.trainer.pull_back(measurement_gradients(measurement, parameters), at).T
+        record, size = self.trainer.record(at), measurement.outputs[0].size
+        # A few entries at a time, since each has an adjoint as large as the model.
+        together = PART * max(_ADJOINT_BYTES // (PART * sum(own.nbytes for own in record.parameters)), 1)
+        slopes = np.empty((size, self.units.count))
+        for start in range(0, size, together):
+            entries = range(start, min(start + together, size))
+            adjoints = measurement_gradients(measurement, record.parameters, entries)
+            slopes[start : entries.stop] = self.trainer.pull_back(adjoints, record)
+        return slopes.T
 
 
 def _require_ours(params: Any, batches: Any) -> None:

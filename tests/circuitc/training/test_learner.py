@@ -108,7 +108,7 @@ def test_checkpointed_influence_is_the_same(monkeypatch):
     monkeypatch.setattr(trainer, "RECORDED_BYTES", 80)
     learner = small_learner()
     np.testing.assert_allclose(learner.influence(query), expected, rtol=1e-12)
-    assert "segment" in [body.name for body in learner.training.trainer._reverse.circuit.bodies]
+    assert "segment" in [body.name for body in learner.training.trainer._reversal[0].circuit.bodies]
 
 
 def test_slopes_at_any_downweights_and_negative_ones():

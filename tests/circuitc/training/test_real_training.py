@@ -169,3 +169,11 @@ def test_a_loss_of_the_wrong_kind_says_what_to_change():
         cc.Learner(
             START, lambda p, x: logits(p, x).mean(), FEATURES, cc.optim.SGD(), cc.Batches(4), batched=True
         )
+
+
+def test_picking_one_entry_of_each_row_has_a_gradient_no_larger_than_the_rows():
+    def picked(x, targets):
+        return np.take_along_axis(x, targets[..., None], -1).sum()
+
+    gradient = cc.value_and_grad(cc.trace(picked, x=(4, 5, 6), targets=cc.Index((4, 5))))
+    assert max(node.size for node in gradient.nodes) == 4 * 5 * 6
