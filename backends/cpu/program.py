@@ -36,6 +36,8 @@ _RUN_MANY = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4, ctypes.c_int64)
 
 # A run with more operations than this goes to a thread, where Ctrl-C can stop it.
 _LONG_RUN = 10**8
+# A larger one is given back after each run, which takes far longer than touching it anew.
+_LARGEST_IDLE_ARENA = 2**26
 
 
 def lanes_for(ring: Ring) -> int:
@@ -161,7 +163,8 @@ class Program:
             arena = aligned_empty((self.arena_bytes,), np.uint8)
         pointers = table.ctypes.data
         self._run_many(status.ctypes.data, pointers, arena.ctypes.data, pointers + table.strides[0], count)
-        self._idle_arenas.append(arena)
+        if self.arena_bytes <= _LARGEST_IDLE_ARENA:
+            self._idle_arenas.append(arena)
         raise_fault(int(status[FAULT]))
         return outputs
 

@@ -86,7 +86,27 @@ def learner(
 
 
 def loss(params: Any, example: tuple[cc.Tensor, cc.Tensor], heads: int) -> cc.Tensor:
-    """The mean cross-entropy of the first `length` next-token predictions."""
+    """The mean cross-entropy of the first `length` next-token predictions.
+
+    Parameters
+    ----------
+    params : dict
+    example : (tokens, length)
+        One row of what `encode` gives.
+    heads : int
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> from circuitc.models import microgpt
+    >>> tokens, lengths = microgpt.encode(["max"], "abcdefghijklmnopqrstuvwxyz", 16)
+    >>> query = lambda params: microgpt.loss(params, (cc.asindex(tokens[0]), cc.asindex(lengths[0])), 4)
+    >>> microgpt.learner(["anna"]).measurement(query).outputs[0].shape
+    ()
+    """
     tokens, length = example
     x = nn.rms_norm(nn.embedding(tokens[:-1], params["wte"]) + params["wpe"])
     for layer in params["layers"]:
@@ -98,7 +118,25 @@ def loss(params: Any, example: tuple[cc.Tensor, cc.Tensor], heads: int) -> cc.Te
 
 
 def encode(names: Sequence[str], vocabulary: str, block: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each name between boundary tokens and padded with them, and how many predictions it gives."""
+    """Each name between boundary tokens and padded with them, and how many predictions it gives.
+
+    Parameters
+    ----------
+    names : sequence of str
+    vocabulary : str
+    block : int
+        The most predictions for one name.
+
+    Returns
+    -------
+    tokens, lengths : numpy.ndarray
+
+    Examples
+    --------
+    >>> from circuitc.models import microgpt
+    >>> [array.tolist() for array in microgpt.encode(["ba"], "ab", 4)]
+    [[[2, 1, 0, 2, 2]], [3]]
+    """
     numbers = {letter: number for number, letter in enumerate(vocabulary)}
     tokens = np.full((len(names), block + 1), len(vocabulary))
     for row, name in zip(tokens, names):
