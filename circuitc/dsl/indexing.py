@@ -1,7 +1,6 @@
 """NumPy's indexing rules, in terms of slices, gathers and scatters."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -201,7 +200,7 @@ def _sliced(node: Node, axis: int, entry: slice) -> Node:
     return take(node, np.array(positions), axis)
 
 
-def _merged(node: Node, indices: Sequence[Node]) -> tuple[Node, Sequence[Node]]:
+def _merged(node: Node, indices: tuple[Node, ...]) -> tuple[Node, tuple[Node, ...]]:
     """The indexed axes as one, where picking along the first alone would give more than there was."""
     lengths = node.shape[: len(indices)]
     if len(indices) == 1 or indices[0].size <= lengths[0] or not all(index.control for index in indices):
@@ -210,7 +209,7 @@ def _merged(node: Node, indices: Sequence[Node]) -> tuple[Node, Sequence[Node]]:
     for index, length in zip(indices, lengths):
         checked = build.gather(build.iota(length), index)  # each keeps its own range check
         flat = build.add(build.scale(length, flat), checked)
-    return build.reshape(node, (math.prod(lengths), *node.shape[len(indices) :])), [flat]
+    return build.reshape(node, (math.prod(lengths), *node.shape[len(indices) :])), (flat,)
 
 
 def _gathered(node: Node, arrays: dict[int, Node], in_place: bool) -> Node:
