@@ -128,15 +128,25 @@ class LimbArithmetic(Arithmetic):
     def _chosen(self, condition: Value, chosen: Limbs, otherwise: Limbs) -> tuple[Value, ...]:
         return tuple(self.builder.select(condition, a, b) for a, b in zip(chosen, otherwise))
 
-    def _reduced(self, columns: Limbs, bound: int) -> tuple[Value, ...]:
-        """For a number below twice the bound. Adding radix − bound overflows just when it is that large."""
-        smaller, overflows = self._carried(self._plus(columns, self._literal(self.ring.radix - bound)))
+    def _reduced(self, columns: Limbs) -> tuple[Value, ...]:
+        """From below 2p to below p. Adding radix − p overflows the limbs just when it is p or more."""
+        smaller, overflows = self._carried(self._plus(columns, self._literal(self.ring.radix - self.modulus)))
         return self._chosen(overflows, smaller, self._carried(columns)[0])
+
+    def _nearly_reduced(self, columns: Limbs) -> tuple[Value, ...]:
+        """From below 4p to below 2p. The top 20 bits give a quotient that is right, or 1 too small."""
+        op, dropped = self._op, self.modulus.bit_length() - 20
+        top = op("add", op("shl", columns[-1], BITS), columns[-2])
+        top = op("and", op("lshr", top, dropped - BITS * (self.count - 2)), 2**32 - 1)
+        quotient = op("and", op("lshr", op("mul", top, 2**40 // ((self.modulus >> dropped) + 1)), 40), _MASK)
+        # Modulo the radix, adding a multiple of radix − p subtracts that multiple of p.
+        multiple = [op("mul", quotient, limb) for limb in self._literal(self.ring.radix - self.modulus)]
+        return tuple(self._carried(self._plus(columns, multiple))[0])
 
     def add(self, left: Element, right: Element) -> Element:
         if not any(left) or not any(right):
             return left if any(left) else right
-        return self._reduced(self._plus(self._limbs(left), self._limbs(right)), 2 * self.modulus)
+        return self._nearly_reduced(self._plus(self._limbs(left), self._limbs(right)))
 
     def sub(self, left: Element, right: Element) -> Element:
         """Adds the two's complement, which overflows just when the difference is not negative."""
@@ -216,7 +226,7 @@ class LimbArithmetic(Arithmetic):
         return self._chosen(negative, self._limbs(self.neg(element)), self._limbs(element))
 
     def is_zero(self, element: Element) -> Value:
-        residue = self._reduced(self._limbs(element), self.modulus)
+        residue = self._reduced(self._limbs(element))
         return self.builder.compare("icmp eq", self._total(residue), self.zero_word())
 
     def gate(self, name: str, operand: Element) -> Element:
