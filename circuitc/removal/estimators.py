@@ -19,7 +19,6 @@ from circuitc.removal.owners import as_ids, warn_if_numbers_mislead, warn_of_loo
 from circuitc.removal.problem import Examples, Problem, class_weights, number_classes, sample_weights
 from circuitc.removal.receipts import Receipt
 from circuitc.removal.settings import Settings
-from circuitc.removal.store.release import probabilities
 
 _PICKLE_VERSION = 2
 _FLOATS = [np.float64, np.float32]  # the model makes its own float64 copy, so validation needs none
@@ -278,7 +277,7 @@ class CertifiedLogisticRegression(_Classifier):
         keep_arguments(self, locals())
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        return probabilities(self._scores(X), self._model.problem.settings.multi_class)
+        return losses.probabilities(self._scores(X), self._model.problem.settings.multi_class)
 
     def _certify(self) -> losses.ProvedLoss:
         return losses.for_classes(len(self.classes_), self.multi_class)

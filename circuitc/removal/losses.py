@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from circuitc import nn
 from circuitc.checks import whole_number
 from circuitc.dsl.functions import sqrt
@@ -60,6 +62,16 @@ def for_classes(classes: int, multi_class: str) -> ProvedLoss:
     if multi_class == "multinomial" and classes > 2:
         return Softmax(certify_multiclass(cross_entropy, classes))
     return certify(logistic)
+
+
+def probabilities(scores: np.ndarray, multi_class: str = "ovr") -> np.ndarray:
+    """Each class's probability. One head stands for two classes."""
+    if scores.shape[1] == 1:
+        logs = -np.logaddexp(0, np.hstack([scores, -scores]))
+    else:
+        logs = scores if multi_class == "multinomial" else -np.logaddexp(0, -scores)
+    shares = np.exp(logs - logs.max(axis=1, keepdims=True))
+    return shares / shares.sum(axis=1, keepdims=True)
 
 
 def certify(loss: Loss, labels: Iterable[float] | None = (-1, 1)) -> certifier.Certificate:

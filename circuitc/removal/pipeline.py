@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.impute import SimpleImputer
@@ -60,7 +61,7 @@ class CertifiedPipeline(Pipeline):
             alone.shape != among_others.shape
             or not abs(alone - among_others).max() <= 1e-5 * np.abs(alone.data).sum()
         ):
-            vars(self[-1]).pop("_model", None)
+            self.steps[-1] = (self.steps[-1][0], clone(self[-1]))  # as it was before the fit
             raise InputError(
                 "the steps give the first row other features when it is alone, so they mix rows, "
                 "which a certificate does not cover"

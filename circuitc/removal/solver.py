@@ -1,4 +1,4 @@
-"""Minimising the objective: L-BFGS on top of the cached Hessians, or Newton's method when they are new."""
+"""Minimising the objective: L-BFGS on top of the cached inverses, or for sparse rows conjugate gradients."""
 
 import collections
 import functools
@@ -39,7 +39,9 @@ def minimise(hessians: Hessians, start: np.ndarray | Iterate, goal: float, requi
             break
         if objective.extended and required is not None and point.residual <= required:
             break
-        if previous / 2 <= size <= point.rounding or size == 0:
+        # Newton's last steps are nearly free, but each solve by conjugate gradients costs many passes.
+        negligible = point.rounding / 16 if _by_gradients(hessians) else 0
+        if previous / 2 <= size <= point.rounding or size <= negligible:
             if required is None or point.residual <= required:
                 break
             if not objective.extended:
@@ -50,8 +52,10 @@ def minimise(hessians: Hessians, start: np.ndarray | Iterate, goal: float, requi
                 break
         if hessians.refresh_if_due(point.curvatures):
             history.clear()
-        if objective.rows.sparse and hessians.rough is not None:
-            direction = _conjugate_gradients(hessians, point, min(size / 2, max(goal / 2, _FORCING * size)))
+        if _by_gradients(hessians):
+            # For a quadratic loss one step can go all the way, until rounding has the upper hand.
+            enough = max(point.rounding / 64, 1e-12 * size) if objective.loss.exact else _FORCING * size
+            direction = _conjugate_gradients(hessians, point, min(size / 2, max(goal / 2, enough)))
         else:
             direction = _direction(hessians, point, history)
         following = _step(hessians, point, direction, least)
@@ -66,6 +70,10 @@ def minimise(hessians: Hessians, start: np.ndarray | Iterate, goal: float, requi
             f"{point.residual:.3g})"
         )
     return point
+
+
+def _by_gradients(hessians: Hessians) -> bool:
+    return hessians.rows.sparse and hessians.rough is not None
 
 
 def _dot(objective: Objective, left: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ import numpy as np
 from circuitc.backends.files import atomic_write
 from circuitc.ir.errors import CircuitError, FormatError, InputError, NumericalError
 from circuitc.removal.encoding import Encoding
+from circuitc.removal.losses import probabilities
 from circuitc.removal.store.features import features_of
 from circuitc.tables.decoding import decode
 
@@ -157,13 +158,3 @@ def is_export(path: str | os.PathLike[str]) -> bool:
     with open(path, "rb") as file:
         start = file.read(200)
     return start.startswith(_ZIP) or start.lstrip(codecs.BOM_UTF8).lstrip().startswith(b"{")
-
-
-def probabilities(scores: np.ndarray, multi_class: str = "ovr") -> np.ndarray:
-    """Each class's probability. One head stands for two classes."""
-    if scores.shape[1] == 1:
-        logs = -np.logaddexp(0, np.hstack([scores, -scores]))
-    else:
-        logs = scores if multi_class == "multinomial" else -np.logaddexp(0, -scores)
-    shares = np.exp(logs - logs.max(axis=1, keepdims=True))
-    return shares / shares.sum(axis=1, keepdims=True)

@@ -17,6 +17,7 @@ from circuitc.removal import (
     CertifiedRegressor,
     CertifiedRidge,
     NotConvexError,
+    matrices,
     measured,
 )
 
@@ -242,3 +243,13 @@ def test_a_weighted_softmax_is_scikit_learns():
 def test_bad_classes_and_weights(parameters, message):
     with pytest.raises(cc.CircuitError, match=message):
         CertifiedLogisticRegression(**parameters).fit(X, Y)
+
+
+def test_wide_sparse_ridge_removal_is_exact(monkeypatch):
+    monkeypatch.setattr(matrices, "MAX_MATRIX_ENTRIES", 0)
+    rows, target = sparse.random_array((300, 900), density=0.02, format="csr", rng=0), np.sin(np.arange(300))
+    model = CertifiedRidge(lam=1e-4).fit(rows, target)
+    model.remove(range(5))
+    peer = Ridge(alpha=1e-4 * 295 / 2, fit_intercept=False).fit(rows[5:].toarray(), target[5:])
+    np.testing.assert_allclose(model.coef_, peer.coef_, atol=1e-10)
+    assert model._model.account.hessians.rough is not None
