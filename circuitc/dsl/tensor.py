@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -53,8 +54,14 @@ def number_kind(*values: Operand) -> str:
     return "f" if common_kind(values) == "f" else "i"
 
 
+_COUNTED_MASKS = (
+    "adding two comparisons of indices counts them, where NumPy's booleans would give 'or'. "
+    "Say which you mean: a | b, or a.astype(int) + b."
+)
+
+
 def elementwise(op: str, left: Operand, right: Operand) -> Tensor:
-    """A sum, a difference or a product. On two masks, + is "or" and × is "and", as in NumPy."""
+    """A sum, a difference or a product. On masks, × is "and". + is "or", but counts masks of indices."""
     try:
         if type(left) is Tensor and type(right) is Tensor:
             operands: tuple[Node, ...] = (left.node, right.node)
@@ -62,7 +69,9 @@ def elementwise(op: str, left: Operand, right: Operand) -> Tensor:
                 return Tensor(make(op, operands, (), user_line()))
         has_kind = isinstance(left, Mask | Whole) or isinstance(right, Mask | Whole)
         kind = common_kind([left, right]) if has_kind else "f"
-        if kind == "b" and op != "sub":
+        if kind == "b" and op == "add" and all(node.control for node in alike((left, right))):
+            warnings.warn(_COUNTED_MASKS, stacklevel=3)
+        elif kind == "b" and op != "sub":
             return bitwise("or" if op == "add" else "and", left, right)
         return traced(make(op, broadcast_together(alike((left, right)))), "f" if kind == "f" else "i")
     except CircuitError as error:

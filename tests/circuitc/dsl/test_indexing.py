@@ -140,7 +140,7 @@ INTEGERS = np.array([-7, 0, 2, 5, 1, -1, 2**62 + 6, -(2**63), 2**63 - 1])
 def test_bitwise_operators(op, tier):
     def function(i):
         pairs = [(i, 1), (6, i), (i, -4), (i[:, None], i), (i, i > 0), (i > 0, i < 3), (INTEGERS[::-1], i)]
-        return [op(*pair) for pair in pairs] + [op(i, i[::-1]) * 1.0, (i > 0) + (i > 1)]
+        return [op(*pair) for pair in pairs] + [op(i, i[::-1]) * 1.0]
 
     found = cc.compile(cc.trace(function, i=cc.Index(9)), tier=tier)(INTEGERS)
     for value, expected in zip(found, function(INTEGERS), strict=True):
@@ -173,3 +173,10 @@ def test_a_power_that_stays_an_integer_is_refused_past_64_bits(tier):
     for base in (9, -9):
         with pytest.raises(cc.CircuitError):
             remainder(base)
+
+
+def test_comparisons_of_indices_add_up_with_a_warning_and_those_of_values_as_in_numpy():
+    with pytest.warns(UserWarning, match="counts them"):
+        bucket = cc.trace(lambda v, i: v[(i > 0) + (i > 1)], v=(3,), i=cc.Index())
+    assert cc.compile(bucket)([1.0, 2.0, 3.0], 2) == 3
+    assert cc.compile(cc.trace(lambda x: ((x > 0) + (x > 1)) * x, x=()))(2.0) == 2
