@@ -43,8 +43,10 @@ POOLS = [
 
 def random_learner(seed):
     rng, generator = random.Random(seed), np.random.default_rng(seed)
-    layers = [LAYERS[seed % len(LAYERS)], rng.choice(LAYERS)]
-    pool = POOLS[0] if layers[0] is attention else rng.choice(POOLS)
+    last = LAYERS[seed % len(LAYERS)]
+    # Masked attention under masked pooling strains the scheduler most, unless a loop comes before it.
+    layers = [last, attention if last is attention else rng.choice(LAYERS)]
+    pool = POOLS[0] if last is attention else rng.choice(POOLS)
 
     def loss(p, example):
         x, length = example
@@ -58,7 +60,7 @@ def random_learner(seed):
         loss,
         (generator.normal(size=(ROWS, LENGTH, WIDTH)), generator.integers(1, LENGTH + 1, ROWS)),
         rng.choice([cc.optim.SGD(0.02, momentum=0.5), cc.optim.Adam(0.01, eps=0.1)]),
-        cc.Batches(4 if layers[0] is attention else rng.choice([1, 2, 4]), epochs=2, seed=seed),
+        cc.Batches(4 if last is attention else rng.choice([1, 2, 4]), epochs=2, seed=seed),
     )
 
 
