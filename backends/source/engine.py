@@ -4,11 +4,12 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numba
 import numpy as np
 
 from circuitc.backends.engine import Engine
 from circuitc.backends.kernels.facts import UNIFORM, ZERO, Facts
-from circuitc.backends.lanes import Bundle, Lanes, grid_of
+from circuitc.backends.lanes import PART, Bundle, Lanes, grid_of
 from circuitc.backends.memory import memory_bytes
 from circuitc.backends.rings import Ring
 from circuitc.backends.rings.builder import WORD_DTYPES
@@ -25,7 +26,7 @@ from circuitc.ir.node import Node
 
 # A run with more operations than this goes to a thread, where Ctrl-C can stop it.
 _LONG_RUN = 10**7
-# Points with fewer operations than this are looped over by compiled code, and the others by Python.
+# Many points with fewer operations than this are looped over by compiled code, and the others by Python.
 _SHORT_POINT = 10**5
 
 
@@ -78,6 +79,14 @@ class NumbaEngine(Engine):
             "    return 0"
         )
 
+    def compiled(self, many: bool = False) -> Any:
+        """`run` or `run_many`. The calling thread compiles it, where Ctrl-C can stop that."""
+        function = _loaded(self._source)["run_many" if many else "run"]
+        if not function.overloads:
+            types = [numba.from_dtype(np.dtype(own.type))[::1] for own in self._routine.function.parameters]
+            function.compile((numba.int64, numba.int64, numba.int64[::1], *types) if many else tuple(types))
+        return function
+
     def point(self, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
         return [result[0, ...] for result in self.evaluate(arguments, [False] * len(arguments), 1)]
 
@@ -110,8 +119,8 @@ class NumbaEngine(Engine):
         arrays = [*inputs, *(array.reshape(-1) for array in outputs)]
         moves = [*batched, *[True] * len(outputs)]
         strides = [array.size // count if own else 0 for array, own in zip(arrays, moves)]
-        is_short = count > 1 and routine.operations < _SHORT_POINT
-        module = _loaded(self._source)
+        is_short = count > PART and routine.operations < _SHORT_POINT
+        function = self.compiled(many=is_short)
 
         def run(points: range, status: np.ndarray) -> None:
             status[FIRST_STEP], status[LAST_STEP] = (0, 2**62) if steps is None else (steps.start, steps.stop)
@@ -122,11 +131,11 @@ class NumbaEngine(Engine):
                 status,
             ]
             if is_short:
-                raise_fault(module["run_many"](points.start, points.stop, np.array(strides), *arrays, *rest))
+                raise_fault(function(points.start, points.stop, np.array(strides), *arrays, *rest))
                 return
             for point in points:
                 if not status[CANCEL]:
-                    raise_fault(module["run"](*(own[point * n :] for own, n in zip(arrays, strides)), *rest))
+                    raise_fault(function(*(own[point * n :] for own, n in zip(arrays, strides)), *rest))
 
         if status is not None or routine.operations * count <= _LONG_RUN:
             run(range(count), new_status() if status is None else status)
@@ -157,7 +166,7 @@ class NumbaLanes(Lanes):
         return lanes
 
     def prepare(self, inputs: Sequence[Bundle]) -> None:
-        self._engine_with(inputs)
+        self._engine_with(inputs).compiled()
 
     def _engine_with(self, inputs: Sequence[Bundle]) -> NumbaEngine:
         facts = tuple(map(self._facts, inputs))

@@ -65,7 +65,7 @@ def test_random_tensor_circuits_in_numba(name):
 @pytest.mark.parametrize("name", ["complex", "mersenne", "prime-64", "uint64"])
 def test_batches_of_random_scalar_circuits_in_numba(name):
     ring, circuit = WRITTEN[name], flat_circuit(len(name), gates=12)
-    shared, *others = point_for(circuit, ring, 0, (5,))
+    shared, *others = point_for(circuit, ring, 0, (11,))
     check("numba", circuit, ring, [shared[0], *others])
 
 

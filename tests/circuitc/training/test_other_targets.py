@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from learners import NAMES, query, reference_weights, small_learner, vector_query
+from learners import NAMES, query, reference_weights, regression_data, small_learner, vector_query
 
 import circuitc as cc
 from circuitc.models import microgpt
@@ -65,3 +65,19 @@ def test_microgpt_through_the_series_pass():
     run = cc.compile(cc.series(whole, 3), cc.rings.Complex128(), tier="interpreter")
     terms = run(np.outer(eight_name_direction(), [0, 1, 0, 0]))
     np.testing.assert_allclose(terms, EIGHT_NAMES, atol=1e-13, rtol=0)
+
+
+@pytest.mark.parametrize("tier", TIERS)
+def test_single_precision_with_dropout_and_relu(tier):
+    def loss(params, example):
+        x, y = example
+        return (cc.nn.relu(cc.nn.dropout(x, 0.25) @ params["w"] + params["b"]) - y) ** 2
+
+    def terms(tier):
+        start, batches = {"w": np.array([0.1, 0.2, -0.1]), "b": 0.5}, cc.Batches(4, epochs=2, seed=1)
+        learner = cc.Learner(
+            start, loss, regression_data(8), cc.optim.SGD(0.1), batches, tier=tier, dtype="float32"
+        )
+        return learner.taylor(query, np.exp(1j * np.arange(8)), 1)
+
+    np.testing.assert_allclose(terms(tier), terms(None), rtol=1e-4)
