@@ -36,9 +36,12 @@ class Tracing:
 
     def run(self, circuit: Circuit, arguments: Sequence[Array]) -> list[Array]:
         values: dict[Node, Any] = dict(zip(circuit.inputs, arguments, strict=True))
+        compared = {own for node in circuit.nodes if node.op in ("max", "maximum") for own in node.operands}
         for node in circuit.nodes:
             if node.op != "input":
                 values[node] = RULES[node.op](self, node, *(values[operand] for operand in node.operands))
+            if node in compared:
+                values[node] = _rounded(values[node])
         return [values[node] for node in circuit.outputs]
 
     def constants(self, node: Node, numbers: np.ndarray) -> Array:
@@ -46,6 +49,15 @@ class Tracing:
 
     def fail_if(self, conditions: Array, code: int) -> None:
         self.fault = jnp.where((self.fault == 0) & conditions.any(), np.int32(code), self.fault)
+
+
+def _rounded(x: Array) -> Array:
+    """`x`, in a form that XLA cannot fuse into a sum that reads it.
+
+    A gradient finds the largest entry by max(x) − x = 0, which fails if x is a product left unrounded.
+    XLA drops an `optimization_barrier` before it fuses.
+    """
+    return jnp.where(x == 0, 0, x)
 
 
 def _plain(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -44,6 +44,15 @@ def test_every_gate(name):
     check_against_interpreter(Circuit([x, y], [build.stack(results)]), ring, "jax", list(batch))
 
 
+def test_the_gradient_finds_the_largest_product():
+    def largest(m, b):
+        return (m * b).max(1).sum() + (m * m + b * m).max()
+
+    circuit, rng = cc.value_and_grad(cc.trace(largest, m=(3, 3), b=(3,))), np.random.default_rng(0)
+    batch = [rng.normal(size=(50, 3, 3)), rng.normal(size=(50, 3))]
+    check_against_interpreter(circuit, rings.Float64(), "jax", batch)
+
+
 def test_a_branch_cut_gets_its_principal_value():
     assert cc.compile(cc.trace(lambda x: cc.sqrt(-x), x=()), rings.Complex128(), tier="jax")(4) == 2j
 
