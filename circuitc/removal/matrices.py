@@ -153,7 +153,7 @@ class Hessians:
                 moment.revise(column, count)
             self.work, self.revisions = 0.0, self.revisions + 1
             if self.revisions % _REVISIONS_PER_INVERSE == 0:
-                self._adopt(self.moments)
+                self._adopt_for_steps(self.moments)
 
     def _build_further(self, curvatures: np.ndarray, count: int) -> None:
         rows = self.rows
@@ -163,12 +163,18 @@ class Hessians:
             moment.set_factors(indices, column[indices])
         self.next_row += len(indices)
         if self.next_row == rows.used:
-            self._adopt(self.unfinished)
+            self._adopt_for_steps(self.unfinished)
 
     def _adopt(self, moments: list[Moment]) -> None:
         self.clear()
         self.inverses = [symmetric.inverse(moment.matrix, self.objective.ridge) for moment in moments]
         self.moments, self.rough = moments, None
+
+    def _adopt_for_steps(self, moments: list[Moment]) -> None:
+        self._adopt(moments)
+        if not self.objective.loss.exact:
+            pairs, ridge = zip(self.inverses, moments), self.objective.ridge
+            self.inverses = [symmetric.quickened(inverse, ridge, moment.trace) for inverse, moment in pairs]
 
     def drop(self, indices: np.ndarray) -> None:
         for moment in self.moments + self.unfinished:

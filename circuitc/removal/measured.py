@@ -113,7 +113,8 @@ class Measured(Account):
         if self.settings.sigma is not None:
             return self.settings.sigma
         rows = self.rows
-        square = float((rows.masses * rows.lengths) @ rows.lengths) / rows.mass or 1.0
+        weighted = rows.masses * rows.lengths if rows.weighted else rows.lengths
+        square = float(weighted @ rows.lengths) / rows.mass or 1.0
         score = _NOISE_OF_ONE_HEAD if rows.heads == 1 else _NOISE_OF_MANY
         if self.objective.coupled:
             score = _NOISE_OF_SOFTMAX

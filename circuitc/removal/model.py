@@ -208,7 +208,8 @@ class Model:
 
     def _require_survivors(self, indices: np.ndarray) -> None:
         masses, classes = self.rows.masses, self.problem.classes
-        if np.count_nonzero(masses[indices]) == np.count_nonzero(masses):
+        weighty = np.count_nonzero(masses) if self.rows.weighted else self.rows.count
+        if np.count_nonzero(masses[indices]) == weighty:
             raise InputError("that would remove every row; nothing was changed. Discard the model instead")
         if classes is not None and not self.problem.declared:
             for position, count in collections.Counter(self.targets[indices].tolist()).items():

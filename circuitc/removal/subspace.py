@@ -20,7 +20,6 @@ _MAX_ENTRIES = 1 << 23
 _MOST_COUPLED_HEADS = 32  # each pair of classes has a block
 _PAIRS_PER_ROW = 8
 _CROSS_ENTRIES = 8  # for each entry of the rows
-_SINGLE_RANGE = 1e5  # up to this size and condition an inverse does as well in float32, and is read faster
 _STALE = 0.1
 
 
@@ -44,11 +43,8 @@ class Subspace:
             self.inverses = [symmetric.inverse(_softmax_hessian(inside, curvatures), ridge)]
         else:
             self.inverses = [symmetric.inverse(_moment(inside, column), ridge) for column in own.T]
-        if (
-            1 / _SINGLE_RANGE < ridge < _SINGLE_RANGE
-            and (rows.lengths**2 @ own).max() < _SINGLE_RANGE * ridge
-        ):
-            self.inverses = [inverse.astype(np.float32) for inverse in self.inverses]
+        largest = float((rows.lengths**2 @ own).max())
+        self.inverses = [symmetric.quickened(inverse, ridge, largest) for inverse in self.inverses]
         if rows.sparse:
             self.diagonal = ridge + (rows.features.copy().power(2).T @ own).T
             self.cross = None if objective.coupled else _cross(rows, self.rank, own)

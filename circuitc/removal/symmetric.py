@@ -11,6 +11,7 @@ from circuitc.removal.kernels import ROUNDOFF
 from circuitc.removal.objective import UPWARDS
 
 ROWS_AT_ONCE = 1024
+_SINGLE_RANGE = 1e5
 
 
 def zeros(size: int) -> np.ndarray:
@@ -63,6 +64,12 @@ def inverse(matrix: np.ndarray, ridge: float) -> np.ndarray:
         if not failed:
             return lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
         ridge = max(16 * ridge, 2 * ROUNDOFF * float(np.trace(matrix)))
+
+
+def quickened(inverse: np.ndarray, ridge: float, largest: float) -> np.ndarray:
+    """The inverse in float32, which is read faster, if eigenvalues from `ridge` to `largest` allow that."""
+    tame = 1 / _SINGLE_RANGE < ridge < _SINGLE_RANGE and largest < _SINGLE_RANGE * ridge
+    return inverse.astype(np.float32) if tame else inverse
 
 
 def largest_eigenvalue(matrix: np.ndarray, error: float) -> float:
