@@ -2,7 +2,7 @@
 
 The model is 784-128-64-10 with ReLU and dropout 0.1, trained on 5,000 rows for 50 epochs. Each method is
 scored by LDS on the margins of 16 test images: half of the rows are dropped, and the model is trained with
-fresh seeds. This takes about 20 minutes of one core, and needs `pip install --no-deps dattri`.
+fresh seeds. This takes about an hour of one core, and needs `pip install --no-deps dattri`.
 
 Usage: rough.py [FOLDER], where a folder keeps each finished step, with its time, for the next run.
 """
