@@ -2,9 +2,10 @@
 
 microgpt's training and a measurement become one circuit of + and × alone. The series pass turns that into a
 circuit for its Taylor coefficients, which is exported as Numba source. Gunn's estimator (arXiv 2604.07328)
-then predicts a deletion from runs of that source along random directions, none of which knew the deletion.
+then predicts a deletion from runs of that circuit along random directions, none of which knew the deletion.
 
-It takes several minutes, most of them Numba's.
+Numba takes more than ten minutes to compile so much source, so the circuit runs on the default tier unless
+you pass --run-source.
 """
 
 import argparse
@@ -38,6 +39,7 @@ def main() -> None:
     parser.add_argument("--directions", type=int, default=300)
     parser.add_argument("--output", type=Path, default=Path("microgpt_series.py"))
     parser.add_argument("--tiny", action="store_true", help="three names, and a model of width 2")
+    parser.add_argument("--run-source", action="store_true", help="run the exported module")
     arguments = parser.parse_args()
     names, size = (NAMES[:3], {"width": 2, "heads": 1, "block": 2}) if arguments.tiny else (NAMES, {})
     degree, query = arguments.degree, microgpt.loss_on("max")
@@ -54,8 +56,11 @@ def main() -> None:
 
     source = cc.export(expanded, "numba", cc.rings.Complex128())
     arguments.output.write_text(source)
-    print(f"{arguments.output} has {len(source.splitlines()):,} lines of Numba; compiling them", flush=True)
-    evaluate = runpy.run_path(str(arguments.output))["evaluate"]
+    print(f"{arguments.output} has {len(source.splitlines()):,} lines of Numba", flush=True)
+    if arguments.run_source:
+        evaluate = runpy.run_path(str(arguments.output))["evaluate"]
+    else:
+        evaluate = cc.compile(expanded, cc.rings.Complex128())
 
     # Each run gives the coefficients of the measurement at the downweights z·direction.
     real, imaginary = np.random.default_rng(0).normal(size=(2, arguments.directions, len(names)))

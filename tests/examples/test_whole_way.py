@@ -6,9 +6,9 @@ from pathlib import Path
 
 
 def test_the_exported_series_predicts_the_retraining(tmp_path):
-    """Python runs the exported module here, since Numba would take minutes over it."""
+    """Python runs the exported module here, since Numba would take many minutes over it."""
     script = Path(__file__).parents[2] / "examples" / "whole_way.py"
-    command = [sys.executable, script, "--tiny", "--degree", "1", "--directions", "40"]
+    command = [sys.executable, script, "--tiny", "--run-source", "--degree", "1", "--directions", "40"]
     environment = {**os.environ, "NUMBA_DISABLE_JIT": "1"}
     printed = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
     others = re.findall(r"^\S.* ([\d,]+)$", printed, re.MULTILINE)[:3]
