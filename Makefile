@@ -22,5 +22,5 @@ $(BIN)/python:
 
 # One stamp for each extra, so that a target installs only what it needs.
 .venv/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$*]"
 	touch $@
