@@ -4,6 +4,7 @@ It takes the inputs, the outputs, the tables, and two scratch arrays, `work` and
 """
 
 import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -29,6 +30,9 @@ from circuitc.ir.node import Node
 from circuitc.ir.passes.inline import inlined_size
 
 _CHUNK = 250  # scalar instructions in a function, for a ring of one word
+_STAGE = 24  # calls of kernels in a function; Numba's time to compile one grows with their square
+
+Positions = dict[Repeat, Value]  # the present step of each enclosing loop
 
 
 @dataclass
@@ -161,7 +165,7 @@ class _Loops(_Writer):
         self.arena_bytes = plan.arena_bytes
         self.indices = self.spare_words = 0
         self.main = plan.main if self.request.watched else None
-        self.positions: dict[Repeat, Value] = {}
+        self.positions: Positions = {}
         self._steps(plan.steps)
         words = [self._table(node, buffer.facts) for node, buffer in zip(nodes, tables)]
         size = plan.arena_bytes // WORD_BYTES[self.ring.word] + self.spare_words
@@ -186,11 +190,37 @@ class _Loops(_Writer):
         return self.storages[buffer]
 
     def _steps(self, steps: Sequence[Step]) -> None:
-        for step in steps:
-            if isinstance(step, Repeat):
-                self._repeat(step)
-            else:
-                self._kernel(step)
+        for _, group in itertools.groupby(steps, lambda step: isinstance(step, Repeat)):
+            run = list(group)
+            kernels = [step for step in run if not isinstance(step, Repeat)]
+            if len(kernels) > _STAGE:
+                self._stages(kernels)
+                continue
+            for step in run:
+                if isinstance(step, Repeat):
+                    self._repeat(step)
+                else:
+                    self._kernel(step, self.builder, self.positions)
+
+    def _stages(self, kernels: Sequence[Map | Reduce]) -> None:
+        """Functions take only arrays, so the loops' positions reach them through `indices`."""
+        slots = dict(zip(self.positions, itertools.count(self.indices)))
+        self.indices += len(slots)
+        for repeat, slot in slots.items():
+            self.builder.store("indices", [], slot, self.positions[repeat], "int64")
+        for start in range(0, len(kernels), _STAGE):
+            builder = SourceBuilder(self.functions.language)
+            positions = {
+                own: builder.load("indices", [], slot, "i64", "int64") for own, slot in slots.items()
+            }
+            arrays = {"indices": Parameter("indices", "int64")}
+            for step in kernels[start : start + _STAGE]:
+                for array in self._kernel(step, builder, positions):
+                    if array.is_written or array.name not in arrays:
+                        arrays[array.name] = array
+            stage = Function(tuple(arrays.values()), builder.lines(), builder.can_fail)
+            arguments = [Value(name, "ptr") for name in arrays]
+            self.builder.call(self.functions.add("stage", stage), arguments, stage.can_fail)
 
     def _status(self, word: int) -> Value:
         return self.builder.load("status", [], word, "i64", "int64")
@@ -217,14 +247,21 @@ class _Loops(_Writer):
         self.spare_words = max(self.spare_words, size * len(facts))
         return Buffer(size, facts, control=False, offset=self.arena_bytes)
 
-    def _kernel(self, step: Map | Reduce) -> None:
+    def _kernel(self, step: Map | Reduce, caller: SourceBuilder, positions: Positions) -> list[Parameter]:
+        """Write the kernel and a call of it. The result is the caller's arrays that it uses."""
         kernel = Kernel(step, self.ring, self.functions.language, self._storage, self._spare)
         kind, function = kernel.write()
-        if any(parameter.is_written for parameter in function.parameters) or function.can_fail:
-            arguments = [self._start(kernel.arguments[parameter.name]) for parameter in function.parameters]
-            self.builder.call(self.functions.add(kind, function), arguments, function.can_fail)
+        if not function.can_fail and not any(parameter.is_written for parameter in function.parameters):
+            return []
+        views = [kernel.arguments[parameter.name] for parameter in function.parameters]
+        arguments = [self._start(view, caller, positions) for view in views]
+        caller.call(self.functions.add(kind, function), arguments, function.can_fail)
+        return [
+            parameter._replace(name=self._storage(view.buffer).array)
+            for parameter, view in zip(function.parameters, views)
+        ]
 
-    def _start(self, view: View) -> Value:
+    def _start(self, view: View, caller: SourceBuilder, positions: Positions) -> Value:
         storage = self._storage(view.buffer)
-        terms = [(self.positions[repeat], stride * storage.spacing) for repeat, stride in view.moving]
-        return self.builder.shifted(storage.array, terms, storage.start + view.offset * storage.spacing)
+        terms = [(positions[repeat], stride * storage.spacing) for repeat, stride in view.moving]
+        return caller.shifted(storage.array, terms, storage.start + view.offset * storage.spacing)

@@ -8,6 +8,7 @@ from ring_cases import RINGS, assert_agree, random_elements
 
 import circuitc as cc
 from circuitc import rings
+from circuitc.backends.source import routines
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.gates import GATES
@@ -60,6 +61,21 @@ def test_random_tensor_circuits_in_numba(name):
     ring, seed = WRITTEN[name], list(WRITTEN).index(name)
     circuit = random_circuit(ring, seed, steps=3)
     check("numba", circuit, ring, point_for(circuit, ring, seed))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_long_run_of_kernels_in_a_loop_is_cut_into_functions(target, monkeypatch):
+    def recurrence(weights, rows, picks):
+        def step(state, item):
+            return cc.tanh(weights @ state + item[0]) * weights[item[1]], state.sum()
+
+        return cc.scan(step, rows[0], (rows, picks))[1].sum()
+
+    monkeypatch.setattr(routines, "_STAGE", 2)
+    traced = cc.trace(recurrence, weights=(3, 3), rows=(4, 3), picks=cc.Index(4))
+    circuit, ring = cc.value_and_grad(traced, ["weights"]), rings.Float64()
+    assert "stage_" in cc.export(circuit, target)
+    check(target, circuit, ring, point_for(circuit, ring, 0))
 
 
 @pytest.mark.parametrize("name", ["complex", "mersenne", "prime-64", "uint64"])
