@@ -218,10 +218,7 @@ class LLVMBuilder:
             self.module.subroutines[key] = self.module.define(name, inner)
         return self.module.subroutines[key]
 
-    def call_back(self, name: str, address: int, arguments: Sequence[Value]) -> None:
-        import llvmlite.binding as llvm
-
-        llvm.add_symbol(name, address)
+    def call_back(self, name: str, arguments: Sequence[Value]) -> None:
         self.line(self.declare("void", name, arguments))
 
     def call(self, name: str, arguments: Sequence[Value]) -> None:

@@ -15,14 +15,16 @@ from typing import Any
 from circuitc.backends.cpu import cache
 from circuitc.backends.cpu.host import Host, host
 from circuitc.backends.memory import memory_bytes
+from circuitc.backends.rings import intervals
 
-# Functions that generated code may call beyond the C library, by SciPy module and exported name.
-_SCIPY_FUNCTIONS = {
-    "circuitc_complex_erf": ("scipy.special.cython_special", "__pyx_fuse_0erf"),
-    **{
-        f"circuitc_{name}": ("scipy.linalg.cython_blas", name)
-        for name in ("dgemm", "dsyrk", "sgemm", "ssyrk")
-    },
+# Functions that generated code may call beyond the C library, each with a way to find its address.
+_IMPORTS: dict[str, Callable[[], int]] = {
+    intervals.CALLBACK_NAME: intervals.callback_address,
+    "circuitc_complex_erf": lambda: _scipy_address("scipy.special.cython_special", "__pyx_fuse_0erf"),
+    "circuitc_dgemm": lambda: _scipy_address("scipy.linalg.cython_blas", "dgemm"),
+    "circuitc_dsyrk": lambda: _scipy_address("scipy.linalg.cython_blas", "dsyrk"),
+    "circuitc_sgemm": lambda: _scipy_address("scipy.linalg.cython_blas", "sgemm"),
+    "circuitc_ssyrk": lambda: _scipy_address("scipy.linalg.cython_blas", "ssyrk"),
 }
 
 _lock = threading.RLock()
@@ -47,7 +49,7 @@ class Library:
         llvm = _llvm()
         self.metadata: dict[str, Any] = description["metadata"]
         for name in description["imports"]:
-            llvm.add_symbol(name, _scipy_address(*_SCIPY_FUNCTIONS[name]))
+            llvm.add_symbol(name, _IMPORTS[name]())
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(host(), 1))
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
@@ -80,9 +82,7 @@ def load(
         entry = cache.read(name)
         if entry is None:
             text, metadata = generate()
-            imports = sorted(
-                set(re.findall(r"^declare .*@(\w+)\(", text, re.MULTILINE)) & set(_SCIPY_FUNCTIONS)
-            )
+            imports = sorted(set(re.findall(r"^declare .*@(\w+)\(", text, re.MULTILINE)) & set(_IMPORTS))
             entry = {"metadata": metadata, "imports": imports}, machine_code(text, optimise)
             cache.write(name, *entry)
         library = _loaded[cache.folder(), name] = Library(*entry)

@@ -138,8 +138,8 @@ class VectorBuilder(Builder, Protocol):
 
     def call(self, name: str, arguments: Sequence[Value]) -> None: ...
 
-    def call_back(self, name: str, address: int, arguments: Sequence[Value]) -> None:
-        """Call the function of this process at `address`, which returns nothing."""
+    def call_back(self, name: str, arguments: Sequence[Value]) -> None:
+        """Call a Python function that returns nothing. The target links `name` when it loads the code."""
 
 
 def with_vectors(builder: Builder, user: object) -> VectorBuilder:

@@ -24,7 +24,7 @@ Pair = tuple[Any, Any]  # the lower and the upper end: arrays, or native values
 
 _LARGEST = sys.float_info.max
 _SMALLEST = sys.float_info.min
-_CALLBACK_NAME = "circuitc_interval_gate"
+CALLBACK_NAME = "circuitc_interval_gate"
 
 
 class _Rules:
@@ -234,6 +234,10 @@ def _callback(gate: int, result: Any, *ends: float) -> None:
     result[0], result[1] = enclose(TRANSCENDENTAL[gate], *ends)
 
 
+def callback_address() -> int:
+    return ctypes.c_size_t.from_buffer_copy(_callback).value
+
+
 class IntervalArithmetic(Arithmetic):
     """The C library proves nothing about exp or sin, so those gates call back into Arb."""
 
@@ -299,13 +303,12 @@ class IntervalArithmetic(Arithmetic):
 
     def _enclosed(self, name: str, ends: tuple[Value, ...]) -> Element:
         builder = with_vectors(self.builder, f"{name} in {self.ring}")
-        address = ctypes.c_size_t.from_buffer_copy(_callback).value
         result, number = builder.allocate("double", 2), builder.const("i32", TRANSCENDENTAL.index(name))
         lanes = []
         for lane in range(max(end.width for end in ends)):
             # Ctrl-C can cut the callback short, and must not leave a wrong enclosure behind.
             builder.store(builder.widen(builder.const("double", math.nan), 2), result)
             arguments = [number, result, *(builder.lane(end, lane) for end in ends)]
-            builder.call_back(_CALLBACK_NAME, address, arguments)
+            builder.call_back(CALLBACK_NAME, arguments)
             lanes.append(builder.load(result, "double", 2))
         return tuple(builder.vector([builder.lane(pair, end) for pair in lanes]) for end in (0, 1))

@@ -80,3 +80,14 @@ def test_ctrl_c_stops_one_long_kernel(kernel):
     threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
         run(np.ones(size))
+
+
+def test_cached_code_that_calls_back_runs_in_a_new_process():
+    program = (
+        "import circuitc as cc\n"
+        "for tier in ('tape', 'compiled', 'tensor'):\n"
+        "    low, high = cc.compile(cc.trace(cc.exp, x=()), cc.rings.Interval(), tier=tier)([0.0, 1.0])\n"
+        "    assert 0.99 < low <= 1 and 2.718 < high < 2.72"
+    )
+    for _ in range(2):
+        subprocess.run([sys.executable, "-c", program], check=True)
