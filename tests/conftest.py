@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import tempfile
@@ -14,9 +15,17 @@ if "CIRCUITC_CACHE" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="circuitc-tests-")
     os.environ["CIRCUITC_CACHE"] = _cache.name
 os.environ.setdefault("MPLBACKEND", "Agg")
+# Every core has a worker already, and idle threads of BLAS would spin against them.
+for _library in ("OMP", "OPENBLAS", "MKL"):
+    os.environ.setdefault(f"{_library}_NUM_THREADS", "1")
+os.environ.setdefault("NUMBA_OPT", "1")  # Numba's full optimiser takes longer than any test gains by it
 
 # A background job starts with SIGINT ignored, and so would the tests of Ctrl-C and their subprocesses.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection walks all of PyTorch and JAX again
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,8 @@ SKETCH = """
 import circuitc as cc
 from learners import query, small_learner
 learner = small_learner()
-assert abs(cc.sketch(learner).predict(query, [3]).after - learner.retrain(query, [3])) < 1e-12
+found = cc.sketch(learner).predict(query, [3])  # the sketch holds this change, in float32
+assert abs(found.after - learner.retrain(query, [3])) < 1e-6 * abs(found.change)
 import circuitc.backends.cpu.program, circuitc.ir.node
 print(cc.__file__, circuitc.ir.node.__file__, circuitc.backends.cpu.program.__file__)
 """

@@ -39,9 +39,9 @@ def test_a_quotient_over_a_prime_field_matches_flint(modulus):
 @pytest.mark.parametrize("base", [cc.rings.Float64(), cc.rings.Complex128()], ids=repr)
 def test_every_gate_matches_the_interpreter(base, tier):
     ring, node = Series(17, base), build.input_("x")
-    circuit = cc.Circuit(
-        [node], [build.gate(name, node) for name in UNARY_ANALYTIC if name in ANALYTIC_GATES]
-    )
+    below_one = dict.fromkeys(["arcsin", "arccos", "arctanh"], build.scale(0.125, node))
+    names = [name for name in UNARY_ANALYTIC if name in ANALYTIC_GATES and name in ring.gates]
+    circuit = cc.Circuit([node], [build.gate(name, below_one.get(name, node)) for name in names])
     x = np.stack([random_elements(ring, (), np.random.default_rng(0)) + ring.constant(2), ring.constant(2)])
     assert_agree(
         ring, cc.compile(circuit, ring, tier=tier)(x), cc.compile(circuit, ring, tier="interpreter")(x)

@@ -17,7 +17,6 @@ import safetensors.numpy
 from learners import query, regression_data, small_learner, squared_error
 
 import circuitc as cc
-from circuitc.deletion import executors
 from circuitc.deletion.container import Container
 from circuitc.deletion.parts import PartMaker
 from circuitc.ir.errors import LimitError
@@ -254,7 +253,7 @@ def test_a_dask_cluster_that_starts_empty_is_kept_busy(learner, content, tmp_pat
             carried.append(any(isinstance(argument, bytes | PartMaker) for argument in arguments))
             return submit(self, function, *arguments, **options)
 
-        monkeypatch.setattr(executors, "wait", waiting)
+        monkeypatch.setattr(concurrent.futures, "wait", waiting)
         monkeypatch.setattr(Client, "submit", submitting)
         cc.sketch(learner, executor=client, path=tmp_path / "s", **OPTIONS)
     assert (max(in_flight), sum(carried)) == (6, 1)
