@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The install compiles no bytecode, so the first import of each module must be allowed to keep it.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench
 
