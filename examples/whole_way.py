@@ -4,7 +4,7 @@ microgpt's training and a measurement become one circuit of + and × alone. The 
 circuit for its Taylor coefficients, which is exported as Numba source. Gunn's estimator (arXiv 2604.07328)
 then predicts a deletion from runs of that circuit along random directions, none of which knew the deletion.
 
-Numba takes more than ten minutes to compile so much source, so the circuit runs on the default tier unless
+Numba takes more than five minutes to compile so much source, so the circuit runs on the default tier unless
 you pass --run-source.
 """
 
