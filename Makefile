@@ -3,12 +3,15 @@ BIN := .venv/bin
 # The install compiles no bytecode, so the first import of each module must be allowed to keep it.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-all lint bench
 
 demo: .venv/.demo
 	$(BIN)/python examples/demo.py $(if $(NAMES),"$(NAMES)")
 
 test: .venv/.test
+	$(BIN)/python -m pytest -q -n auto -m "not slow"
+
+test-all: .venv/.test
 	$(BIN)/python -m pytest -q -n auto
 
 lint: .venv/.test

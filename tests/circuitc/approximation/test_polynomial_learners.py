@@ -81,6 +81,7 @@ def test_microgpt_matches_the_reference_figures(reference_data):
     np.testing.assert_allclose(learner.taylor(loss, with_x), expected, rtol=0, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_microgpt_example(capsys, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["polynomial_microgpt.py", "--quick"])
     runpy.run_path(str(EXAMPLES / "polynomial_microgpt.py"), run_name="__main__")

@@ -240,6 +240,7 @@ print(json.dumps([len(acknowledged), interrupted]))
 
 
 @posix
+@pytest.mark.slow
 def test_two_hundred_kills(tmp_path):
     ModelStore.create(tmp_path / "s", *blobs(rows=2500, width=3)).close()
     acknowledged, interrupted = json.loads(script(KILLS, tmp_path / "s").communicate()[0])

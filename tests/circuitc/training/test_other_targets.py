@@ -52,6 +52,7 @@ def eight_name_direction():
     return direction / np.linalg.norm(direction)
 
 
+@pytest.mark.slow
 def test_microgpt_on_the_numba_tier():
     learner = microgpt.learner(NAMES, init=reference_weights(), tier="numba")
     terms = learner.taylor(microgpt.loss_on("max"), eight_name_direction())
