@@ -38,7 +38,3 @@ def rebuild(tree: Any, new_leaves: Iterable[Any], is_leaf: IsLeaf = _never) -> A
         return type(part)(*children) if hasattr(part, "_fields") else type(part)(children)
 
     return visit(tree)
-
-
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    return rebuild(tree, map(function, leaves(tree)))
