@@ -56,7 +56,7 @@ def test_the_shell_commands(tmp_path, monkeypatch, capsys):
 def test_the_tutorial_from_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(blocks("tutorial-circuit.md", "python")), {})
-    export, *others = map(shlex.split, blocks("tutorial-circuit.md", "sh")[0].splitlines())
+    export, *others = map(shlex.split, blocks("tutorial-circuit.md", "sh")[-1].splitlines())
     assert main(export[1:]) == 0
     printed = "".join(subprocess.check_output(command, text=True) for command in others)
     assert [printed] == blocks("tutorial-circuit.md", "text")
