@@ -4,8 +4,7 @@ microgpt's training and a measurement become one circuit of + and × alone. The 
 circuit for its Taylor coefficients, which is exported as Numba source. Gunn's estimator (arXiv 2604.07328)
 then predicts a deletion from runs of that circuit along random directions, none of which knew the deletion.
 
-Numba takes more than five minutes to compile so much source, so the circuit runs on the default tier unless
-you pass --run-source.
+Most of the time goes to Numba, which compiles the exported module for about two minutes.
 """
 
 import argparse
@@ -39,7 +38,6 @@ def main() -> None:
     parser.add_argument("--directions", type=int, default=300)
     parser.add_argument("--output", type=Path, default=Path("microgpt_series.py"))
     parser.add_argument("--tiny", action="store_true", help="three names, and a model of width 2")
-    parser.add_argument("--run-source", action="store_true", help="run the exported module")
     arguments = parser.parse_args()
     names, size = (NAMES[:3], {"width": 2, "heads": 1, "block": 2}) if arguments.tiny else (NAMES, {})
     degree, query = arguments.degree, microgpt.loss_on("max")
@@ -56,11 +54,8 @@ def main() -> None:
 
     source = cc.export(expanded, "numba", cc.rings.Complex128())
     arguments.output.write_text(source)
-    print(f"{arguments.output} has {len(source.splitlines()):,} lines of Numba", flush=True)
-    if arguments.run_source:
-        evaluate = runpy.run_path(str(arguments.output))["evaluate"]
-    else:
-        evaluate = cc.compile(expanded, cc.rings.Complex128())
+    print(f"{arguments.output} has {len(source.splitlines()):,} lines, which Numba now compiles", flush=True)
+    evaluate = runpy.run_path(str(arguments.output))["evaluate"]
 
     # Each run gives the coefficients of the measurement at the downweights z·direction.
     real, imaginary = np.random.default_rng(0).normal(size=(2, arguments.directions, len(names)))

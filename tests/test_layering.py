@@ -1,10 +1,9 @@
 """Imports run one way, those inside functions too."""
 
 import ast
-import graphlib
-from collections import defaultdict
 from pathlib import Path
 
+import networkx
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -20,6 +19,11 @@ FORBIDDEN = {
 }
 TARGETS = [f"circuitc.backends.{name}" for name in ("cpu", "source", "xla")]
 NEUTRAL = [f"circuitc.backends.{name}" for name in ("rings", "kernels", "tapes")]
+# The one exception: methods such as `circuit.to_dot()` call the modules above them that do the work.
+METHODS_OF_CIRCUIT = {
+    ("circuitc.ir.circuit", f"circuitc.ir.{name}")
+    for name in ("stats", "printing", "networkx_bridge", "sympy_export", "drawing.dot", "drawing.svg")
+}
 
 
 def within(module, *packages):
@@ -66,20 +70,42 @@ def test_only_the_table_of_tiers_knows_the_targets():
     assert [pair for pair in outside if within(pair[1], *NEUTRAL[1:])] == []
 
 
-def sibling_graph(imports):
-    """For each package, the others under the same parent that it imports."""
-    graph = defaultdict(set)
+def module_of(imported):
+    """The file that an import runs. A name that is taken from a package comes from its `__init__`."""
+    while imported not in FILES and imported not in PACKAGES:
+        imported = imported.rpartition(".")[0]
+    return imported if imported in FILES else f"{imported}.__init__"
+
+
+def packages_in_cycles(imports):
+    """Each folder's packages and loose modules form a graph, so a cycle through a loose module counts too."""
+    graph = networkx.DiGraph()
     for name, imported in imports:
-        first, second = name.split("."), imported.split(".")
-        depth = next((n for n, pair in enumerate(zip(first, second)) if pair[0] != pair[1]), 0) + 1
-        importer, target = ".".join(first[:depth]), ".".join(second[:depth])
-        if importer in PACKAGES and target in PACKAGES and importer != target:
-            graph[importer].add(target)
-    return graph
+        if within(imported, "circuitc") and (name, module_of(imported)) not in METHODS_OF_CIRCUIT:
+            first, second = name.split("."), module_of(imported).split(".")
+            depth = next((n for n, (a, b) in enumerate(zip(first, second), 1) if a != b), None)
+            graph.add_edge(".".join(first[:depth]), ".".join(second[:depth]))
+    cycles = [own for own in networkx.strongly_connected_components(graph) if len(own) > 1]
+    return PACKAGES & set().union(*cycles)
 
 
 def test_no_packages_import_each_other():
-    assert "circuitc.training" in graphlib.TopologicalSorter(sibling_graph(IMPORTS)).static_order()
-    with pytest.raises(graphlib.CycleError):
-        backwards = ("circuitc.training.trainer", "circuitc.deletion.routes")
-        graphlib.TopologicalSorter(sibling_graph([*IMPORTS, backwards])).prepare()
+    assert packages_in_cycles(IMPORTS) == set()
+
+
+@pytest.mark.parametrize(
+    ("name", "imported", "package"),
+    [
+        ("circuitc.training.trainer", "circuitc.deletion.routes", "circuitc.training"),
+        ("circuitc.training.trainer", "circuitc", "circuitc.training"),
+        ("circuitc.pytree", "circuitc.dsl.tensor.Tensor", "circuitc.dsl"),
+        ("circuitc.ir.build", "circuitc.ir.passes.flatten", "circuitc.ir.passes"),
+        ("circuitc.backends.cpu.jit", "circuitc.backends.tiers", "circuitc.backends.cpu"),
+    ],
+)
+def test_an_import_the_wrong_way_is_found(name, imported, package):
+    assert package in packages_in_cycles([*IMPORTS, (name, imported)])
+
+
+def test_imports_inside_functions_are_seen():
+    assert {(name, module_of(own)) for name, own in IMPORTS if within(own, "circuitc")} >= METHODS_OF_CIRCUIT

@@ -15,7 +15,7 @@ from circuitc.backends.rings import Ring
 from circuitc.backends.rings.builder import WORD_DTYPES
 from circuitc.backends.source.frame import Functions
 from circuitc.backends.source.limits import ring_for_source
-from circuitc.backends.source.python import IMPORTS, PYTHON
+from circuitc.backends.source.python import ENTRY, PYTHON, prelude
 from circuitc.backends.source.routines import Request, write_routine
 from circuitc.backends.status import CANCEL, FIRST_STEP, LAST_STEP, new_status, raise_fault
 from circuitc.backends.threads import run_on_threads
@@ -52,9 +52,8 @@ class NumbaEngine(Engine):
             *functions.definitions(),
             PYTHON.define("run", routine.function._replace(role="entry")),
         ]
-        self._source = (
-            "\n\n\n".join([IMPORTS, *PYTHON.used_helpers(definitions), *definitions, self._many()]) + "\n"
-        )
+        helpers = [prelude(len(functions.names)), *PYTHON.used_helpers(definitions)]
+        self._source = "\n\n\n".join([*helpers, *definitions, self._many()]) + "\n"
         self._word = WORD_DTYPES[self.ring.word]
         needed = 8 * (
             routine.work + routine.indices + self.ring.parts * sum(own.size for own in circuit.outputs)
@@ -72,7 +71,7 @@ class NumbaEngine(Engine):
         moving = len(self.circuit.inputs) + len(self.circuit.outputs)
         passed = [f"{name}[point * strides[{n}]:]" if n < moving else name for n, name in enumerate(names)]
         return (
-            f"@entry\ndef run_many(start, stop, strides, {', '.join(names)}):\n"
+            f"{ENTRY}\ndef run_many(start, stop, strides, {', '.join(names)}):\n"
             "    for point in range(start, stop):\n"
             f"        fault = run({', '.join(passed)})\n"
             f"        if fault or status[{CANCEL}]: return fault\n"

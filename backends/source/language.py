@@ -75,7 +75,7 @@ class Function(NamedTuple):
     parameters: tuple[Parameter, ...]
     lines: tuple[str, ...]
     can_fail: bool  # it then returns a fault's code, or 0
-    # A "reduction" may add its terms in any order. A "routine" has one caller, and "entry" is for users.
+    # A "reduction" may add its terms in any order. An "entry" is for users to call.
     role: str = "kernel"
     summary: str = ""
 
@@ -107,6 +107,10 @@ class Language(abc.ABC):
     @abc.abstractmethod
     def shifted(self, array: str, offset: str) -> str:
         """The array that starts `offset` words into another."""
+
+    def table(self, name: str) -> str:
+        """A global array, as an argument."""
+        return name
 
     @abc.abstractmethod
     def declared(self, name: str, type: str) -> str:

@@ -5,7 +5,7 @@ import numpy as np
 from circuitc.backends.rings import Ring, UInt64
 from circuitc.backends.rings.series import scalars_of
 from circuitc.backends.source.language import NOT_REDUCED, OUTSIDE_GUARD, listed, quoted
-from circuitc.backends.source.python import IMPORTS, PYTHON
+from circuitc.backends.source.python import ENTRY, PYTHON, prelude
 from circuitc.backends.source.standalone import Argument, Standalone
 from circuitc.backends.status import DIVISION_BY_ZERO, INDEX_OUT_OF_RANGE
 from circuitc.ir.circuit import Circuit
@@ -75,10 +75,10 @@ def numba_module(circuit: Circuit, ring: Ring) -> str:
         *(_table(name, words) for name, words in code.tables.items()),
     ]
     scratch = (
-        f"@entry\ndef scratch():\n    return np.empty({code.work}, WORD), np.empty({code.indices}, np.int64)"
+        f"{ENTRY}\ndef scratch():\n    return np.empty({code.work}, WORD), np.empty({code.indices}, np.int64)"
     )
     sections = [
-        "\n\n".join([_HEADER, IMPORTS, "\n".join(facts)]),
+        "\n\n".join([_HEADER, prelude(len(code.functions.names)), "\n".join(facts)]),
         *code.definitions(),
         PYTHON.define("evaluate_into", code.entry),
         scratch,

@@ -8,19 +8,60 @@ import numpy as np
 from circuitc.backends import complex_erf
 from circuitc.backends.source.language import ATOM, LOOSE, UNARY, Form, Function, Language, call, listed
 
-IMPORTS = """import cmath
+_MOST_LINKED = 24  # functions; see BY_ADDRESS below
+
+_PRELUDE = '''import cmath
 import math
 
 import numpy as np
-from numba import njit
+from numba import TypingError, cfunc, config, njit, types
+from numba.extending import intrinsic
 
-# Division by zero gives an infinity or a NaN, and a product may be fused with a sum.
-entry = njit(error_model="numpy", nogil=True)
-routine = njit(error_model="numpy", inline="always")
-kernel = njit(error_model="numpy", fastmath={"contract"}, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-reduction = njit(
-    error_model="numpy", fastmath={"contract", "reassoc"}, no_cpython_wrapper=True, no_cfunc_wrapper=True
-)"""
+# Numba compiles an @njit function again within each of its callers, which takes too long in a large module.
+# There, each kernel is compiled once, on import, and is called by its address.
+BY_ADDRESS = {by_address}
+
+# Kernels take pointers into flat arrays.
+F64, F32, I64, U64, U32 = map(
+    types.CPointer, (types.float64, types.float32, types.int64, types.uint64, types.uint32)
+)
+Fault = types.int32
+
+
+def kernel(function, liberties=("contract",)):
+    """Division by zero gives an infinity or a NaN, and a product may be fused with a sum."""
+    options = dict(error_model="numpy", fastmath=set(liberties))
+    if not (BY_ADDRESS and function.__annotations__) or config.DISABLE_JIT:
+        return njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)
+    parameters = dict(function.__annotations__)
+    result = parameters.pop("return", types.void)
+    return cfunc(result(*parameters.values()), **options)(function).ctypes
+
+
+def reduction(function):
+    """A kernel that may add its terms in any order."""
+    return kernel(function, ("contract", "reassoc"))
+
+
+@intrinsic
+def _pointer(_, array, offset):
+    if isinstance(array, types.Array) and array.layout != "C":
+        raise TypingError("the arrays must be contiguous; pass a copy")
+
+    def generate(context, builder, _, arguments):
+        start = arguments[0]
+        if isinstance(array, types.Array):
+            start = context.make_array(array)(context, builder, start).data
+        return builder.gep(start, [arguments[1]])
+
+    return types.CPointer(array.dtype)(array, types.int64), generate
+
+
+# at(array, n) points at array[n]. With NUMBA_DISABLE_JIT=1, a debugger can step through the kernels.
+at = (lambda array, offset: array[offset:]) if config.DISABLE_JIT else _pointer'''
+
+ENTRY = '@njit(error_model="numpy", nogil=True)'
+_POINTERS = {"float64": "F64", "float32": "F32", "int64": "I64", "uint64": "U64", "uint32": "U32"}
 
 _QUOTIENT = '''@kernel
 def quotient(a, b):
@@ -57,6 +98,11 @@ def complex_erf(z):
     for coefficient in ERF_FAR:
         total = total * (({scale} - sign * z) * inverse) + coefficient
     return sign * (1 - cmath.exp(-z * z) * (2 * total * inverse + 1 / math.sqrt(math.pi)) * inverse)'''
+
+
+def prelude(functions: int) -> str:
+    """The imports and decorators of a module with so many functions."""
+    return _PRELUDE.format(by_address=functions > _MOST_LINKED)
 
 
 class Python(Language):
@@ -96,7 +142,10 @@ class Python(Language):
         return Form("{0}.real", ATOM, ATOM), Form("{0}.imag", ATOM, ATOM)
 
     def shifted(self, array: str, offset: str) -> str:
-        return f"{array}[{offset}:]"
+        return f"at({array}, {offset})"
+
+    def table(self, name: str) -> str:
+        return self.shifted(name, "0")
 
     def declared(self, name: str, type: str) -> str:
         return name
@@ -109,15 +158,16 @@ class Python(Language):
 
     def define(self, name: str, function: Function) -> str:
         lines = [f'"""{function.summary}"""'] if function.summary else []
+        if function.role == "entry":
+            lines += [f"{own.name} = at({own.name}, 0)" for own in function.parameters]
         for line, following in zip(function.lines, [*function.lines[1:], ""]):
             indent = line[: -len(line.lstrip())]
             lines.append(line)
             if line.endswith(":") and not following.startswith(f"{indent} "):
                 lines.append(f"{indent}    pass")
-        if function.can_fail or not lines:
+        if function.can_fail:
             lines.append("return 0")
-        header = f"@{function.role}\ndef {name}({listed([own.name for own in function.parameters])}):"
-        return "\n    ".join([header, *lines])
+        return "\n    ".join([_header(name, function), *(lines or ["pass"])])
 
     def helpers(self) -> dict[str, str]:
         erf = _COMPLEX_ERF.format(
@@ -127,6 +177,13 @@ class Python(Language):
             scale=complex_erf.SCALE,
         )
         return {"quotient": _QUOTIENT, "remainder": _REMAINDER, "high_word": _HIGH_WORD, "complex_erf": erf}
+
+
+def _header(name: str, function: Function) -> str:
+    if function.role == "entry":
+        return f"{ENTRY}\ndef {name}({listed(own.name for own in function.parameters)}):"
+    parameters = listed(f"{own.name}: {_POINTERS[own.type]}" for own in function.parameters)
+    return f"@{function.role}\ndef {name}({parameters}){' -> Fault' if function.can_fail else ''}:"
 
 
 _MATH = frozenset(dir(math)) - {"floor", "ceil", "trunc", "cbrt", "exp2", "fmod", "fma"}

@@ -96,7 +96,7 @@ class _Writer:
             Parameter("indices", "int64", is_written=True),
             *([Parameter("status", "int64", is_written=True)] if self.request.watched else []),
         ]
-        function = Function(tuple(parameters), self.builder.lines(), can_fail=True, role="routine")
+        function = Function(tuple(parameters), self.builder.lines(), can_fail=True)
         return Routine(function, tables, work, indices, steps * self.ring.parts)
 
 
@@ -190,17 +190,22 @@ class _Loops(_Writer):
         return self.storages[buffer]
 
     def _steps(self, steps: Sequence[Step]) -> None:
-        for _, group in itertools.groupby(steps, lambda step: isinstance(step, Repeat)):
-            run = list(group)
-            kernels = [step for step in run if not isinstance(step, Repeat)]
-            if len(kernels) > _STAGE:
-                self._stages(kernels)
-                continue
-            for step in run:
-                if isinstance(step, Repeat):
-                    self._repeat(step)
-                else:
-                    self._kernel(step, self.builder, self.positions)
+        kernels: list[Map | Reduce] = []
+        for step in steps:
+            if isinstance(step, Repeat):
+                self._kernels(kernels)
+                self._repeat(step)
+                kernels = []
+            else:
+                kernels.append(step)
+        self._kernels(kernels)
+
+    def _kernels(self, kernels: Sequence[Map | Reduce]) -> None:
+        if len(kernels) > _STAGE:
+            self._stages(kernels)
+            return
+        for step in kernels:
+            self._kernel(step, self.builder, self.positions)
 
     def _stages(self, kernels: Sequence[Map | Reduce]) -> None:
         """Functions take only arrays, so the loops' positions reach them through `indices`."""

@@ -84,7 +84,8 @@ class Standalone:
     def _call(self, kind: str, routine: Routine, arrays: dict[str, Value]) -> None:
         for position, table in enumerate(routine.tables):
             name = f"TABLE{len(self.tables)}"
-            self.tables[name], arrays[f"table{position}"] = table, Value(name, "ptr")
+            self.tables[name] = table
+            arrays[f"table{position}"] = Value(self.functions.language.table(name), "ptr")
         arguments = [arrays.get(own.name, Value(own.name, "ptr")) for own in routine.function.parameters]
         self._builder.call(self.functions.add(kind, routine.function), arguments, can_fail=True)
         self.work, self.indices = max(self.work, routine.work + 1), max(self.indices, routine.indices)

@@ -5,37 +5,42 @@ from typing import Any
 
 import numpy as np
 
-import circuitc as cc
 from circuitc import pytree
+from circuitc.compiler import compile
+from circuitc.dsl.functions import maximum, rsqrt
+from circuitc.dsl.tensor import Tensor
+from circuitc.dsl.tracing import Index, call, trace, vmap
 from circuitc.ir import build
+from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import NumericalError
 from circuitc.ir.node import Node
+from circuitc.ir.passes.gradient import value_and_grad
 from circuitc.optim import Optimizer
 
 _BLOCK = 128  # examples at once; a Poisson sample of any size is a number of blocks
 
 
-def clipped_gradient(loss: cc.Circuit, parameters: int, clip: float) -> cc.Circuit:
+def clipped_gradient(loss: Circuit, parameters: int, clip: float) -> Circuit:
     """(parameters, a block of each example input, a mask) → Σ maskᵢ·gᵢ / max(1, ‖gᵢ‖/clip).
 
     The first `parameters` inputs of `loss` are its parameters, and the rest describe one example.
     """
-    gradient = cc.value_and_grad(loss, loss.input_names[:parameters])
+    gradient = value_and_grad(loss, loss.input_names[:parameters])
     factored = gradient.with_outputs(part for node in gradient.outputs[1:] for part in _factors(node))
 
-    def clipped_sum(weights: list[cc.Tensor], block: list[cc.Tensor], mask: cc.Tensor) -> list[cc.Tensor]:
-        each = cc.vmap(lambda *example: cc.call(factored, *weights, *example))(*block)
+    def clipped_sum(weights: list[Tensor], block: list[Tensor], mask: Tensor) -> list[Tensor]:
+        each = vmap(lambda *example: call(factored, *weights, *example))(*block)
         flat = [part.reshape(_BLOCK, -1) for part in each]
         pairs = list(zip(flat[::2], flat[1::2]))
         squares = sum((left * left).sum(1) * (right * right).sum(1) for left, right in pairs)
-        scales = (mask * clip * cc.rsqrt(cc.maximum(squares, clip * clip)))[:, None]
+        scales = (mask * clip * rsqrt(maximum(squares, clip * clip)))[:, None]
         return [((scales * left).T @ right).reshape(w.shape) for (left, right), w in zip(pairs, weights)]
 
     block = [
-        cc.Index((_BLOCK, *node.shape)) if node.control else (_BLOCK, *node.shape)
+        Index((_BLOCK, *node.shape)) if node.control else (_BLOCK, *node.shape)
         for node in loss.inputs[parameters:]
     ]
-    return cc.trace(
+    return trace(
         clipped_sum, weights=[node.shape for node in loss.inputs[:parameters]], block=block, mask=_BLOCK
     )
 
@@ -58,7 +63,7 @@ def _factors(node: Node) -> tuple[Node, Node]:
 
 
 def train_privately(
-    loss: cc.Circuit,
+    loss: Circuit,
     initial: Sequence[np.ndarray],
     data: Sequence[np.ndarray],
     optimizer: Optimizer,
@@ -80,11 +85,11 @@ def train_privately(
     """
     users = np.arange(len(data[0])) if users is None else users
     sizes = np.bincount(users)
-    summed = cc.compile(clipped_gradient(loss, len(initial), clip))
+    summed = compile(clipped_gradient(loss, len(initial), clip))
     schedule = optimizer.coefficients(steps)
     weights, states = list(initial), [optimizer.init(weight) for weight in initial]
     updates = [
-        cc.compile(_update(optimizer, w, state, schedule, clip * noise_multiplier))
+        compile(_update(optimizer, w, state, schedule, clip * noise_multiplier))
         for w, state in zip(weights, states)
     ]
     for step in range(steps):
@@ -116,12 +121,12 @@ def _update(
     state: Sequence[np.ndarray],
     schedule: Mapping[str, Any],
     scale: float,
-) -> cc.Circuit:
+) -> Circuit:
     def noisy_update(parameter: Any, total: Any, noise: Any, state: Any, coefficients: Any) -> Any:
         return optimizer.update(parameter, total + scale * noise, tuple(state.values()), coefficients)
 
     shape, shapes = weight.shape, {str(i): part.shape for i, part in enumerate(state)}
-    return cc.trace(
+    return trace(
         noisy_update,
         parameter=shape,
         total=shape,

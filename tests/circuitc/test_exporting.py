@@ -46,6 +46,8 @@ def from_numba(w, x):
     return fault, value[0]
 
 assert from_numba(np.eye(3), np.array([1.0, 2, 3])) == (0, value)
+with pytest.raises(numba.TypingError, match="contiguous"):
+    from_numba(np.eye(3), np.arange(6.0)[::2])
 for error, message, arguments in [
     (IndexError, "outside its axis", (w, w[0], 2)),
     (ValueError, r"'x' should have shape .3,.", (w, w, 0)),

@@ -4,12 +4,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 
-def test_the_exported_series_predicts_the_retraining(tmp_path):
-    """Python runs the exported module here, since Numba would take many minutes over it."""
+
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_exported_series_predicts_the_retraining(tmp_path, compiled):
     script = Path(__file__).parents[2] / "examples" / "whole_way.py"
-    command = [sys.executable, script, "--tiny", "--run-source", "--degree", "1", "--directions", "40"]
-    environment = {**os.environ, "NUMBA_DISABLE_JIT": "1"}
+    command = [sys.executable, script, "--tiny", "--degree", "1", "--directions", "40"]
+    environment = {**os.environ, "NUMBA_DISABLE_JIT": "0" if compiled else "1"}
     printed = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
     others = re.findall(r"^\S.* ([\d,]+)$", printed, re.MULTILINE)[:3]
     assert others[0] != "0" and others[1:] == ["0", "0"]

@@ -8,7 +8,7 @@ from ring_cases import RINGS, assert_agree, random_elements
 
 import circuitc as cc
 from circuitc import rings
-from circuitc.backends.source import routines
+from circuitc.backends.source import python, routines
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.gates import GATES
@@ -72,10 +72,19 @@ def test_a_long_run_of_kernels_in_a_loop_is_cut_into_functions(target, monkeypat
         return cc.scan(step, rows[0], (rows, picks))[1].sum()
 
     monkeypatch.setattr(routines, "_STAGE", 2)
+    monkeypatch.setattr(python, "_MOST_LINKED", 0)  # as in a large module
     traced = cc.trace(recurrence, weights=(3, 3), rows=(4, 3), picks=cc.Index(4))
     circuit, ring = cc.value_and_grad(traced, ["weights"]), rings.Float64()
     assert "stage_" in cc.export(circuit, target)
     check(target, circuit, ring, point_for(circuit, ring, 0))
+
+
+def test_a_kernel_that_is_called_by_address_reports_its_fault(monkeypatch):
+    monkeypatch.setattr(python, "_MOST_LINKED", 0)
+    run = on("numba", cc.trace(lambda v, i: v[i], v=(3,), i=cc.Index(())))
+    assert "BY_ADDRESS = True" in run.source and run([1, 2, 3], 2) == 3
+    with pytest.raises(IndexError):
+        run([1, 2, 3], 3)
 
 
 @pytest.mark.parametrize("name", ["complex", "mersenne", "prime-64", "uint64"])
