@@ -1,19 +1,16 @@
 """Wide matrix products go to BLAS: one call for each product of two parts of the ring's elements."""
 
-import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
 from circuitc.backends.cpu.frame import Frame, Place, Target
+from circuitc.backends.cpu.products import is_made_of_floats, part_products
 from circuitc.backends.kernels import lower
-from circuitc.backends.kernels.facts import VARYING, ZERO
+from circuitc.backends.kernels.facts import VARYING
 from circuitc.backends.kernels.steps import Map, Reduce, View
-from circuitc.backends.rings import Complex128, Float32, Float64, Ring
-from circuitc.backends.rings.builder import WORD_DTYPES, Index, Value
-from circuitc.backends.rings.complexes import Complexified
-from circuitc.backends.rings.series import scalars_of
+from circuitc.backends.rings.builder import Index, Value
 from circuitc.ir.circuit import Circuit
 
 _LONGEST_CALL = 2**34  # products in one call, which Ctrl-C cannot stop
@@ -41,7 +38,7 @@ class BlasProduct(NamedTuple):
 
 def _matrix(view: View, kernel: Reduce, own: int, other: int) -> _Matrix | None:
     rows, terms = view.strides[own], view.strides[-1]
-    if view.strides[other] or VARYING in view.buffer.facts:
+    if view.strides[other] or VARYING in view.facts:
         return None
     if rows == 1 and kernel.extents[own].size <= terms <= _LARGEST_INTEGER:
         return _Matrix(view, False, terms)
@@ -50,8 +47,7 @@ def _matrix(view: View, kernel: Reduce, own: int, other: int) -> _Matrix | None:
 
 
 def as_blas_product(kernel: Map | Reduce, target: Target) -> BlasProduct | None:
-    ring = target.ring
-    if type(scalars_of(ring)) not in (Float64, Float32, Complex128, Complexified) or ring.block > 1:
+    if not is_made_of_floats(target.ring):
         return None
     if not isinstance(kernel, Reduce) or kernel.op != "contract" or kernel.epilogue:
         return None
@@ -66,13 +62,6 @@ def as_blas_product(kernel: Map | Reduce, target: Target) -> BlasProduct | None:
         if first and second and lower.are_wide(sizes) and max(sizes) <= _LARGEST_INTEGER:
             return BlasProduct(rows, columns, first, second)
     return None
-
-
-@functools.lru_cache(maxsize=32)
-def _part_products(ring: Ring) -> np.ndarray:
-    """[i, j, k]: how much of the product of parts i and j goes to part k. The ring itself tells."""
-    units = ring.decode(np.eye(ring.parts, dtype=WORD_DTYPES[ring.word]))
-    return ring.encode(ring.mul(*np.broadcast_arrays(units[:, None], units[None])))
 
 
 def emit_blas(kernel: Reduce, frame: Frame, product: BlasProduct) -> None:
@@ -132,10 +121,8 @@ def _multiply(kernel: Reduce, frame: Frame, product: BlasProduct, place: Place, 
             frame.write(kernel.result, place.at(0, column.index).at(1, row.index), value)
         return
     modes = [letter("NT"[first.transposed]), letter("TN"[second.transposed])]
-    factors, written = _part_products(ring), set()
+    factors, written = part_products(ring, first.view.facts, second.view.facts), set()
     for i, j, k in np.argwhere(factors).tolist():
-        if ZERO in (first.view.buffer.facts[i], second.view.buffer.facts[j]):
-            continue
         operands = [*matrix(first.view, first.leading, i), *matrix(second.view, second.leading, j)]
         result = [number(k in written), *matrix(kernel.result, kernel.result.strides[product.rows], k)]
         arguments = [*modes, columns, rows, terms, number(float(factors[i, j, k])), *operands, *result]

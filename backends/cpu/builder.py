@@ -286,6 +286,11 @@ class LLVMBuilder:
             self.declare(zero.type, f"llvm.masked.load.{_mangle(zero)}.p0", arguments), word, width
         )
 
+    def prefetch(self, pointer: Value) -> None:
+        """Ask for a cache line that will soon be read and written."""
+        will_write, nearest_cache, is_data = (self.const("i32", number) for number in (1, 3, 1))
+        self.line(self.declare("void", "llvm.prefetch.p0", [pointer, will_write, nearest_cache, is_data]))
+
     def load_strided(self, pointer: Value, word: str, width: int, stride: int, mask: Value | None) -> Value:
         if mask is None:
             return self.vector(

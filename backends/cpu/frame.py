@@ -42,7 +42,7 @@ class Target:
 
     def element_words(self, view: View, fact: int) -> int:
         """The distance between neighbouring elements in the uniform or the varying region."""
-        return self.word(view)[1] if fact == UNIFORM else view.buffer.facts.count(VARYING) * self.lanes
+        return self.word(view)[1] if fact == UNIFORM else view.facts.count(VARYING) * self.lanes
 
 
 @dataclass(frozen=True)
@@ -76,14 +76,14 @@ class Frame(Emitter):
         self._pointers: dict[tuple[View, int], Value] = {}
         views = list(views_in(operands_of(kernel)))
         for key in dict.fromkeys((view, fact) for view in views for fact in (UNIFORM, VARYING)):
-            if key[1] in key[0].buffer.facts:
+            if key[1] in key[0].facts:
                 self._pointers[key] = self.builder.parameter("ptr")
                 self.arguments.append(key)
         self.counts: list[Index] = []
         for extent in kernel.extents:
             self.counts.append(extent.size if extent.limit is None else self.builder.parameter("i64"))
             self.arguments += [] if extent.limit is None else [extent]
-        lanes_used = target.ring.block > 1 or any(VARYING in view.buffer.facts for view in views)
+        lanes_used = target.ring.block > 1 or any(VARYING in view.facts for view in views)
         # Where the lanes are idle, they can run along a tensor axis.
         self.free_width = 1 if lanes_used else target.host.vector_bytes // WORD_BYTES[target.ring.word]
 
@@ -159,7 +159,7 @@ class Frame(Emitter):
             safe = builder.select(outside, builder.index(0), index)
             element = builder.plus(element, builder.times(safe, view.lookup.stride))
         shift = sum(shift * stride for shift, stride in zip(point.shifts, view.strides))
-        for part, fact in enumerate(view.buffer.facts):
+        for part, fact in enumerate(view.facts):
             if fact == ZERO:
                 yield fact, None
                 continue
@@ -168,7 +168,7 @@ class Frame(Emitter):
             base = builder.offset(self.pointer(view, fact), word, builder.times(element, words))
             yield (
                 fact,
-                builder.offset(base, word, shift * words + view.buffer.facts[:part].count(fact) * spacing),
+                builder.offset(base, word, shift * words + view.facts[:part].count(fact) * spacing),
             )
 
     def read(self, operand: Operand, point: Place) -> Element:

@@ -102,6 +102,7 @@ class _Writer:
         notes = [f"tile of {size} on i{axis}" for axis, size in tiling.tiles.items() if size > 1]
         notes += [f"vectors of {tiling.width} on i{tiling.vector_axis}"] * (tiling.width > 1)
         notes = ["BLAS"] if as_blas_product(kernel, self.target) else notes
+        notes += [f"constant term from {self.name(kernel.shared.buffer)}"] if kernel.shared else []
         result = "total" if kernel.epilogue else self._read(kernel.result)
         yield f"{result} = {value}{'  # ' * bool(notes)}{', '.join(notes)}"
         if kernel.epilogue:

@@ -6,33 +6,35 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from circuitc.backends.cpu.blas import as_blas_product, emit_blas
-from circuitc.backends.cpu.builder import LLVMBuilder, Module
+from circuitc.backends.cpu.builder import Module
 from circuitc.backends.cpu.frame import Frame, Place, Target
 from circuitc.backends.cpu.maps import emit_entry
+from circuitc.backends.cpu.reloading import ReloadingBuilder
 from circuitc.backends.cpu.tiling import choose_tiling
 from circuitc.backends.kernels.facts import VARYING, ZERO
 from circuitc.backends.kernels.steps import Operand, Reduce, View
+from circuitc.backends.memory import ALIGNMENT
 from circuitc.backends.rings.base import Element
 from circuitc.backends.rings.builder import Index, Value
 
 
 def emit_reduce(kernel: Reduce, target: Target, module: Module) -> Frame:
-    frame = Frame(kernel, target, LLVMBuilder(module))
+    builder = ReloadingBuilder(module)
+    frame = Frame(kernel, target, builder)
     if product := as_blas_product(kernel, target):
         emit_blas(kernel, frame, product)
     else:
-        _Reduction(kernel, frame).emit()
+        _Reduction(kernel, frame, builder).emit()
     return frame
 
 
 class _Reduction:
-    def __init__(self, kernel: Reduce, frame: Frame) -> None:
+    def __init__(self, kernel: Reduce, frame: Frame, builder: ReloadingBuilder) -> None:
         self.kernel = kernel
         self.frame = frame
-        self.builder = frame.builder
+        self.builder = builder
         self.arithmetic = frame.arithmetic(kernel.result.buffer.control)
         self.tiling = choose_tiling(kernel, frame)
-        self.own_form = kernel.op == "contract" and self.tiling.total == kernel.total
         # The operand with fewer entries in a tile goes last, where the ring shares work on it.
         self.operands = sorted(kernel.operands, key=lambda operand: -self._entries_in_tile(operand))
         self.inner_range: tuple[Index, Index | None] = (0, None)
@@ -98,9 +100,11 @@ class _Reduction:
         terms = sorted(
             range(kernel.kept, len(kernel.extents)), key=lambda axis: axis == self.tiling.vector_axis
         )
+        for place in places:
+            self._prefetch(_moved(point, place))
         totals = self._terms(terms, point, places, [self._held(initial)] * len(places))
         for place, total in zip(places, totals):
-            if self.own_form:
+            if self.tiling.own_form:
                 total = self.arithmetic.settle(total)
             if self.tiling.vector_axis in terms:
                 total = self._across_lanes(total)
@@ -108,11 +112,24 @@ class _Reduction:
                 is_first = self.builder.compare("icmp eq", self.term_range[0], self.builder.index(0))
                 so_far = self.arithmetic.add(frame.read(kernel.result, _moved(point, place)), total)
                 total = self.arithmetic.choose(is_first, total, so_far)
+            if kernel.shared:
+                shared = frame.read(kernel.shared, _moved(point, place))
+                total = tuple(first or second for first, second in zip(shared, total))
             if kernel.epilogue is None:
                 frame.write(kernel.result, _moved(point, place), total)
             else:
                 node, finish = kernel.epilogue
                 emit_entry(finish, frame, _moved(point, place), {node: total})
+
+    def _prefetch(self, point: Place) -> None:
+        """What the epilogue will read, such as a weight to update, arrives while the terms are summed."""
+        reads = self.kernel.epilogue[1].reads.values() if self.kernel.epilogue else ()
+        vectors_in_line = max(ALIGNMENT // self.builder.vector_bytes, 1)
+        for view in reads:
+            if isinstance(view, View) and view.lookup is None and VARYING in view.facts:
+                parts = [own for fact, own in self.frame.addresses(view, point) if own and fact == VARYING]
+                for address in parts[::vectors_in_line]:
+                    self.builder.prefetch(address)
 
     def _held(self, element: Element) -> Element:
         """An accumulator: every part that the total has, at the width that it has inside the loop."""
@@ -154,11 +171,10 @@ class _Reduction:
         return totals
 
     def _accumulate(self, point: Place, places: list[dict[int, int]], totals: list[Element]) -> list[Element]:
-        step = self.arithmetic.accumulate if self.own_form else self.arithmetic.fma
         loaded: dict[tuple, Element] = {}
         following = []
         for place, total in zip(places, totals):
-            values = []
+            values: list[Element] = []
             for operand in self.operands:
                 own = {
                     axis: n
@@ -167,13 +183,26 @@ class _Reduction:
                 }
                 key = (operand, *own.items())
                 if key not in loaded:
-                    loaded[key] = self.frame.read(operand, _moved(point, own))
+                    with self.builder.reloading(self.tiling.reloads and not values):
+                        loaded[key] = self.frame.read(operand, _moved(point, own))
                 values.append(loaded[key])
             if self.kernel.op == "contract":
-                following.append(self._held(step(values[0], values[1], total)))
+                following.append(self._with_product(values[0], values[1], total))
             else:
                 following.append(self._held(self._combine(total, values[0])))
         return following
+
+    def _with_product(self, left: Element, right: Element, total: Element) -> Element:
+        step, apart = (
+            self.arithmetic.accumulate if self.tiling.own_form else self.arithmetic.fma,
+            self.tiling.apart,
+        )
+        chained = tuple(None if n in apart else part for n, part in enumerate(total))
+        following = self._held(step(left, right, chained))
+        if not apart:
+            return following
+        waiting = tuple(part if n in apart else None for n, part in enumerate(total))
+        return self.arithmetic.add(waiting, following)
 
     def _combine(self, left: Element, right: Element) -> Element:
         return (self.arithmetic.maximum if self.kernel.op == "max" else self.arithmetic.add)(left, right)

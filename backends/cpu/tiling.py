@@ -4,12 +4,16 @@ import itertools
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from circuitc.backends.cpu.frame import Frame
+from circuitc.backends.cpu.products import is_made_of_floats, part_products
 from circuitc.backends.kernels.facts import UNIFORM, VARYING, ZERO, Facts
 from circuitc.backends.kernels.steps import Operand, Reduce, View
 from circuitc.backends.rings.builder import WORD_BYTES
 
 _LARGEST_TILE = 8
+_PRODUCTS_IN_FLIGHT = 8  # two units, and four cycles for each multiply-add
 _FEWEST_BLOCKED_TERMS = 128  # between a tile's loads and stores
 _TILE_PRODUCTS = 160  # machine multiplications in a tile's body: more only lengthens the compile
 _BLOCK_BYTES = 192 * 1024  # what one block of the inner operand may take of the second-level cache
@@ -20,12 +24,15 @@ _SMALL_TENSOR_BYTES = 512 * 1024  # this, and so is cheap to sweep again for eac
 @dataclass
 class Tiling:
     total: Facts  # of an accumulator
+    own_form: bool  # whether that is the ring's own form for a sum of products
     order: list[int]  # the result's axes, outermost first
     tiles: dict[int, int]  # how many accumulators lie along an axis
     vector_axis: int | None
     width: int
     term_block: int | None  # the first summed axis is cut into runs of this length, whose sums are added up
     block: int | None  # the innermost result axis is cut into runs of this length, each swept in turn
+    apart: set[int]  # the parts of a total that get each term's products as one sum
+    reloads: bool  # whether the registers are too few for one total and one operand
 
 
 def choose_tiling(kernel: Reduce, frame: Frame) -> Tiling:
@@ -34,8 +41,11 @@ def choose_tiling(kernel: Reduce, frame: Frame) -> Tiling:
     # For each operand, a result axis along which it alone moves: stepping there reuses the other one.
     private = [_private_axis(kernel, position, vector_axis) for position in range(len(kernel.operands))]
     # The ring's own form of a total saves multiplications, which is lost if it crowds the registers.
-    roomy = _live(kernel.total) <= 0.6 * frame.target.host.registers
-    total = kernel.total if roomy else kernel.result.buffer.facts
+    free = frame.target.host.registers - min(map(_live_parts, kernel.operands))
+    total = kernel.total if _live(kernel.total) < free else kernel.result.facts
+    own_form = kernel.op == "contract" and total == kernel.total
+    if kernel.shared:
+        total = tuple(ZERO if fact == UNIFORM else fact for fact in total)
     tiles = _register_tiles(kernel, frame, _live(total), private, vector_axis, width)
     if vector_axis is not None and vector_axis < kernel.kept and not tiles and kernel.op != "max":
         tiles = {vector_axis: _vectors_together(kernel, vector_axis, width, _live(total))}
@@ -55,7 +65,31 @@ def choose_tiling(kernel: Reduce, frame: Frame) -> Tiling:
             kernel, frame, inner[1], kernel.operands[private.index(inner[1])], tiles[inner[1]]
         )
     term_block = _term_block(kernel, frame) if inner[1:] and vector_axis in inner else None
-    return Tiling(total, order, tiles, vector_axis, width, term_block, None if term_block else block)
+    area = math.prod(tiles.values())
+    is_product = kernel.op == "contract" and is_made_of_floats(frame.target.ring)
+    return Tiling(
+        total,
+        own_form,
+        order,
+        tiles,
+        vector_axis,
+        width,
+        term_block,
+        block=None if term_block else block,
+        apart=_long_chains(kernel, frame, total, area) if is_product else set(),
+        reloads=is_product and _live(total) > free,
+    )
+
+
+def _long_chains(kernel: Reduce, frame: Frame, total: Facts, area: int) -> set[int]:
+    """The parts of a total that take so many products from each term that the others would wait for them."""
+    ring = frame.target.ring
+    facts = [operand.facts for operand in kernel.operands if isinstance(operand, View)]
+    if len(facts) < 2 or len(total) > ring.parts:
+        return set()
+    chains = np.count_nonzero(part_products(ring, *facts), axis=(0, 1))
+    longest = max(area * chains.sum() / _PRODUCTS_IN_FLIGHT, 2)
+    return set(np.flatnonzero(chains > longest).tolist())
 
 
 def _stride(operand: Operand, axis: int) -> int:
@@ -67,7 +101,16 @@ def _live(facts: Facts) -> int:
 
 
 def _live_parts(operand: Operand) -> int:
-    return _live(operand.buffer.facts) if isinstance(operand, View) else 1
+    return _live(operand.facts) if isinstance(operand, View) else 1
+
+
+def _parts_read(kernel: Reduce) -> list[int]:
+    """Of each operand. Once the shared parts are summed, a uniform part counts only beside a varying one."""
+    facts = [operand.facts if isinstance(operand, View) else (UNIFORM,) for operand in kernel.operands]
+    return [
+        own.count(VARYING) if kernel.shared and VARYING not in other else _live(own)
+        for own, other in zip(facts, reversed(facts))
+    ]
 
 
 def _terms(kernel: Reduce) -> int:
@@ -122,7 +165,7 @@ def _register_tiles(
     """The tile with the fewest loads for each product that the registers can hold."""
     if len(private) < 2 or frame.target.ring.block > 1:
         return {axis: 1 for axis in private if axis is not None}
-    left, right = map(_live_parts, kernel.operands)
+    left, right = _parts_read(kernel)
     products = max(left * right // 2, total)
 
     def choices(axis: int | None) -> list[int]:
@@ -187,7 +230,7 @@ def _term_block(kernel: Reduce, frame: Frame) -> int | None:
 
 def _cache_block(kernel: Reduce, frame: Frame, axis: int, operand: Operand, tile: int) -> int | None:
     assert isinstance(operand, View)
-    facts, target = operand.buffer.facts, frame.target
+    facts, target = operand.facts, frame.target
     words = facts.count(UNIFORM) * target.ring.block + facts.count(VARYING) * target.lanes
     element_bytes = words * WORD_BYTES[target.ring.word]
     row_bytes = max(_terms(kernel) * element_bytes, 1)

@@ -24,6 +24,10 @@ def join(*all_facts: Facts) -> Facts:
     return tuple(max(column) for column in zip(*all_facts))
 
 
+def uniform_only(facts: Facts) -> Facts:
+    return tuple(ZERO if fact == VARYING else fact for fact in facts)
+
+
 def holds_complex(table: Node) -> bool:
     array = table.attrs.table.array
     return array.dtype.kind == "c" or (

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from circuitc.backends.kernels.arena import place_buffers
-from circuitc.backends.kernels.facts import VARYING, Facts, Inference
+from circuitc.backends.kernels.facts import UNIFORM, VARYING, Facts, Inference, uniform_only
 from circuitc.backends.kernels.lengths import Lengths, Limits, shared_axes
 from circuitc.backends.kernels.lower import is_elementwise, is_wide, sides, sources
 from circuitc.backends.kernels.schedule import Task, root, schedule
@@ -26,10 +26,13 @@ from circuitc.backends.kernels.steps import (
     merged,
     restrided,
     restrided_map,
+    work,
 )
 from circuitc.backends.kernels.views import current_row, shifted, viewed
 from circuitc.backends.kernels.windows import windows_of
+from circuitc.backends.rings.base import Ring
 from circuitc.backends.rings.builder import WORD_BYTES
+from circuitc.backends.rings.series import Series
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import our_fault
 from circuitc.ir.nested import split_operands
@@ -38,6 +41,7 @@ from circuitc.ir.ops import VIEWS, Loop, Shape
 
 _ALIASING_BYTES = 4096
 _FEWEST_READS = 16  # of each entry of an operand, to repay copying it
+_FEWEST_SHARED = 1024  # products, to repay a kernel of their own for the uniform parts
 
 
 def make_plan(
@@ -59,6 +63,14 @@ def make_plan(
 
 def _new_view(node: Node, facts: Facts, slot: int | None = None) -> View:
     return View(Buffer(node.size, facts, node.control, slot), dense_strides(node.shape))
+
+
+def _shares_constant_term(ring: Ring, facts: Facts) -> bool:
+    """Whether the facts are of a series whose constant term, and no other, is the same in all lanes."""
+    if not isinstance(ring, Series) or VARYING not in facts:
+        return False
+    parts = len(facts) // (ring.degree + 1)
+    return max(facts[:parts]) == UNIFORM and UNIFORM not in facts[parts:]
 
 
 class _Block:
@@ -221,7 +233,23 @@ class _Block:
         epilogue = None if finish is None else (node, restrided_map(finish, extents, axes))
         facts = [self.facts[operand] for operand in node.operands]
         total = self.inference.of_total(*facts) if node.op == "contract" else self.facts[node]
-        self._add(Reduce(node.op, extents, len(kept), operands, result, total, epilogue))
+        kernel = Reduce(node.op, extents, len(kept), operands, result, total, epilogue)
+        is_shared = all(_shares_constant_term(self.inference.ring, own) for own in (total, result.facts))
+        if node.op == "contract" and is_shared and work([kernel]) >= _FEWEST_SHARED:
+            kernel.shared = self._constant_term(node, kernel)
+        self._add(kernel)
+
+    def _constant_term(self, node: Node, kernel: Reduce) -> View:
+        """Summed first, it fills vectors of its own, and leaves the registers to the lanes' terms."""
+        axes = [axis if axis < kernel.kept else None for axis in range(len(kernel.extents))]
+        result = restrided(_new_view(node, uniform_only(self.facts[node])), axes)
+        operands = [
+            replace(own, is_uniform=True) if isinstance(own, View) else own for own in kernel.operands
+        ]
+        self._add(
+            Reduce(kernel.op, kernel.extents, kernel.kept, operands, result, uniform_only(kernel.total))
+        )
+        return result
 
     def _packed(self, node: Node, position: int) -> Operand:
         """An operand of a contraction. One that is read often is laid out along the result's last axis."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import overload
 
-from circuitc.backends.kernels.facts import Facts
+from circuitc.backends.kernels.facts import Facts, uniform_only
 from circuitc.ir.build import Number
 from circuitc.ir.errors import Source
 from circuitc.ir.node import Node
@@ -44,6 +44,11 @@ class View:
     offset: int = 0
     moving: tuple[tuple[Repeat, int], ...] = ()  # enclosing loops, and the stride for a step of each
     lookup: Lookup | None = None
+    is_uniform: bool = False  # whether it sees the uniform parts alone
+
+    @property
+    def facts(self) -> Facts:
+        return uniform_only(self.buffer.facts) if self.is_uniform else self.buffer.facts
 
 
 @dataclass(frozen=True)
@@ -84,6 +89,7 @@ class Reduce:
     """`sum`, `max` or `contract`. The first `kept` extents index the result, and the rest its terms.
 
     With an `epilogue`, the result is that node of that map, and is never stored.
+    With `shared`, an earlier kernel has put the result's constant term there.
     """
 
     op: str
@@ -93,6 +99,7 @@ class Reduce:
     result: View
     total: Facts  # of the running total
     epilogue: tuple[Node, Map] | None = None
+    shared: View | None = None
     source: Source | None = None
 
 
@@ -144,7 +151,8 @@ def views_in(operands: Sequence[Operand | None]) -> Iterator[View]:
 
 def operands_of(kernel: Map | Reduce) -> list[Operand]:
     if isinstance(kernel, Reduce):
-        return [*kernel.operands, *(operands_of(kernel.epilogue[1]) if kernel.epilogue else [kernel.result])]
+        results = operands_of(kernel.epilogue[1]) if kernel.epilogue else [kernel.result]
+        return [*kernel.operands, *results, *filter(None, [kernel.shared])]
     return [*kernel.reads.values(), *(view for _, view in kernel.writes)]
 
 
@@ -172,9 +180,8 @@ def merged(kernel: Map | Reduce) -> Map | Reduce:
     operands = [restrided(operand, axes) for operand in kernel.operands]
     epilogue = kernel.epilogue and (kernel.epilogue[0], restrided_map(kernel.epilogue[1], extents, axes))
     result = restrided(kernel.result, axes)
-    return Reduce(
-        kernel.op, extents, sum(axis < kept for axis in axes), operands, result, kernel.total, epilogue
-    )
+    shared, kept = kernel.shared and restrided(kernel.shared, axes), sum(axis < kept for axis in axes)
+    return Reduce(kernel.op, extents, kept, operands, result, kernel.total, epilogue, shared)
 
 
 def restrided_map(kernel: Map, extents: list[Extent], axes: Sequence[int | None]) -> Map:

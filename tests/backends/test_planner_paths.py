@@ -13,8 +13,10 @@ from circuitc.backends.cpu.program import Program
 from circuitc.backends.interpreter import interpret
 from circuitc.backends.kernels import lower, plan, schedule
 from circuitc.backends.kernels.facts import UNIFORM, VARYING
+from circuitc.backends.lanes import Bundle, Mode
 from circuitc.backends.memory import aligned_empty
 from circuitc.backends.rings.complexes import Complexified
+from circuitc.backends.tiers import make_lanes
 from circuitc.ir.errors import CompilerError
 
 THRESHOLDS = [
@@ -22,6 +24,7 @@ THRESHOLDS = [
     (lower, "FEWEST_WIDE_PRODUCTS", 1),
     (plan, "_ALIASING_BYTES", 32),
     (plan, "_FEWEST_READS", 2),
+    (plan, "_FEWEST_SHARED", 1),
     (blas, "_LONGEST_CALL", 16),
     (tiling, "_FEWEST_BLOCKED_TERMS", 2),
     (schedule, "MAX_FUSED_NODES", 4),
@@ -107,6 +110,28 @@ def test_windows_and_wide_products_in_every_ring(ring):
             own[..., 0] = own[..., 0].real
         for found, wanted in zip(Program(circuit, ring).evaluate(point), interpret(circuit, ring, point)):
             np.testing.assert_allclose(found, wanted, tolerance, tolerance, equal_nan=False)
+
+
+@pytest.mark.parametrize("mode", [Mode(3), Mode(2, True), Mode(3, True), Mode(6, True)], ids=str)
+def test_series_that_share_their_constant_term_agree_with_the_interpreter(mode):
+    """The constant term has a kernel of its own, and long series meet each way of saving registers."""
+
+    def step(x, w, v):
+        hidden = x @ w.T
+        return hidden @ v, w - 0.5 * (hidden.T @ x), v - hidden.T @ (x @ w.T)[:, :1]
+
+    circuit, generator = cc.trace(step, x=(5, 7), w=(13, 7), v=(13, 2)), np.random.default_rng(0)
+    inputs = [
+        Bundle(generator.normal(size=node.shape), generator.normal(size=(1, node.size, mode.components, 4)))
+        for node in circuit.inputs
+    ]
+    inputs[0] = Bundle(inputs[0].shared)
+    lanes = make_lanes(circuit, mode)
+    lanes._widest = 4
+    assert lanes.program(inputs).source.count("constant term from") >= 3
+    for found, wanted in zip(lanes.run(inputs), make_lanes(circuit, mode, tier="interpreter").run(inputs)):
+        np.testing.assert_allclose(found.shared, wanted.shared, 1e-12, 1e-11, equal_nan=False)
+        np.testing.assert_allclose(found.own, wanted.own, 1e-12, 1e-11, equal_nan=False)
 
 
 def test_the_lowered_thresholds_reach_blas():
