@@ -58,10 +58,12 @@ def grid_of(bundles: Sequence[Bundle]) -> tuple[int, int]:
 
 def joined(bundles: Sequence[Bundle], sizes: Sequence[int], mode: Mode, grid: tuple[int, int]) -> np.ndarray:
     """All that is not a series' constant term, as float64 [part, entry, component, lane]."""
-    result = np.zeros((grid[0], sum(sizes), mode.components, grid[1]))
+    result = np.empty((grid[0], sum(sizes), mode.components, grid[1]))
     for (shared, own), target in zip(bundles, np.split(result, np.cumsum(sizes)[:-1], axis=1)):
+        given = 0 if own is None else own.shape[2]
+        target[:, :, given:] = 0
         if own is not None:
-            target[:, :, : own.shape[2]] = own
+            target[:, :, :given] = own
         if shared is not None and not mode.degree:
             target += shared.reshape(-1, 1, 1)
     return result

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from circuitc.backends.lanes import PART, Bundle, Lanes, Mode, joined
+from circuitc.backends.memory import cache_while_small
 from circuitc.backends.tiers import make_lanes
 from circuitc.evaluation.guards import guards_of
 from circuitc.ir import build
@@ -69,12 +70,18 @@ def measurement_gradients(
 ) -> list[np.ndarray]:
     """For each parameter array, the gradient of each entry of the measurement (or of some) on axis 0."""
     (output,) = measurement.outputs
-    seed = build.input_("adjoint", output.shape)
-    circuit = Circuit([*measurement.inputs, seed], backpropagate([output], [seed], measurement.inputs)[1])
     entries = range(output.size) if entries is None else entries
     seeds = np.eye(len(entries), output.size, entries.start).reshape(len(entries), *output.shape)
-    lanes = make_lanes(circuit, Mode(0), parameters[0].dtype.name)
+    lanes = make_lanes(_pullback(measurement), Mode(0), parameters[0].dtype.name)
     return [finite(gradient) for gradient in for_each_row(lanes, parameters, [seeds])]
+
+
+@cache_while_small()
+def _pullback(measurement: Circuit) -> Circuit:
+    """From the parameters and an adjoint of the measurement to the parameters' adjoints."""
+    seed = build.input_("adjoint", measurement.outputs[0].shape)
+    _, adjoints = backpropagate(measurement.outputs, [seed], measurement.inputs)
+    return Circuit([*measurement.inputs, seed], adjoints)
 
 
 def for_each_row(

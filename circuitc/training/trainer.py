@@ -70,7 +70,10 @@ class Trainer:
 
     def _lanes(self, mode: Mode) -> Lanes:
         if mode not in self._runners:
-            self._runners[mode] = make_lanes(self._runnable, mode, self.dtype, self.tier)
+            # Only a plain training is resumed, and the optimiser's state is most of what would be copied out.
+            loop = self._runnable
+            loop = loop.with_outputs(loop.outputs[: self.count]) if mode.degree else loop
+            self._runners[mode] = make_lanes(loop, mode, self.dtype, self.tier)
         return self._runners[mode]
 
     def prepare(self, mode: Mode | None) -> None:
@@ -155,7 +158,7 @@ class Trainer:
         """The Taylor coefficients of the measurement along one direction, on the first axis."""
         mode = Mode(degree, direction.dtype.kind == "c")
         inputs = [*map(Bundle, self.state), _directions(direction[None], mode)]
-        parameters = self._lanes(mode).run(inputs, status)[: self.count]
+        parameters = self._lanes(mode).run(inputs, status)
         if not _is_finite(parameters):
             self._report_overflow()
         measuring, shape = make_lanes(measurement, mode, self.dtype), measurement.outputs[0].shape

@@ -11,10 +11,11 @@ from circuitc.backends.cpu.builder import LLVMBuilder, Module
 from circuitc.backends.rings.base import Arithmetic, Element, Ring
 from circuitc.backends.rings.builder import Value
 
-JOB = 0  # int64: the words named below, then for each array its words a point and its stride
-ROWS = 1  # int32: the arena's row for each word of a point, through all the arrays
-CODE = 2  # int32: the tape
-CONSTANTS = 3  # the ring's words
+# The tables, in order:
+#   the job, in int64: the words named below, then for each array its words a point and its stride
+#   the rows, in int32: the arena's row for each word of a point, through all the arrays
+#   the tape, in int32
+#   the constants, in the ring's words
 TABLES = 4
 
 START, STOP, INPUTS, ARRAYS, LENGTH, JOB_HEADER = range(6)
