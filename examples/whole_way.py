@@ -35,7 +35,7 @@ def measured_training(learner: cc.Learner, query: object) -> cc.Circuit:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--degree", type=int, default=2)
-    parser.add_argument("--directions", type=int, default=300)
+    parser.add_argument("--directions", type=int, default=2000)
     parser.add_argument("--output", type=Path, default=Path("microgpt_series.py"))
     parser.add_argument("--tiny", action="store_true", help="three names, and a model of width 2")
     arguments = parser.parse_args()
