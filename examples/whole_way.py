@@ -4,7 +4,7 @@ microgpt's training and a measurement become one circuit of + and × alone. The 
 circuit for its Taylor coefficients, which is exported as Numba source. Gunn's estimator (arXiv 2604.07328)
 then predicts a deletion from runs of that circuit along random directions, none of which knew the deletion.
 
-Most of the time goes to Numba, which compiles the exported module for about two minutes.
+Most of the time goes to Numba, which compiles the exported module for a few minutes.
 """
 
 import argparse
