@@ -26,8 +26,11 @@ def compiler_digest() -> str:
     """A hash of the source that decides what code is generated."""
     package = Path(__file__).parents[2]
     digest = hashlib.sha256()
-    for path in sorted([*package.glob("backends/**/*.py"), *package.glob("ir/**/*.py")], key=str):
-        digest.update(path.read_bytes())
+    # Every process waits for this, and with `Path.glob` it takes more than twice as long.
+    for directory, _, names in sorted([*os.walk(package / "backends"), *os.walk(package / "ir")]):
+        for name in sorted(name for name in names if name.endswith(".py")):
+            with open(os.path.join(directory, name), "rb", buffering=0) as file:
+                digest.update(file.read())
     return digest.hexdigest()
 
 

@@ -50,7 +50,9 @@ class Library:
         self.metadata: dict[str, Any] = description["metadata"]
         for name in description["imports"]:
             llvm.add_symbol(name, _IMPORTS[name]())
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(host(), 1))
+        empty = llvm.parse_assembly("")
+        self._engine = llvm.create_mcjit_compiler(empty, _machine(host(), 1))
+        self._engine.remove_module(empty)  # compiling even that would take longer than loading our code
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
 
