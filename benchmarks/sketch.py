@@ -116,7 +116,7 @@ def peak_fmas() -> float:
     module.define("chains", builder, export=True)
     library, memory = jit.load(None, lambda: (str(module), {})), np.zeros(13 * lanes)
     chains = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(library.address("chains"))
-    return 12 * turns / harness.best_time(lambda: chains(None, memory.ctypes.data))
+    return 12 * turns / harness.best_time(lambda: chains(None, memory.ctypes.data), 40)
 
 
 def main() -> None:

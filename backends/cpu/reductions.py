@@ -183,7 +183,7 @@ class _Reduction:
                 }
                 key = (operand, *own.items())
                 if key not in loaded:
-                    with self.builder.reloading(self.tiling.reloads and not values):
+                    with self.builder.reloading(len(values) if self.tiling.reloads else None):
                         loaded[key] = self.frame.read(operand, _moved(point, own))
                 values.append(loaded[key])
             if self.kernel.op == "contract":

@@ -67,6 +67,7 @@ def choose_tiling(kernel: Reduce, frame: Frame) -> Tiling:
     term_block = _term_block(kernel, frame) if inner[1:] and vector_axis in inner else None
     area = math.prod(tiles.values())
     is_product = kernel.op == "contract" and is_made_of_floats(frame.target.ring)
+    reloads = is_product and _live(total) > free
     return Tiling(
         total,
         own_form,
@@ -76,8 +77,8 @@ def choose_tiling(kernel: Reduce, frame: Frame) -> Tiling:
         width,
         term_block,
         block=None if term_block else block,
-        apart=_long_chains(kernel, frame, total, area) if is_product else set(),
-        reloads=is_product and _live(total) > free,
+        apart=_long_chains(kernel, frame, total, area) if is_product and not reloads else set(),
+        reloads=reloads,
     )
 
 
