@@ -16,9 +16,13 @@ def is_made_of_floats(ring: Ring) -> bool:
     return type(scalars_of(ring)) in (Float64, Float32, Complex128, Complexified) and ring.block == 1
 
 
-@functools.lru_cache(maxsize=32)
 def part_products(ring: Ring, left: Facts, right: Facts) -> np.ndarray:
-    """[i, j, k]: how much of the product of parts i and j goes to part k. The ring itself tells."""
+    """[i, j, k]: how much of the product of parts i and j goes to part k, for operands with these facts."""
+    return _all_products(ring) * np.outer(np.not_equal(left, ZERO), np.not_equal(right, ZERO))[..., None]
+
+
+@functools.lru_cache(maxsize=32)
+def _all_products(ring: Ring) -> np.ndarray:
+    """The ring itself tells, by multiplying each pair of its units."""
     units = ring.decode(np.eye(ring.parts, dtype=WORD_DTYPES[ring.word]))
-    factors = ring.encode(ring.mul(*np.broadcast_arrays(units[:, None], units[None])))
-    return factors * np.outer(np.not_equal(left, ZERO), np.not_equal(right, ZERO))[..., None]
+    return ring.encode(ring.mul(*np.broadcast_arrays(units[:, None], units[None])))

@@ -174,8 +174,8 @@ class _Reduction:
         loaded: dict[tuple, Element] = {}
         following = []
         for place, total in zip(places, totals):
-            values: list[Element] = []
-            for operand in self.operands:
+            values = []
+            for position, operand in enumerate(self.operands):
                 own = {
                     axis: n
                     for axis, n in place.items()
@@ -183,7 +183,7 @@ class _Reduction:
                 }
                 key = (operand, *own.items())
                 if key not in loaded:
-                    with self.builder.reloading(len(values) if self.tiling.reloads else None):
+                    with self.builder.reloading(position if self.tiling.reloads else None):
                         loaded[key] = self.frame.read(operand, _moved(point, own))
                 values.append(loaded[key])
             if self.kernel.op == "contract":
@@ -193,10 +193,8 @@ class _Reduction:
         return following
 
     def _with_product(self, left: Element, right: Element, total: Element) -> Element:
-        step, apart = (
-            self.arithmetic.accumulate if self.tiling.own_form else self.arithmetic.fma,
-            self.tiling.apart,
-        )
+        step = self.arithmetic.accumulate if self.tiling.own_form else self.arithmetic.fma
+        apart = self.tiling.apart
         chained = tuple(None if n in apart else part for n, part in enumerate(total))
         following = self._held(step(left, right, chained))
         if not apart:
