@@ -63,7 +63,7 @@ if TYPE_CHECKING:
     from circuitc.sparse import sparse_hessian, sparse_jacobian
     from circuitc.training.batches import Batches
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Batches",

@@ -21,7 +21,7 @@ def short(module):
 
 PUBLIC = {
     f"{short(module)}.{name}": value
-    for module in [*MODULES, "circuitc.pytorch"]
+    for module in MODULES
     for name, value in exported(module).items()
     if callable(value)
 }

@@ -1,4 +1,4 @@
-"""Programs written against 0.1.0 keep working: its names, its flags, and the programs of its docs."""
+"""Programs written against a release keep working: its names, its flags, and the programs of its docs."""
 
 import json
 import subprocess
@@ -9,6 +9,7 @@ import public_names
 import pytest
 
 FOLDER = Path(__file__).parent
+RELEASES = {"0d4b92e": FOLDER, "447fe0f": FOLDER / "447fe0f"}
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 
 
@@ -36,20 +37,33 @@ def test_a_changed_signature_is_noticed():
         assert not accepts_every_call(new, old)
 
 
-def test_every_name_takes_the_arguments_that_it_took():
-    released, current = json.loads((FOLDER / "names.json").read_text()), public_names.surface()
+@pytest.mark.parametrize("release", RELEASES)
+def test_every_name_takes_the_arguments_that_it_took(release):
+    released, current = json.loads((RELEASES[release] / "names.json").read_text()), public_names.surface()
     assert sorted(set(released) - set(current)) == []
     assert [
         name for name, old in released.items() if old and not accepts_every_call(current[name], old)
     ] == []
 
 
-def test_every_command_keeps_its_flags():
-    released, current = json.loads((FOLDER / "flags.json").read_text()), public_names.command_line()
+@pytest.mark.parametrize("release", RELEASES)
+def test_every_command_keeps_its_flags(release):
+    released, current = (
+        json.loads((RELEASES[release] / "flags.json").read_text()),
+        public_names.command_line(),
+    )
     assert [(name, flag) for name, own in released.items() for flag in own if flag not in current[name]] == []
 
 
-@pytest.mark.parametrize("program", sorted(FOLDER.glob("programs/*.txt")), ids=lambda path: path.stem)
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "program",
+    [
+        pytest.param(path, id=f"{release}-{path.stem}")
+        for release, folder in RELEASES.items()
+        for path in sorted(folder.glob("programs/*.txt"))
+    ],
+)
 def test_a_program_of_the_docs_runs(program, tmp_path):
     (tmp_path / "page.py").write_text(program.read_text())
     result = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)

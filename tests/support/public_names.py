@@ -8,6 +8,7 @@ MODULES = [
     *("circuitc", "circuitc.nn", "circuitc.optim", "circuitc.backends.rings", "circuitc.removal"),
     *(f"circuitc.models.{name}" for name in ("microgpt", "mlp", "logistic", "convnet")),
     "circuitc.models",
+    "circuitc.pytorch",
 ]
 
 
