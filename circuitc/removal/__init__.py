@@ -1,12 +1,16 @@
 """Models that honour deletion requests, each with a certificate. The estimators need the `removal` extra."""
 
 import importlib
+import sys
 from typing import Any
 
 from circuitc.extras import require
 from circuitc.ir.passes.certify import Certificate, CertificationError, NotConvexError
-from circuitc.removal.losses import certify, certify_multiclass
-from circuitc.removal.receipts import Receipt
+from circuitc.removal.accounting.receipts import Receipt
+from circuitc.removal.former_paths import FormerPaths
+from circuitc.removal.solving.losses import certify, certify_multiclass
+
+sys.meta_path.append(FormerPaths())
 
 # Imported on first use: the command line does without scikit-learn.
 _LAZY = {
@@ -14,12 +18,12 @@ _LAZY = {
     "CertifiedLogisticRegression": "estimators",
     "CertifiedRegressor": "estimators",
     "CertifiedRidge": "estimators",
-    "CertifiedNetwork": "private",
-    "PrivateExtractor": "private",
+    "CertifiedNetwork": "estimators.private",
+    "PrivateExtractor": "estimators.private",
     "ModelStore": "store.store",
     "Release": "store.release",
-    "RowEncoder": "encoder",
-    "certified_pipeline": "pipeline",
+    "RowEncoder": "estimators.encoder",
+    "certified_pipeline": "estimators.pipeline",
 }
 
 __all__ = [

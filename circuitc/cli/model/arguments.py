@@ -9,9 +9,9 @@ from pathlib import Path
 
 from circuitc.cli.model import changing, reading
 from circuitc.ir.errors import NumericalError
-from circuitc.removal.encoding import WIDTH
-from circuitc.removal.problem import ScaleError
-from circuitc.removal.settings import Settings
+from circuitc.removal.accounting.settings import Settings
+from circuitc.removal.encoding.features import WIDTH
+from circuitc.removal.model.problem import ScaleError
 
 Handler = Callable[[argparse.Namespace], int | None]
 

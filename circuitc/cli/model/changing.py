@@ -14,9 +14,9 @@ from typing import Any
 from circuitc.cli.model.id_files import read_ids, read_key
 from circuitc.cli.model.printing import show
 from circuitc.ir.errors import FormatError, InputError
-from circuitc.removal.cells import NUMERIC, Column, read_cells
-from circuitc.removal.owners import id_columns
-from circuitc.removal.settings import Settings
+from circuitc.removal.accounting.settings import Settings
+from circuitc.removal.encoding.cells import NUMERIC, Column, read_cells
+from circuitc.removal.model.owners import id_columns
 from circuitc.removal.store.database import require_free
 from circuitc.removal.store.description import settings_from
 from circuitc.removal.store.store import ModelStore

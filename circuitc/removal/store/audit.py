@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from circuitc.removal.noise import keyed_uniform
-from circuitc.removal.problem import Examples
+from circuitc.removal.accounting.noise import keyed_uniform
+from circuitc.removal.model.problem import Examples
 from circuitc.removal.store import ledger, records
 from circuitc.removal.store.database import Database
 from circuitc.removal.store.description import Description

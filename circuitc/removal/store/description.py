@@ -8,10 +8,10 @@ import numpy as np
 
 from circuitc.ir.errors import InputError
 from circuitc.ir.lazy import cached_property
-from circuitc.removal import losses
-from circuitc.removal.encoding import Encoding
-from circuitc.removal.problem import Problem, class_weights, number_classes
-from circuitc.removal.settings import Settings
+from circuitc.removal.accounting.settings import Settings
+from circuitc.removal.encoding.features import Encoding
+from circuitc.removal.model.problem import Problem, class_weights, number_classes
+from circuitc.removal.solving import losses
 from circuitc.removal.store.database import Database
 
 LOSSES = ("logistic", "squared")

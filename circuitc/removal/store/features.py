@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from circuitc.ir.errors import InputError, ShapeError
-from circuitc.removal.encoding import Encoding
+from circuitc.removal.encoding.features import Encoding
 from circuitc.tables import Table
 from circuitc.tables.frames import as_table
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from circuitc.removal.account import State
+from circuitc.removal.accounting.account import State
 from circuitc.removal.store.database import Database
 
 _WEIGHTS, _FIGURES = 0, 1

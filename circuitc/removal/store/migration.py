@@ -6,8 +6,8 @@ import sqlite3
 
 import numpy as np
 
-from circuitc.removal.account import State
-from circuitc.removal.problem import Examples
+from circuitc.removal.accounting.account import State
+from circuitc.removal.model.problem import Examples
 from circuitc.removal.store import ledger, records
 from circuitc.removal.store.database import VERSION, Database, ReadOnlyError
 from circuitc.removal.store.description import Description

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from circuitc.ir.errors import InputError
-from circuitc.removal.owners import as_ids, likeness
-from circuitc.removal.receipts import Receipt
+from circuitc.removal.accounting.receipts import Receipt
+from circuitc.removal.model.owners import as_ids, likeness
 
 _KEY_BYTES = 16
 

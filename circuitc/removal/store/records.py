@@ -9,7 +9,7 @@ import sqlite3
 import numpy as np
 from scipy import sparse
 
-from circuitc.removal.problem import Examples
+from circuitc.removal.model.problem import Examples
 from circuitc.removal.store.database import PAGE, Database
 
 _BLOCK_ENTRIES = 1 << 15

@@ -13,8 +13,8 @@ import numpy as np
 
 from circuitc.backends.files import atomic_write
 from circuitc.ir.errors import CircuitError, FormatError, InputError, NumericalError
-from circuitc.removal.encoding import Encoding
-from circuitc.removal.losses import probabilities
+from circuitc.removal.encoding.features import Encoding
+from circuitc.removal.solving.losses import probabilities
 from circuitc.removal.store.features import features_of
 from circuitc.tables.decoding import decode
 

@@ -13,12 +13,12 @@ import numpy as np
 
 from circuitc.backends.files import atomic_write
 from circuitc.ir.errors import FormatError, InputError
-from circuitc.removal.encoding import WIDTH
-from circuitc.removal.model import Model
-from circuitc.removal.noise import Randomness
-from circuitc.removal.owners import Owners, warn_if_numbers_mislead, warn_of_lookalikes
-from circuitc.removal.problem import Examples, sample_weights
-from circuitc.removal.receipts import Receipt, owner_receipt
+from circuitc.removal.accounting.noise import Randomness
+from circuitc.removal.accounting.receipts import Receipt, owner_receipt
+from circuitc.removal.encoding.features import WIDTH
+from circuitc.removal.model.model import Model
+from circuitc.removal.model.owners import Owners, warn_if_numbers_mislead, warn_of_lookalikes
+from circuitc.removal.model.problem import Examples, sample_weights
 from circuitc.removal.store import audit, ledger, records
 from circuitc.removal.store.database import Database, ReadOnlyError, require_free
 from circuitc.removal.store.description import LOSSES, Description, named_as_text, settings_from, targets_of

@@ -17,9 +17,9 @@ from circuitc.removal import (
     CertifiedRegressor,
     CertifiedRidge,
     NotConvexError,
-    matrices,
-    measured,
 )
+from circuitc.removal.accounting import measured
+from circuitc.removal.solving import matrices
 
 X, Y = blobs()
 

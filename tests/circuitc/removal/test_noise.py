@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from circuitc.removal.noise import Randomness, hidden_shift, keyed_uniform
+from circuitc.removal.accounting.noise import Randomness, hidden_shift, keyed_uniform
 
 
 @pytest.mark.parametrize(("epsilon", "delta"), [(1, 1e-4), (10, 1e-4), (0.01, 1e-9), (3, 0.5)])

@@ -5,8 +5,10 @@ import pytest
 from removal_reference import blobs, cancer, residual
 from scipy import sparse
 
-from circuitc.removal import CertifiedLogisticRegression, matrices, paper
-from circuitc.removal.rows import Rows
+from circuitc.removal import CertifiedLogisticRegression
+from circuitc.removal.accounting import paper
+from circuitc.removal.solving import matrices
+from circuitc.removal.solving.rows import Rows
 
 X, Y = cancer()
 B = np.sin(np.arange(30) + 1)

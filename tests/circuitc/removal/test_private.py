@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits
 import circuitc as cc
 from circuitc.optim import SGD
 from circuitc.removal import CertifiedLogisticRegression, CertifiedNetwork, PrivateExtractor
-from circuitc.removal.noise import Randomness
+from circuitc.removal.accounting.noise import Randomness
 from circuitc.training.private import train_privately
 
 dp = pytest.importorskip("dp_accounting")

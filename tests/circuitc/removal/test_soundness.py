@@ -11,14 +11,9 @@ from scipy.optimize import brentq
 from scipy.stats import laplace, norm
 from sklearn.datasets import load_breast_cancer
 
-from circuitc.removal import (
-    CertifiedLogisticRegression,
-    CertifiedRegressor,
-    CertifiedRidge,
-    matrices,
-    objective,
-)
-from circuitc.removal.tracker import Tracker
+from circuitc.removal import CertifiedLogisticRegression, CertifiedRegressor, CertifiedRidge
+from circuitc.removal.solving import matrices, objective
+from circuitc.removal.solving.tracker import Tracker
 
 CASES = ["plain", "outliers", "duplicates", "tiny lambda", "wide", "long rows"]
 ACCOUNTS = [{"accounting": "measured"}, {"accounting": "paper", "sigma": 3.0}]

@@ -12,13 +12,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from circuitc.ir.errors import CircuitError, FormatError, InputError, NumericalError
 from circuitc.ir.passes.certify import Certificate
-from circuitc.removal import losses
-from circuitc.removal.model import Model
-from circuitc.removal.noise import Randomness
-from circuitc.removal.owners import as_ids, warn_if_numbers_mislead, warn_of_lookalikes
-from circuitc.removal.problem import Examples, Problem, class_weights, number_classes, sample_weights
-from circuitc.removal.receipts import Receipt
-from circuitc.removal.settings import Settings
+from circuitc.removal.accounting.noise import Randomness
+from circuitc.removal.accounting.receipts import Receipt
+from circuitc.removal.accounting.settings import Settings
+from circuitc.removal.model.model import Model
+from circuitc.removal.model.owners import as_ids, warn_if_numbers_mislead, warn_of_lookalikes
+from circuitc.removal.model.problem import Examples, Problem, class_weights, number_classes, sample_weights
+from circuitc.removal.solving import losses
 
 _PICKLE_VERSION = 2
 _FLOATS = [np.float64, np.float32]  # the model makes its own float64 copy, so validation needs none

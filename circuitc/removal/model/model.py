@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from circuitc.ir.errors import InputError, NumericalError
-from circuitc.removal.account import Account, State
-from circuitc.removal.measured import Exact, Measured
-from circuitc.removal.noise import Randomness
-from circuitc.removal.objective import Objective
-from circuitc.removal.owners import Owners, as_ids, listing
-from circuitc.removal.paper import Paper
-from circuitc.removal.problem import Examples, Problem, ScaleError
-from circuitc.removal.receipts import Receipt
-from circuitc.removal.rows import Rows
+from circuitc.removal.accounting.account import Account, State
+from circuitc.removal.accounting.measured import Exact, Measured
+from circuitc.removal.accounting.noise import Randomness
+from circuitc.removal.accounting.paper import Paper
+from circuitc.removal.accounting.receipts import Receipt
+from circuitc.removal.model.owners import Owners, as_ids, listing
+from circuitc.removal.model.problem import Examples, Problem, ScaleError
+from circuitc.removal.solving.objective import Objective
+from circuitc.removal.solving.rows import Rows
 
 Task = Problem  # its name in pickles of version 1
 

@@ -8,11 +8,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from circuitc.removal.account import FRESH_SHARE, Account, State
-from circuitc.removal.noise import hidden_shift
-from circuitc.removal.objective import Iterate, norm
-from circuitc.removal.solver import minimise
-from circuitc.removal.tracker import Tracker
+from circuitc.removal.accounting.account import FRESH_SHARE, Account, State
+from circuitc.removal.accounting.noise import hidden_shift
+from circuitc.removal.solving.objective import Iterate, norm
+from circuitc.removal.solving.solver import minimise
+from circuitc.removal.solving.tracker import Tracker
 
 # The default deviation of a typical score, on a scale where a margin is 1. Many heads take less than one,
 # as their margins are finer. A softmax has no steps between passes, and takes enough for one pass to do.

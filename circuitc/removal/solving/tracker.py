@@ -8,9 +8,9 @@ import numpy as np
 
 from circuitc.ir.lazy import cached_property
 from circuitc.ir.passes.certify import Certificate
-from circuitc.removal.kernels import ROUNDOFF
-from circuitc.removal.matrices import Hessians, curvature_floor
-from circuitc.removal.objective import UPWARDS, Iterate, norm
+from circuitc.removal.solving.kernels import ROUNDOFF
+from circuitc.removal.solving.matrices import Hessians, curvature_floor
+from circuitc.removal.solving.objective import UPWARDS, Iterate, norm
 
 
 class Tracker:

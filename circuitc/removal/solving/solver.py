@@ -8,8 +8,8 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
 from circuitc.ir.errors import NumericalError
-from circuitc.removal.matrices import Hessians
-from circuitc.removal.objective import Iterate, Objective, norm
+from circuitc.removal.solving.matrices import Hessians
+from circuitc.removal.solving.objective import Iterate, Objective, norm
 
 _MEMORY = 20
 _MAX_ITERATIONS = 20_000

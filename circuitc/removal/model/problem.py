@@ -9,9 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from circuitc.ir.errors import InputError, NumericalError
-from circuitc.removal.losses import ProvedLoss
-from circuitc.removal.noise import keyed_uniform
-from circuitc.removal.settings import Settings, require_number
+from circuitc.removal.accounting.noise import keyed_uniform
+from circuitc.removal.accounting.settings import Settings, require_number
+from circuitc.removal.solving.losses import ProvedLoss
 
 _LARGEST = 1e60
 

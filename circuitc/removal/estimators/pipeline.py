@@ -14,8 +14,8 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from circuitc.ir.errors import InputError
-from circuitc.removal.owners import warn_if_numbers_mislead
-from circuitc.removal.receipts import Receipt
+from circuitc.removal.accounting.receipts import Receipt
+from circuitc.removal.model.owners import warn_if_numbers_mislead
 
 
 class CertifiedPipeline(Pipeline):

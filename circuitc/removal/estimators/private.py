@@ -19,18 +19,18 @@ from circuitc.checks import whole_number
 from circuitc.extras import require
 from circuitc.ir.errors import InputError
 from circuitc.optim import Adam, Optimizer, cosine_decay
-from circuitc.removal.estimators import (
+from circuitc.removal.accounting.noise import Randomness
+from circuitc.removal.accounting.receipts import Receipt
+from circuitc.removal.accounting.settings import require_number, require_rate
+from circuitc.removal.estimators.layers import Layers
+from circuitc.removal.estimators.linear import (
     CertifiedLogisticRegression,
     all_or_nothing,
     checking_input,
     keep_arguments,
 )
-from circuitc.removal.layers import Layers
-from circuitc.removal.noise import Randomness
-from circuitc.removal.owners import as_ids, warn_if_numbers_mislead
-from circuitc.removal.problem import number_classes
-from circuitc.removal.receipts import Receipt
-from circuitc.removal.settings import require_number, require_rate
+from circuitc.removal.model.owners import as_ids, warn_if_numbers_mislead
+from circuitc.removal.model.problem import number_classes
 from circuitc.training.private import train_privately
 
 _CLASSES_CAVEAT = "The list of classes comes from the rows, so (ε, δ) does not cover which classes occur."

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from circuitc.backends.memory import aligned_empty
-from circuitc.removal.kernels import BLOCK_ROWS
+from circuitc.removal.solving.kernels import BLOCK_ROWS
 
 NATIVE_ENTRIES = 1 << 19  # a smaller table is not worth compiling a pass for
 _COMPILED_SCORES = 2048  # nor are fewer scores worth compiling their loss for

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
-from circuitc.removal import costs, symmetric
-from circuitc.removal.objective import Objective
-from circuitc.removal.rows import Rows
+from circuitc.removal.solving import costs, symmetric
+from circuitc.removal.solving.objective import Objective
+from circuitc.removal.solving.rows import Rows
 
 _DENSE_RANK_OF_ONE_HEAD, _DENSE_RANK, _SPARSE_RANK = 48, 128, 512
 _MAX_ENTRIES = 1 << 23

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from circuitc.removal.matrices import Hessians
-from circuitc.removal.noise import Randomness
-from circuitc.removal.objective import Objective
-from circuitc.removal.receipts import Bounds
-from circuitc.removal.settings import Settings
+from circuitc.removal.accounting.noise import Randomness
+from circuitc.removal.accounting.receipts import Bounds
+from circuitc.removal.accounting.settings import Settings
+from circuitc.removal.solving.matrices import Hessians
+from circuitc.removal.solving.objective import Objective
 
 FRESH_SHARE = 1 / 16  # of the whole tolerance, the most that a fresh fit leaves as residual
 

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from circuitc.checks import whole_number
 from circuitc.ir.errors import FormatError, InputError, LimitError
-from circuitc.removal.cells import NUMERIC, SHORT_WORDS, Cells, Column, read_cells
+from circuitc.removal.encoding.cells import NUMERIC, SHORT_WORDS, Cells, Column, read_cells
 from circuitc.tables import Table
 from circuitc.tables.table import folded
 

@@ -7,14 +7,14 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
 from circuitc.ir.passes.certify import Certificate
-from circuitc.removal import kernels, symmetric
-from circuitc.removal.account import FRESH_SHARE, Account, State
-from circuitc.removal.kernels import ROUNDOFF
-from circuitc.removal.matrices import Moment, spectral_norm_bound
-from circuitc.removal.noise import hidden_shift
-from circuitc.removal.objective import UPWARDS, Iterate, norm
-from circuitc.removal.receipts import Bounds
-from circuitc.removal.solver import minimise
+from circuitc.removal.accounting.account import FRESH_SHARE, Account, State
+from circuitc.removal.accounting.noise import hidden_shift
+from circuitc.removal.accounting.receipts import Bounds
+from circuitc.removal.solving import kernels, symmetric
+from circuitc.removal.solving.kernels import ROUNDOFF
+from circuitc.removal.solving.matrices import Moment, spectral_norm_bound
+from circuitc.removal.solving.objective import UPWARDS, Iterate, norm
+from circuitc.removal.solving.solver import minimise
 
 _NARROW = 1024  # past this width, conjugate gradients beat a Hessian unless the rows are dense and many
 _GROUPS_AT_ONCE = 128

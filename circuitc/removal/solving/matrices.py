@@ -5,11 +5,11 @@ import math
 import numpy as np
 from scipy import sparse
 
-from circuitc.removal import costs, symmetric
-from circuitc.removal.kernels import ROUNDOFF
-from circuitc.removal.objective import UPWARDS, Objective
-from circuitc.removal.rows import Rows
-from circuitc.removal.subspace import Subspace
+from circuitc.removal.solving import costs, symmetric
+from circuitc.removal.solving.kernels import ROUNDOFF
+from circuitc.removal.solving.objective import UPWARDS, Objective
+from circuitc.removal.solving.rows import Rows
+from circuitc.removal.solving.subspace import Subspace
 
 MAX_MATRIX_ENTRIES = 1 << 25  # over all heads; a larger problem is solved without whole Hessians
 _FEW_ROWS = 8  # sparse rows, which are then quicker as dense ones

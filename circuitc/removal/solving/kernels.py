@@ -15,7 +15,7 @@ import circuitc as cc
 from circuitc.backends.interpreter import interpret
 from circuitc.backends.rings import Float64
 from circuitc.ir.passes.certify import Certificate
-from circuitc.removal.losses import ProvedLoss, Softmax
+from circuitc.removal.solving.losses import ProvedLoss, Softmax
 
 Kernel = Callable[..., Any]
 

@@ -1,6 +1,6 @@
 """What the pieces of work cost, in entries read from memory. These only decide when a cache is built."""
 
-from circuitc.removal.rows import Rows
+from circuitc.removal.solving.rows import Rows
 
 _FLOPS_PER_ENTRY = 12  # BLAS does about this many multiply-adds in the time of one
 _SPARSE_PENALTY = 4

@@ -6,7 +6,7 @@ from typing import Any, Self
 from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 
-from circuitc.removal.encoding import WIDTH, Encoding
+from circuitc.removal.encoding.features import WIDTH, Encoding
 from circuitc.tables.frames import as_table
 
 

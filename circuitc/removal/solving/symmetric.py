@@ -6,9 +6,9 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.linalg import blas, lapack
 
-from circuitc.removal import costs
-from circuitc.removal.kernels import ROUNDOFF
-from circuitc.removal.objective import UPWARDS
+from circuitc.removal.solving import costs
+from circuitc.removal.solving.kernels import ROUNDOFF
+from circuitc.removal.solving.objective import UPWARDS
 
 ROWS_AT_ONCE = 1024
 _SINGLE_RANGE = 1e5

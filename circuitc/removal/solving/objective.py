@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from circuitc.ir.errors import NumericalError
-from circuitc.removal import kernels
-from circuitc.removal.kernels import EXTENDED_ROUNDOFF, ROUNDOFF
-from circuitc.removal.losses import ProvedLoss, Softmax
-from circuitc.removal.rows import Rows
+from circuitc.removal.solving import kernels
+from circuitc.removal.solving.kernels import EXTENDED_ROUNDOFF, ROUNDOFF
+from circuitc.removal.solving.losses import ProvedLoss, Softmax
+from circuitc.removal.solving.rows import Rows
 
 # Covers the rounding of the bounds themselves, which are sums and products of positive terms.
 UPWARDS = 1 + 2.0**-22

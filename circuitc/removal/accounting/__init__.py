@@ -1,0 +1,1 @@
+"""The noise of a release, the budget that it gives, and the receipts that report both."""
