@@ -23,6 +23,10 @@ def truncated(x: Term) -> Term:
     return x.gate("below", 0).gate("select", -(-x).gate("floor"), x.gate("floor"))
 
 
+def _parity(x: Term) -> Term:
+    return x.gate("floor") - 2 * (x.gate("floor") / 2).gate("floor")
+
+
 GATES = (
     Gate(
         "relu",
@@ -55,6 +59,16 @@ GATES = (
         smooth=False,
         spelling=lambda x, y: x - truncated(x / y) * y,
         sympy=lambda sympy, x, y: sympy.sign(x) * sympy.Mod(sympy.Abs(x), sympy.Abs(y)),
+    ),
+    # The lowest bit of the floor. In a prime field, that of the residue: with it a witness finds its bits.
+    Gate(
+        "parity",
+        (None,),
+        smooth=False,
+        spelling=_parity,
+        in_floats=_parity,
+        arrays=lambda xp, x: x // 1 % 2,
+        sympy=lambda sympy, x: sympy.floor(x) - 2 * sympy.floor(x / 2),
     ),
     _comparison("below", operator.lt, "Lt"),
     _comparison("at_most", operator.le, "Le"),
