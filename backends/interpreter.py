@@ -11,6 +11,7 @@ from circuitc.backends.rings.base import Ring
 from circuitc.backends.rings.indices import INDICES
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import CircuitError, IndexRangeError, NumericalError, located
+from circuitc.ir.idle import idling
 from circuitc.ir.node import Node
 from circuitc.ir.ops import EVALUATED, NESTED, Loop
 from circuitc.ir.passes.composite import EXPANSIONS, expansion
@@ -120,9 +121,13 @@ def _composite(run: Interpreter, node: Node, *operands: np.ndarray) -> np.ndarra
     return Interpreter(run.ring).run(expansion(node), operands)[0]
 
 
+def _is_zero(run: Interpreter, node: Node, value: np.ndarray) -> bool:
+    return bool(np.all(value == run.ring_of(node).constant(0)))
+
+
 def _scan(run: Interpreter, node: Node, *operands: np.ndarray) -> list[np.ndarray]:
     loop: Loop = node.attrs
-    end = loop.carries + loop.sequences
+    end, idle = loop.carries + loop.sequences, idling(loop)
     carries = list(operands[: loop.carries])
     stacked = [
         np.empty((loop.length, *_full_shape(run, result)), run.ring_of(result).dtype)
@@ -130,7 +135,13 @@ def _scan(run: Interpreter, node: Node, *operands: np.ndarray) -> list[np.ndarra
     ]
     for step in range(loop.length)[:: -1 if loop.reverse else 1]:
         entries = [sequence[step, ...] for sequence in operands[loop.carries : end]]
-        outputs = run.run(loop.body, [*carries, *entries, *operands[end:]])
+        arguments = [*carries, *entries, *operands[end:]]
+        if idle and _is_zero(run, loop.body.inputs[idle.flag], arguments[idle.flag]):
+            if idle.is_final:
+                break
+            outputs = carries + run.run(loop.body.with_outputs(idle.results), arguments)
+        else:
+            outputs = run.run(loop.body, arguments)
         carries = outputs[: loop.carries]
         for array, result in zip(stacked, outputs[loop.carries :]):
             array[step, ...] = result

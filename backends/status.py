@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from circuitc.ir.errors import IndexRangeError, NumericalError
+from circuitc.ir.errors import ConvergenceError, IndexRangeError, NumericalError
+from circuitc.ir.gates import CHECKS
 
 FAULT = 0  # written by native code: one of the codes below
 CANCEL = 1  # set from another thread; every loop returns at its next step
@@ -13,6 +14,8 @@ WORDS = 8
 
 INDEX_OUT_OF_RANGE = 1
 DIVISION_BY_ZERO = 2
+CHECK_CODES = {name: code for code, name in enumerate(CHECKS, 5)}  # 3 and 4 are those of exported source
+CHECK_FAULTS = {CHECK_CODES[name]: fault for name, fault in CHECKS.items()}
 
 
 def new_status() -> np.ndarray:
@@ -25,3 +28,5 @@ def raise_fault(code: int) -> None:
         raise IndexRangeError("an index that the circuit computed is outside its axis")
     if code == DIVISION_BY_ZERO:
         raise NumericalError("division by zero")
+    if code in CHECK_FAULTS:
+        raise ConvergenceError(CHECK_FAULTS[code])

@@ -53,7 +53,7 @@ def skips_padding(circuit: Circuit) -> bool:
 def make_lanes(circuit: Circuit, mode: Mode, dtype: str = "float64", tier: str | None = None) -> Lanes:
     """How a training, or a measurement of it, runs."""
     kind = VectorLanes if tier in (None, "tensor") else _other_target(tier)[1] if tier in _TARGETS else Lanes
-    return kind(settle(circuit, compares=True), mode, dtype, functools.partial(make_engine, tier=tier))
+    return kind(settle(circuit, True, mode.degree), mode, dtype, functools.partial(make_engine, tier=tier))
 
 
 def make_engine(circuit: Circuit, ring: Ring, tier: str | None) -> Engine:

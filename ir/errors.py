@@ -64,6 +64,10 @@ class NumericalError(CircuitError, ArithmeticError):
     """A computation overflowed, divided by zero or gave NaN."""
 
 
+class ConvergenceError(NumericalError):
+    """A loop did not end, a root was not found, or it has no derivative."""
+
+
 class MissingExtraError(CircuitError, ImportError):
     """An optional dependency is not installed."""
 

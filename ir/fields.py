@@ -26,7 +26,7 @@ FIELDS: dict[str, tuple[str, ...]] = {
     "concat": ("axis",),
     "gather": ("batch",),
     "scatter": ("batch", "size"),
-    "call": ("body",),
+    **dict.fromkeys(["call", "root"], ("body",)),
     "scan": ("body", "carries", "sequences", "length", "reverse"),
     "output": ("position",),
 }

@@ -14,16 +14,28 @@ Step = Callable[[list[Node], list[Node]], tuple[Sequence[Node], Sequence[Node]]]
 _serial = itertools.count()
 
 
-def placeholder(shape: Shape, control: bool = False) -> Node:
-    """An input that is distinct from every other node."""
-    return build.input_(f"\0{next(_serial)}", shape, control)
+def placeholder(shape: Shape, control: bool = False, name: str = "") -> Node:
+    """An input that is distinct from every other node. `name` is what the user calls it."""
+    return build.input_(f"\0{next(_serial)}\0{name}", shape, control)
 
 
-def enclose(parameters: Sequence[Node], outputs: Sequence[Node], name: str) -> tuple[Circuit, list[Node]]:
+def _input_names(nodes: Sequence[Node], named: bool) -> list[str]:
+    names: dict[str, None] = {}
+    for position, node in enumerate(nodes):
+        name = node.attrs.name.rpartition("\0")[2] if named and node.op == "input" else ""
+        name = name or f"a{position}"
+        while name in names:
+            name += "_"
+        names[name] = None
+    return list(names)
+
+
+def enclose(parameters: Sequence[Node], outputs: Sequence[Node], name: str, named: bool = False) -> tuple[Circuit, list[Node]]:
     """A closed circuit for `outputs`, and the outside values that it takes after `parameters`.
 
     Whatever does not depend on a parameter stays outside, so a loop body holds no invariant work.
-    Inputs are named by position, which makes equal bodies the same circuit.
+    Inputs are named by position, which makes equal bodies the same circuit, or if `named` as the user
+    knows them.
     """
     order = topological(outputs)
     inside = dependents(order, parameters)
@@ -35,7 +47,8 @@ def enclose(parameters: Sequence[Node], outputs: Sequence[Node], name: str) -> t
             else:
                 captured.append(node)
     captured.reverse()
-    names = {node: build.input_(f"a{i}", *node.type) for i, node in enumerate([*parameters, *captured])}
+    outer = [*parameters, *captured]
+    names = {node: build.input_(own, *node.type) for node, own in zip(outer, _input_names(outer, named))}
     return Circuit(names.values(), rewrite(outputs, replace=names), name), captured
 
 
@@ -50,12 +63,17 @@ def scan(
     length: int,
     reverse: bool = False,
     name: str = "step",
+    names: Sequence[str] = (),
 ) -> tuple[list[Node], list[Node]]:
-    """Loop `step(carries, entries) -> (carries, results)`; gives the last carries and stacked results."""
-    carries = [placeholder(*node.type) for node in initial]
-    entries = [placeholder(node.shape[1:], node.control) for node in sequences]
+    """Loop `step(carries, entries) -> (carries, results)`; gives the last carries and stacked results.
+
+    `names` are the user's, for the carries and then the entries.
+    """
+    labels = itertools.chain(names, itertools.repeat(""))
+    carries = [placeholder(*node.type, next(labels)) for node in initial]
+    entries = [placeholder(node.shape[1:], node.control, next(labels)) for node in sequences]
     following, results = step(list(carries), list(entries))
-    body, captured = enclose(carries + entries, [*following, *results], name)
+    body, captured = enclose(carries + entries, [*following, *results], name, bool(names))
     loop = Loop(body, len(carries), len(entries), length, reverse)
     outputs = build.outputs_of(make("scan", (*initial, *sequences, *captured), loop))
     return outputs[: len(carries)], outputs[len(carries) :]

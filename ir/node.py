@@ -9,10 +9,11 @@ import weakref
 from collections.abc import Iterator
 
 from circuitc.ir.errors import Source
-from circuitc.ir.ops import OPS, Attrs, Shape, Type
+from circuitc.ir.ops import LOWERED_OPS, OPS, Attrs, Shape, Type
 
+_ROWS = OPS | LOWERED_OPS
 # For each op, its live nodes. An op without attributes is keyed by the operand tuple alone.
-_INTERNED: dict[str, dict[tuple, weakref.ref[Node]]] = {op: {} for op in OPS}
+_INTERNED: dict[str, dict[tuple, weakref.ref[Node]]] = {op: {} for op in _ROWS}
 _MANY_OBJECTS = 100_000
 
 
@@ -54,7 +55,7 @@ def make(op: str, operands: tuple[Node, ...], attrs: Attrs = (), source: Source 
     entry = table.get(key)
     node = None if entry is None else entry()
     if node is None:
-        row = OPS[op]
+        row = _ROWS[op]
         if row.attributes is not None:
             attrs = row.attributes(*attrs)
         shape, control = row.infer(operands, attrs)

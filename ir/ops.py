@@ -200,6 +200,14 @@ def _call(operands: Operands, attrs: Attrs) -> Type:
     return (), False
 
 
+def _root(operands: Operands, attrs: Attrs) -> Type:
+    _require(bool(operands and operands[0].shape), "a root needs a vector of unknowns")
+    shape = operands[0].shape
+    wanted = [(shape, False), ((*shape, shape[-1]), False)]
+    _match([node.type for node in attrs.body.outputs], wanted, "result")
+    return _call(operands, attrs)
+
+
 def _scan(operands: Operands, attrs: Attrs) -> Type:
     body, carries, sequences, length, _ = attrs
     wanted = [node.type for node in body.inputs]
@@ -216,13 +224,14 @@ def _output(operands: Operands, attrs: Attrs) -> Type:
     _require(parent.op in NESTED, "only a call or a scan has outputs")
     outputs = parent.attrs.body.outputs
     _require(0 <= position < len(outputs), f"there is no output {position} among {len(outputs)}")
+    _require(parent.op != "root" or position == 0, "a root has one output")
     shape, control = outputs[position].type
     stacked = parent.op == "scan" and position >= parent.attrs.carries
     return ((parent.attrs.length, *shape) if stacked else shape), control
 
 
 UNARY_ANALYTIC = tuple(name for name, gate in GATES.items() if gate.arity == 1 and gate.smooth)
-UNARY_NONSMOOTH = tuple(name for name, gate in GATES.items() if gate.arity == 1 and not gate.smooth)
+UNARY_NONSMOOTH = tuple(name for name, gate in GATES.items() if gate.arity == 1 and not (gate.smooth or gate.fault))
 # The element-wise ops on ring values beyond +, − and ×, with their numbers of operands.
 EVALUATED = {name: gate.arity for name, gate in GATES.items()} | {
     "maximum": 2,
@@ -232,7 +241,7 @@ EVALUATED = {name: gate.arity for name, gate in GATES.items()} | {
 INTEGER = ("less", "equal", "floordiv", "mod")
 LEAVES = frozenset({"input", "const", "table"})
 VIEWS = frozenset({"broadcast", "reshape", "transpose", "slice"})
-NESTED = frozenset({"call", "scan"})  # they have a body, and their results are read through `output`
+NESTED = frozenset({"call", "scan", "root"})  # they have a body, and their results are read through `output`
 ELEMENTWISE = frozenset({"add", "sub", "mul", "neg", "mask", "lift", *INTEGER, *EVALUATED})
 
 OPS: dict[str, Op] = {
@@ -261,6 +270,7 @@ OPS: dict[str, Op] = {
         name: Op(Kind.ANALYTIC if gate.smooth else Kind.NONSMOOTH, (gate.arity,), _gate)
         for name, gate in GATES.items()
     },
+    "unless_endless": Op(Kind.RING, (1,), _gate),  # a loop over indices runs in any ring
     # Over the last axis. With a second operand, only kept entries count, and the others give 0.
     "softmax": Op(Kind.ANALYTIC, (1, 2), _softmax),
     "log_softmax": Op(Kind.ANALYTIC, (1, 2), _softmax),
@@ -272,5 +282,8 @@ OPS: dict[str, Op] = {
     "max": Op(Kind.NONSMOOTH, (1,), _max),  # the axes, ascending
     "call": Op(Kind.STRUCTURE, None, _call, attributes.Call),
     "scan": Op(Kind.STRUCTURE, None, _scan, Loop),
+    "root": Op(Kind.STRUCTURE, None, _root, attributes.Call),  # see passes/implicit.py
     "output": Op(Kind.STRUCTURE, (1,), _output, attributes.Output),
 }
+# Only a target's lowering makes these, so no pass and no stored format meets them.
+LOWERED_OPS = {"solve": Op(Kind.ANALYTIC, (2,), lambda operands, _: operands[1].type)}

@@ -158,6 +158,11 @@ class LLVMBuilder:
             self.declare("i1", f"llvm.vector.reduce.and.{_mangle(condition)}", [condition]), "i1"
         )
 
+    def any_lane(self, condition: Value) -> Value:
+        if condition.width == 1:
+            return condition
+        return self.pure(self.declare("i1", f"llvm.vector.reduce.or.{_mangle(condition)}", [condition]), "i1")
+
     def vector(self, lanes: Sequence[Value]) -> Value:
         if len(lanes) == 1:
             return lanes[0]
@@ -227,12 +232,9 @@ class LLVMBuilder:
 
     def fail_if(self, condition: Value, code: int) -> None:
         """Record `code` as the run's first fault if `condition` holds in any active lane. The run goes on."""
-        if condition.width > 1:
-            if self.active is not None:
-                condition = self.binary("and", condition, self.active)
-            name = f"llvm.vector.reduce.or.{_mangle(condition)}"
-            condition = self.pure(self.declare("i1", name, [condition]), "i1")
-        with self.when(condition):
+        if condition.width > 1 and self.active is not None:
+            condition = self.binary("and", condition, self.active)
+        with self.when(self.any_lane(condition)):
             earlier = self.load(STATUS, "i64")
             is_first = self.compare("icmp eq", earlier, self.index(0))
             self.store(self.select(is_first, self.index(code), earlier), STATUS)
@@ -327,6 +329,20 @@ class LLVMBuilder:
         self.label(body)
         with self._scope():
             yield
+        self.line(f"br label %{after}")
+        self.label(after)
+
+    @contextlib.contextmanager
+    def block(self) -> Iterator[Callable[[], None]]:
+        """Gives a function that jumps to the end of the block."""
+        after = self.fresh("after")
+
+        def leave() -> None:
+            self.line(f"br label %{after}")
+            self.label(self.fresh("unreached"))
+
+        with self._scope():
+            yield leave
         self.line(f"br label %{after}")
         self.label(after)
 

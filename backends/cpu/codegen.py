@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from circuitc.backends import status
 from circuitc.backends.cpu.builder import STATUS, LLVMBuilder, Module
-from circuitc.backends.cpu.frame import Target
+from circuitc.backends.cpu.frame import Frame, Place, Target
 from circuitc.backends.cpu.maps import emit_map
 from circuitc.backends.cpu.reductions import emit_reduce
 from circuitc.backends.kernels.arena import region_bytes
@@ -69,15 +69,39 @@ class _Driver:
             stop = builder.select(
                 unset, builder.index(stop), builder.intrinsic("smin", last, builder.index(stop))
             )
-        with builder.loop(start, stop) as loop:
+        with builder.block() as leave, builder.loop(start, stop) as loop:
             builder.return_if(builder.is_cancelled())
             backwards = builder.plus(repeat.length - 1, builder.times(loop.index, -1))
             self.positions[repeat] = backwards if repeat.reverse else loop.index
-            self.emit(repeat.steps)
+            if repeat.flag is None:
+                self.emit(repeat.steps)
+            else:
+                busy = self._is_set(repeat.flag)
+                with builder.when(builder.binary("xor", busy, builder.const("i1", 1))):
+                    leave() if repeat.idle is None else self.emit(repeat.idle)
+                with builder.when(busy):
+                    self.emit(repeat.steps)
             del self.positions[repeat]
             if is_main:
                 done = builder.index(builder.plus(builder.status_word(status.PROGRESS), 1))
                 builder.store(done, builder.offset(STATUS, "i64", status.PROGRESS))
+
+    def _is_set(self, flag: Map) -> Value:
+        """Whether any entry is other than 0, in any lane."""
+        ((node, operand),) = flag.reads.items()
+        frame = Frame(flag, self.target, LLVMBuilder(self.module))
+        inner, answer = frame.builder, frame.builder.parameter("ptr")
+        inner.store(inner.index(0), answer)
+
+        def look(place: Place) -> None:
+            for differs in frame.arithmetic(node.control).differences_from_zero(frame.read(operand, place)):
+                with inner.when(inner.any_lane(differs)):
+                    inner.store(inner.index(1), answer)
+
+        frame.nest(range(len(flag.extents)), frame.origin, look)
+        found = self.builder.allocate("i64", 1)
+        self.builder.call(self.module.define("is_set", inner), [*self._arguments(frame), found])
+        return self.builder.compare("icmp ne", self.builder.load(found, "i64"), self.builder.index(0))
 
     def _call(self, kernel: Map | Reduce) -> None:
         if isinstance(kernel, Map):
@@ -85,11 +109,13 @@ class _Driver:
         else:
             frame = emit_reduce(kernel, self.target, self.module)
         name = self.module.define("map" if isinstance(kernel, Map) else kernel.op, frame.builder)
-        arguments = [
+        self.builder.call(name, self._arguments(frame))
+
+    def _arguments(self, frame: Frame) -> list[Value]:
+        return [
             self._count(item) if isinstance(item, Extent) else self._address(*item)
             for item in frame.arguments
         ]
-        self.builder.call(name, arguments)
 
     def _address(self, view: View, fact: int) -> Value:
         builder, buffer = self.builder, view.buffer

@@ -25,6 +25,10 @@ _IMPORTS: dict[str, Callable[[], int]] = {
     "circuitc_dsyrk": lambda: _scipy_address("scipy.linalg.cython_blas", "dsyrk"),
     "circuitc_sgemm": lambda: _scipy_address("scipy.linalg.cython_blas", "sgemm"),
     "circuitc_ssyrk": lambda: _scipy_address("scipy.linalg.cython_blas", "ssyrk"),
+    "circuitc_dgetrf": lambda: _scipy_address("scipy.linalg.cython_lapack", "dgetrf"),
+    "circuitc_dgetrs": lambda: _scipy_address("scipy.linalg.cython_lapack", "dgetrs"),
+    "circuitc_sgetrf": lambda: _scipy_address("scipy.linalg.cython_lapack", "sgetrf"),
+    "circuitc_sgetrs": lambda: _scipy_address("scipy.linalg.cython_lapack", "sgetrs"),
 }
 
 _lock = threading.RLock()

@@ -49,7 +49,15 @@ class _Writer:
                 variable = self.steps[step] = f"step{len(self.steps)}"
                 turns = f"reversed(range({step.length}))" if step.reverse else f"range({step.length})"
                 yield f"{indent}for {variable} in {turns}:  # {step.name!a}"
+                if step.flag:
+                    yield f"{indent}    if not any({self._read(*step.flag.reads.values())}):"
+                    yield from self.lines(step.idle or (), indent + " " * 8)
+                    yield f"{indent}        {'break' if step.idle is None else 'continue'}"
                 yield from self.lines(step.steps, indent + "    ")
+                continue
+            if isinstance(step, Reduce) and step.op == "solve":
+                matrix, sides = self._read(step.operands[0]), self._read(step.result)
+                yield f"{indent}{sides} = solve({matrix}, {sides})  # LAPACK"
                 continue
             kept = step.kept if isinstance(step, Reduce) else len(step.extents)
             statements = self._reduce(step) if isinstance(step, Reduce) else self._map(step, {})

@@ -9,6 +9,7 @@ from circuitc.backends.kernels.facts import VARYING
 from circuitc.backends.kernels.lower import is_polynomial, sources
 from circuitc.backends.kernels.steps import Map, operands_of, views_in
 from circuitc.backends.rings.base import Element
+from circuitc.ir.gates import CHECKS
 from circuitc.ir.node import Node
 from circuitc.ir.ops import OPS, Kind
 
@@ -84,7 +85,7 @@ def _is_staged(kernel: Map, target: Target) -> bool:
         and target.ring.word in ("double", "float")
         and bool(kernel.extents)
         and any(OPS[node.op].kind is Kind.ANALYTIC or is_polynomial(node) for node in kernel.nodes)
-        and not any(node.op in ("floordiv", "mod") for node in kernel.nodes)  # their checks branch
+        and not any(node.op in ("floordiv", "mod", *CHECKS) for node in kernel.nodes)  # their checks branch
         and any(VARYING in facts for facts in all_facts)
         and all(VARYING not in facts[:1] for facts in all_facts)
         and _vectorises(kernel)

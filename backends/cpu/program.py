@@ -12,11 +12,12 @@ from circuitc.backends.cpu.cache import is_builtin
 from circuitc.backends.cpu.codegen import generate
 from circuitc.backends.cpu.frame import Target
 from circuitc.backends.cpu.host import host
+from circuitc.backends.cpu.lapack import has_lapack
 from circuitc.backends.cpu.listing import listing
 from circuitc.backends.cpu.packing import Packed
 from circuitc.backends.kernels.facts import CONTROL, UNIFORM, VARYING, Facts, Inference, holds_complex
 from circuitc.backends.kernels.lengths import is_counting
-from circuitc.backends.kernels.lower import lower
+from circuitc.backends.kernels.lower import lower, pivots
 from circuitc.backends.kernels.plan import make_plan
 from circuitc.backends.kernels.steps import Plan, work
 from circuitc.backends.kernels.windows import spacing
@@ -170,7 +171,7 @@ class Program:
 
     def _plan(self) -> Plan:
         return make_plan(
-            lower(self.circuit),
+            lower(self.circuit, solves=has_lapack(self.ring) and self.lanes == 1),
             self._table_nodes,
             self.input_facts,
             Inference(self.ring, self.lanes, LLVMBuilder(Module())),
@@ -209,12 +210,10 @@ def evaluate_batch(
     """The outputs for each point along the first axis of the `batched` arguments, with points in lanes."""
     rings = [INDICES if node.control else ring for node in circuit.inputs]
     (count,) = {len(array) for array, varies in zip(arguments, batched) if varies}
-    # Lanes share their indices, so points with indices of their own run one at a time.
-    lanes = (
-        1
-        if any(varies and node.control for node, varies in zip(circuit.inputs, batched))
-        else lanes_for(ring)
-    )
+    # Lanes share their indices, so points with indices of their own run one at a time. So does LAPACK.
+    is_indexed = any(varies and node.control for node, varies in zip(circuit.inputs, batched))
+    is_solved = has_lapack(ring) and any(map(pivots, circuit.bodies_first()))
+    lanes = 1 if is_indexed or is_solved else lanes_for(ring)
     facts = tuple(
         CONTROL if node.control else (VARYING if varies and lanes > 1 else UNIFORM,) * ring.parts
         for node, varies in zip(circuit.inputs, batched)

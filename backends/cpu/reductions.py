@@ -8,6 +8,7 @@ from dataclasses import replace
 from circuitc.backends.cpu.blas import as_blas_product, emit_blas
 from circuitc.backends.cpu.builder import Module
 from circuitc.backends.cpu.frame import Frame, Place, Target
+from circuitc.backends.cpu.lapack import emit_solve
 from circuitc.backends.cpu.maps import emit_entry
 from circuitc.backends.cpu.reloading import ReloadingBuilder
 from circuitc.backends.cpu.tiling import choose_tiling
@@ -21,7 +22,9 @@ from circuitc.backends.rings.builder import Index, Value
 def emit_reduce(kernel: Reduce, target: Target, module: Module) -> Frame:
     builder = ReloadingBuilder(module)
     frame = Frame(kernel, target, builder)
-    if product := as_blas_product(kernel, target):
+    if kernel.op == "solve":
+        emit_solve(kernel, frame)
+    elif product := as_blas_product(kernel, target):
         emit_blas(kernel, frame, product)
     else:
         _Reduction(kernel, frame, builder).emit()

@@ -52,7 +52,7 @@ def _lifetimes(steps: Sequence[Step]) -> dict[Buffer, list[int]]:
         for step in block:
             now = next(clock)
             if isinstance(step, Repeat):
-                used = visit(step.steps)
+                used = visit([*filter(None, [step.flag]), *(step.idle or ()), *step.steps])
                 # Every step needs what was made before the loop, and what the loop fills row by row.
                 lasting = [
                     buffer for buffer in used if lifetimes[buffer][0] <= now or buffer in by_row.get(step, ())

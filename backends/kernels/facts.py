@@ -98,6 +98,8 @@ class Inference:
             return self._read(arithmetic.constant(node.attrs.value))
         if node.op == "table":
             return self.of_table(node)
+        if node.op == "solve":
+            return (UNIFORM,)
         if node.op == "concat":
             return join(*operands)
         if node.op not in ("contract", "max", "sum", "scatter") and not is_elementwise(node):

@@ -72,7 +72,7 @@ class Lengths:
         return {axes[axis]: limit for axis, limit in limits.items() if axis in axes}
 
     def _demanded(self, node: Node, position: int) -> Limits:
-        if node.op in ("scan", "concat") or (node.op == "output" and not is_elementwise(node)):
+        if node.op in ("scan", "concat", "solve") or (node.op == "output" and not is_elementwise(node)):
             return {}
         own = self.demand[node] if node.op in VIEWS else self.computed(node)
         limits = {axis: own[target] for axis, target in shared_axes(node, position).items() if target in own}

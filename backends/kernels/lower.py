@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from circuitc.backends.kernels.windows import windows_of
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
-from circuitc.ir.nested import with_body
-from circuitc.ir.node import Node
+from circuitc.ir.nested import rewrite_everywhere, with_body
+from circuitc.ir.node import Node, make
 from circuitc.ir.ops import ELEMENTWISE
 from circuitc.ir.passes.composite import EXPANSIONS
 from circuitc.ir.passes.inline import inline
 from circuitc.ir.passes.prune import prune
+from circuitc.ir.solves import is_solve
 from circuitc.ir.traverse import rebuild, rewrite, use_counts
 
 # With fewer products than this, a polynomial costs less gate by gate than composed as a series.
@@ -23,9 +24,25 @@ SHORTEST_WIDE_SIDE = 32
 FEWEST_WIDE_PRODUCTS = 2**22
 
 
-def lower(circuit: Circuit) -> Circuit:
-    """Calls that remain are long polynomials of one value, which a ring may apply as a single gate."""
+def lower(circuit: Circuit, solves: bool = False) -> Circuit:
+    """Calls that remain are long polynomials of one value, which a ring may apply as a single gate.
+
+    With `solves`, the target has a kernel for linear systems.
+    """
+    if solves and any(map(pivots, circuit.bodies_first())):
+        circuit = rewrite_everywhere(circuit, _as_solve)
     return _fuse_products(_expand(prune(inline(circuit, keep=functools.cache(_is_long_polynomial)))))
+
+
+def pivots(body: Circuit) -> bool:
+    """Whether it solves a linear system by elimination. Polynomials may stand in for the divisions."""
+    return is_solve(body) and any(node.op == "positive" for node in body.walk(special=True))
+
+
+def _as_solve(node: Node, operands: tuple[Node, ...]) -> Node:
+    if node.op == "output" and operands[0].op == "call" and pivots(operands[0].attrs.body):
+        return make("solve", operands[0].operands)
+    return rebuild(node, operands)
 
 
 def is_elementwise(node: Node) -> bool:

@@ -33,8 +33,10 @@ from circuitc.backends.kernels.windows import windows_of
 from circuitc.backends.rings.base import Ring
 from circuitc.backends.rings.builder import WORD_BYTES
 from circuitc.backends.rings.series import Series
+from circuitc.ir.build import uniform_value
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import our_fault
+from circuitc.ir.idle import idling
 from circuitc.ir.nested import split_operands
 from circuitc.ir.node import Node
 from circuitc.ir.ops import VIEWS, Loop, Shape
@@ -71,6 +73,21 @@ def _shares_constant_term(ring: Ring, facts: Facts) -> bool:
         return False
     parts = len(facts) // (ring.degree + 1)
     return max(facts[:parts]) == UNIFORM and UNIFORM not in facts[parts:]
+
+
+def _allow_idling(repeat: Repeat, loop: Loop, where: dict[Node, Operand], outputs: Sequence[View]) -> None:
+    idle = idling(loop)
+    if idle is None:
+        return
+
+    def reading(node: Node, targets: Sequence[View]) -> Map:
+        value = uniform_value(node)
+        source = where[node] if value is None else Constant(value, node.control)
+        return Map([Extent(size) for size in node.shape], {node: source}, [], [(node, own) for own in targets])
+
+    repeat.flag = reading(loop.body.inputs[idle.flag], [])
+    if not idle.is_final:
+        repeat.idle = [merged(reading(node, [view])) for node, view in zip(idle.results, outputs)]
 
 
 class _Block:
@@ -272,6 +289,17 @@ class _Block:
         self._add(Map(extents, {operand: restrided(source, order)}, [], [(operand, packed)]))
         return restrided(packed, [order.index(axis) for axis in range(len(own))])
 
+    def _solve(self, node: Node) -> None:
+        """On copies, with each right-hand side contiguous."""
+        matrix, sides = node.operands
+        *batch, rows, columns = range(len(node.shape))
+        swapped = [*batch, columns, rows]
+        shape = tuple(node.shape[axis] for axis in swapped)
+        factors = self._copy(matrix, self.where[matrix], _new_view(matrix, (UNIFORM,)))
+        solution = View(Buffer(node.size, (UNIFORM,), False), dense_strides(shape))
+        self.where[node] = self._copy(sides, self.where[sides], restrided(solution, swapped))
+        self.steps.append(Reduce("solve", self._extents(shape, {}), len(shape), [factors], solution, (UNIFORM,)))
+
     def _concat(self, node: Node) -> None:
         (axis,), result, start = node.attrs, self._result(node), 0
         for operand in node.operands:
@@ -337,7 +365,9 @@ class _Block:
         rows = [self.where[sequence] for sequence in sequences]
         rows = [current_row(row, repeat) if isinstance(row, View) else row for row in rows]
         arguments = [*carries, *rows, *(self.where[invariant] for invariant in invariants)]
-        repeat.steps = body.plan(arguments, carries, [current_row(view, repeat) for view in stacked])
+        outputs = [current_row(view, repeat) for view in stacked]
+        repeat.steps = body.plan(arguments, carries, outputs)
+        _allow_idling(repeat, loop, dict(zip(loop.body.inputs, arguments)), outputs)
         self.steps.append(repeat)
         self.results[node] = carries + stacked
 
@@ -351,6 +381,7 @@ RULES: dict[str, Callable[[_Block, Node], None]] = {
     "table": _Block._table,
     **dict.fromkeys(VIEWS, _Block._view),
     **dict.fromkeys(("sum", "max", "contract"), _Block._reduce),
+    "solve": _Block._solve,
     "concat": _Block._concat,
     "gather": _Block._gather,
     "scatter": _Block._scatter,

@@ -88,6 +88,7 @@ class Map:
 class Reduce:
     """`sum`, `max` or `contract`. The first `kept` extents index the result, and the rest its terms.
 
+    For `solve`, the last two extents are the right-hand sides and the unknowns.
     With an `epilogue`, the result is that node of that map, and is never stored.
     With `shared`, an earlier kernel has put the result's constant term there.
     """
@@ -105,11 +106,15 @@ class Reduce:
 
 @dataclass(eq=False)
 class Repeat:
+    """With a `flag`, a step at which all that it reads is 0 runs `idle` instead, or else ends the loop."""
+
     length: int
     reverse: bool
     name: str
     steps: list[Step] = field(default_factory=list)
     source: Source | None = None
+    flag: Map | None = None
+    idle: list[Step] | None = None
 
 
 Step = Map | Reduce | Repeat
@@ -198,5 +203,7 @@ def work(steps: Sequence[Step]) -> int:
             total += step.length * work(step.steps)
         else:
             each = len(step.nodes) + 1 if isinstance(step, Map) else 1
+            if isinstance(step, Reduce) and step.op == "solve":
+                each = step.extents[-1].size ** 2 // step.extents[-2].size + step.extents[-1].size
             total += each * math.prod(extent.size for extent in step.extents)
     return total

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from circuitc.backends.rings.builder import WORD_DTYPES, Builder, Value
+from circuitc.backends.status import CHECK_CODES
 from circuitc.ir.build import Number
 from circuitc.ir.circuit import Circuit
-from circuitc.ir.errors import TraceError, UnsupportedError, located
-from circuitc.ir.gates import GATES
+from circuitc.ir.errors import ConvergenceError, TraceError, UnsupportedError, located
+from circuitc.ir.gates import CHECKS, GATES
 from circuitc.ir.gates.term import gates_used, run
 from circuitc.ir.ops import OPS, Kind, Shape
 from circuitc.ir.passes.by_order import settle
@@ -44,6 +45,8 @@ def _with_spelled(gates: frozenset[str]) -> frozenset[str]:
 def _evaluate(algebra: Ring | Arithmetic, gates: frozenset[str], op: str, operands: Sequence[Any]) -> Any:
     if op not in GATES:
         return getattr(algebra, op)(*operands)
+    if op in CHECKS:
+        return algebra.unless(op, *operands)
     spelling = GATES[op].spelling
     if spelling and (op not in gates or GATES[op].composite):
         return run(spelling, algebra, *operands)
@@ -111,6 +114,11 @@ class Ring(abc.ABC):
     def stop_gradient(self, operand: np.ndarray) -> np.ndarray:
         return operand
 
+    def unless(self, check: str, operand: np.ndarray) -> np.ndarray:
+        if np.any(operand != self.constant(0)):
+            raise ConvergenceError(CHECKS[check])
+        return self.constant(1)
+
     def evaluate(self, op: str, *operands: np.ndarray) -> np.ndarray:
         """Any element-wise op beyond +, − and ×. A gate that is not in `gates` is spelled in others."""
         return _evaluate(self, self.gates, op, operands)
@@ -164,12 +172,22 @@ class Ring(abc.ABC):
 
     def settled(self, circuit: Circuit) -> Circuit:
         """Where `circuit` has a way with comparisons and one without, the way that suits this ring."""
-        return settle(circuit, compares="positive" in _with_spelled(frozenset(self.gates)))
+        return settle(circuit, "positive" in _with_spelled(frozenset(self.gates)), self.order)
+
+    @property
+    def order(self) -> int:
+        """The highest derivative that an element holds."""
+        return 0
 
     def check(self, circuit: Circuit) -> None:
         """Raise, naming the user's line, if `circuit` holds a gate that has no meaning here."""
         missing = ALL_GATES - _with_spelled(frozenset(self.gates))
-        for node in circuit.walk(special=True) if missing else ():
+        nodes = list(circuit.walk(special=True)) if missing else []
+        for node in nodes:
+            if node.op in missing and node.op in CHECKS:
+                message = f"find_root approximates, so it needs floats, complex numbers or series, not {self}"
+                raise UnsupportedError(located(circuit.line_of(node), message))
+        for node in nodes:
             if node.op in missing:
                 if OPS[node.op].kind is Kind.NONSMOOTH and node.op not in SMOOTH_SUBSTITUTES:
                     message = f"{self} has no order, so it cannot compare, choose or round ({node.op})"
@@ -299,6 +317,16 @@ class Arithmetic(abc.ABC):
 
     def stop_gradient(self, operand: Element) -> Element:
         return operand
+
+    def unless(self, check: str, operand: Element) -> Element:
+        for differs in self.differences_from_zero(operand):
+            self.builder.fail_if(differs, CHECK_CODES[check])
+        return self.constant(1)
+
+    def differences_from_zero(self, operand: Element) -> list[Value]:
+        """A condition for each part that may not be zero."""
+        relation = "fcmp une" if self.ring.word in ("double", "float") else "icmp ne"
+        return [self.builder.compare(relation, part, self.zero_word()) for part in operand if part]
 
     def evaluate(self, op: str, *operands: Element) -> Element:
         return _evaluate(self, self.ring.gates, op, operands)

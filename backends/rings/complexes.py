@@ -9,7 +9,7 @@ from circuitc.backends.rings.base import ANALYTIC_GATES, REAL_GATES, Arithmetic,
 from circuitc.backends.rings.builder import Builder, Value
 from circuitc.backends.rings.floats import Float32, Float64, FloatArithmetic, NumPyRing
 from circuitc.ir.build import Number
-from circuitc.ir.gates import GATES
+from circuitc.ir.gates import CHECKS, GATES
 from circuitc.ir.gates.term import run
 
 
@@ -29,7 +29,7 @@ class Complex128(NumPyRing):
 
     @property
     def gates(self) -> frozenset[str]:
-        return ANALYTIC_GATES - {name for name, gate in GATES.items() if gate.real_only} | {"select"}
+        return ANALYTIC_GATES - {name for name, gate in GATES.items() if gate.real_only} | {"select", *CHECKS}
 
     def _on_arrays(self, name: str, *operands: np.ndarray) -> np.ndarray:
         if name not in Complex128().gates:

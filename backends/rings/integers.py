@@ -10,6 +10,7 @@ import numpy as np
 from circuitc.backends.rings.base import ALL_GATES, ANALYTIC_GATES, Arithmetic, Element, Ring, WordArithmetic
 from circuitc.backends.rings.builder import Builder, Value
 from circuitc.ir.build import Number
+from circuitc.ir.gates import CHECKS
 from circuitc.ir.errors import CircuitError, NumericalError, TraceError, UnsupportedError
 from circuitc.ir.gates import GATES
 from circuitc.ir.gates.record import NUMPY
@@ -121,7 +122,7 @@ class Rationals(ExactRing):
 
     @property
     def gates(self) -> frozenset[str]:
-        return (ALL_GATES - ANALYTIC_GATES - {"fmod"}) | {"reciprocal"}
+        return (ALL_GATES - ANALYTIC_GATES - {"fmod", *CHECKS}) | {"reciprocal"}
 
     def element(self, value: int | Fraction) -> Fraction:
         return Fraction(value)

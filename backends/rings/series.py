@@ -54,6 +54,10 @@ class Series(SeriesRules, Ring):
         return (self.degree + 1, *self.base.element_shape)
 
     @property
+    def order(self) -> int:
+        return self.degree + self.base.order
+
+    @property
     def gates(self) -> frozenset[str]:
         return self.base.gates
 

@@ -344,3 +344,14 @@ class SourceBuilder:
         self._known, state.values = outer, variables
         for line in self.language.close:
             self.line(line.text)
+
+    @contextlib.contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        self.line(self.language.when().text, self._as(condition, "bool"))
+        outer = dict(self._known)
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self._known = outer
+        for line in self.language.close:
+            self.line(line.text)

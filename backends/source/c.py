@@ -113,6 +113,9 @@ class C(Language):
         onward = f"{index}++" if step == 1 else f"{index} += {step}"
         return Form(f"for (int64_t {index} = {{0}}; {index} < {{1}}; {onward}) {{{{", others=UNARY)
 
+    def when(self) -> Form:
+        return Form("if ({0}) {{")
+
     def return_if(self, code: str) -> Form:
         return Form(f"if ({{0}}) return {code};")
 

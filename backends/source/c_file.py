@@ -69,4 +69,5 @@ def _comment(code: Standalone, signature: str) -> str:
         lines += [f"       {quoted(str(guard))}" for guard in dict.fromkeys(code.guards)]
     if code.modulus:
         lines.append(f"  {NOT_REDUCED}  an input is not below the modulus, {code.modulus}")
+    lines += [f"  {number}  {fault}" for number, fault in code.faults.items()]
     return "\n".join(["/*", *(f" * {line}".rstrip() for line in lines), " */"])

@@ -39,8 +39,8 @@ def in_planes(array: str, start: int, size: int, facts: Facts, control: bool) ->
 class Frame(Emitter):
     builder: SourceBuilder
 
-    def __init__(self, ring: Ring, language: Language) -> None:
-        super().__init__(ring, SourceBuilder(language))
+    def __init__(self, ring: Ring, language: Language, builder: SourceBuilder | None = None) -> None:
+        super().__init__(ring, builder or SourceBuilder(language))
         self.word = ring.word
         self.parameters: dict[str, Parameter] = {}
 

@@ -121,6 +121,10 @@ class Language(abc.ABC):
         """The first line of a loop from a start up to a stop."""
 
     @abc.abstractmethod
+    def when(self) -> Form:
+        """The first line of a block that runs on a condition."""
+
+    @abc.abstractmethod
     def return_if(self, code: str) -> Form:
         """A line that returns `code` on a condition."""
 

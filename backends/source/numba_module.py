@@ -22,6 +22,8 @@ int64 for indices, and then the two arrays of `scratch()`. It gives 0, or else a
 {DIVISION_BY_ZERO}  an index or an element of a field is divided by zero
 {OUTSIDE_GUARD}  the input of a polynomial is outside its range
 {NOT_REDUCED}  an input is not below MODULUS
+
+FAULTS names any others that this circuit has.
 """'''
 
 _EVALUATE = f'''def _checked(value, name, shape, dtype):
@@ -58,6 +60,8 @@ def evaluate(*positional, **named):
         raise ZeroDivisionError("division by zero")
     if fault == {OUTSIDE_GUARD}:
         raise ValueError(f"an input is outside the range of the polynomial for {{GUARDS[int(work[0]) - 1]}}")
+    if fault in FAULTS:
+        raise ArithmeticError(FAULTS[fault])
     results = tuple(own.astype(dtype, copy=False) for own, (_, dtype) in zip(outputs, OUTPUTS))
     return results[0] if len(results) == 1 else results'''
 
@@ -70,6 +74,7 @@ def numba_module(circuit: Circuit, ring: Ring) -> str:
         f"INPUTS = [{listed([f'({own.name}, {_form(own)})' for own in code.inputs])}]",
         f"OUTPUTS = [{listed([f'({_form(own)})' for own in code.outputs])}]",
         f"GUARDS = [{listed([quoted(str(guard)) for guard in code.guards])}]",
+        f"FAULTS = {code.faults!r}",
         f"WORD = np.{code.word}",
         f"MODULUS = {modulus}",
         *(_table(name, words) for name, words in code.tables.items()),

@@ -153,6 +153,9 @@ class Python(Language):
     def loop(self, index: str, step: int) -> Form:
         return Form(f"for {index} in range({{0}}, {{1}}{'' if step == 1 else f', {step}'}):")
 
+    def when(self) -> Form:
+        return Form("if {0}:")
+
     def return_if(self, code: str) -> Form:
         return Form(f"if {{0}}: return {code}")
 

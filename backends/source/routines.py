@@ -3,6 +3,7 @@
 It takes the inputs, the outputs, the tables, and two scratch arrays, `work` and `indices`. All are flat.
 """
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Sequence
@@ -241,11 +242,34 @@ class _Loops(_Writer):
                 builder.fail_if(builder.compare("icmp ne", self._status(status.CANCEL), builder.index(0)), 0)
             backwards = builder.difference(repeat.length - 1, loop.index)
             self.positions[repeat] = backwards if repeat.reverse else loop.index
+            if repeat.flag is not None:
+                with builder.when(self._is_clear(repeat.flag)):
+                    self._steps(repeat.idle or [])
+                    builder.line(("break" if repeat.idle is None else "continue") + builder.language.end)
             self._steps(repeat.steps)
             del self.positions[repeat]
             if repeat is self.main:
                 done = builder.binary("add", self._status(status.PROGRESS), builder.index(1))
                 builder.store("status", [], status.PROGRESS, done, "int64")
+
+    def _is_clear(self, flag: Map) -> Value:
+        """Whether every entry is 0."""
+        builder, ((node, view),) = self.builder, flag.reads.items()
+        frame = Frame(self.ring, builder.language, builder)
+        found = builder.variable(builder.const("i1", 0))
+        with contextlib.ExitStack() as loops:
+            indices = [loops.enter_context(builder.loop(0, extent.size)).index for extent in flag.extents]
+            if isinstance(view, View):
+                moving = [(self.positions[repeat], stride) for repeat, stride in view.moving]
+                terms = [*moving, *zip(indices, view.strides)]
+                entry = frame.load(self._storage(view.buffer), terms, view.offset)
+            else:
+                entry = frame.arithmetic(node.control).constant(view.value)
+            so_far = found
+            for differs in frame.arithmetic(node.control).differences_from_zero(entry):
+                so_far = builder.binary("or", so_far, differs)
+            builder.assign([found], [so_far])
+        return builder.compare("icmp eq", found, builder.const("i1", 0))
 
     def _spare(self, size: int, facts: Facts) -> Buffer:
         """It lies after the plan's own buffers."""

@@ -22,6 +22,7 @@ from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import LimitError, UnsupportedError
 from circuitc.ir.guard import Guard
+from circuitc.backends.status import CHECK_CODES, CHECK_FAULTS
 from circuitc.ir.node import Node
 from circuitc.ir.ops import Shape
 from circuitc.ir.polynomials.guards import guards_in, monitor
@@ -61,6 +62,8 @@ class Standalone:
             self._argument(f"in{n}", node.attrs.name, node) for n, node in enumerate(circuit.inputs)
         ]
         self.outputs = [self._argument(f"out{n}", "", node) for n, node in enumerate(circuit.outputs)]
+        checks = {CHECK_CODES[node.op] for node in circuit.walk(special=True) if node.op in CHECK_CODES}
+        self.faults = {code: CHECK_FAULTS[code] for code in sorted(checks)}
         self.functions = Functions(language)
         self.tables: dict[str, np.ndarray] = {}
         self.work = self.indices = 1  # never none, so that there is an array to point at

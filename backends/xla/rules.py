@@ -11,10 +11,11 @@ from jax import Array, lax
 
 from circuitc.backends.rings import Ring
 from circuitc.backends.rings.complexes import Complex128, Complexified
-from circuitc.backends.status import DIVISION_BY_ZERO, INDEX_OUT_OF_RANGE
+from circuitc.backends.status import CHECK_CODES, DIVISION_BY_ZERO, INDEX_OUT_OF_RANGE
 from circuitc.backends.xla.arrays import LIBRARY
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.gates import GATES
+from circuitc.ir.idle import idling
 from circuitc.ir.node import Node
 from circuitc.ir.ops import Loop
 from circuitc.ir.passes.composite import EXPANSIONS, expansion
@@ -115,6 +116,11 @@ def _lift(run: Tracing, node: Node, index: Array) -> Array:
     return index.astype(numbers_in(run.ring, np.zeros(())).dtype)
 
 
+def _check(run: Tracing, node: Node, operand: Array) -> Array:
+    run.fail_if(operand != 0, CHECK_CODES[node.op])
+    return jnp.ones_like(operand)
+
+
 def _scan(run: Tracing, node: Node, *operands: Array) -> list[Array]:
     loop: Loop = node.attrs
     end = loop.carries + loop.sequences
@@ -134,6 +140,14 @@ def _scan(run: Tracing, node: Node, *operands: Array) -> list[Array]:
         if all(old.dtype == new.dtype for old, new in zip(initial, following)):
             break
         initial = [old.astype(new.dtype) for old, new in zip(initial, following)]
+    idle = idling(loop)
+    if idle and idle.is_final and not sequences:
+        _, (final, run.fault) = lax.while_loop(
+            lambda state: (state[0] < loop.length) & (state[1][0][idle.flag] != 0).any(),
+            lambda state: (state[0] + 1, step(state[1], ())[0]),
+            (0, (initial, run.fault)),
+        )
+        return final
     (final, run.fault), stacked = lax.scan(step, (initial, run.fault), sequences, loop.length, loop.reverse)
     return final + stacked
 
@@ -164,6 +178,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "select": _plain(lambda condition, a, b: jnp.where(condition != 0, a, b)),
     "stop_gradient": _plain(lambda x: x),
     **dict.fromkeys(GATES, _gate),
+    **dict.fromkeys(CHECK_CODES, _check),
     **dict.fromkeys(EXPANSIONS, lambda run, node, *operands: run.run(expansion(node), operands)[0]),
     "call": lambda run, node, *operands: run.run(node.attrs.body, operands),
     "scan": _scan,

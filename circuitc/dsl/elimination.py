@@ -104,6 +104,22 @@ def solve_by_pivots(matrix: Tensor, sides: Tensor) -> Tensor:
     return scan(substitute, asarray(np.zeros(sides.shape, int)), steps, reverse=True)[0]
 
 
+def solve_written_out(matrix: Tensor, sides: Tensor) -> Tensor:
+    """With partial pivoting and no loop, for a few unknowns."""
+    rows, order = list(concatenate([matrix, sides], 1)), len(matrix)
+    for done in range(order):  # each row has lost its first `done` entries
+        for later in range(done + 1, order):
+            first, second = rows[done], rows[later]
+            swaps = gate("positive", size_of(second[0]) - size_of(first[0]))
+            rows[done], rows[later] = where(swaps, second, first), where(swaps, first, second)
+        rows[done] = pivot_row = rows[done][1:] / rows[done][0]
+        rows[done + 1 :] = [row[1:] - row[0] * pivot_row for row in rows[done + 1 :]]
+    found: list[Tensor] = []
+    for row in reversed(rows):
+        found.insert(0, row[len(found) :] - sum(row[n] * known for n, known in enumerate(found)))
+    return asarray(found)
+
+
 # Without comparisons
 
 

@@ -200,6 +200,26 @@ def scan(
     >>> [result.tolist() for result in cc.compile(running)([1, 2, 3])]
     [6.0, [0.0, 1.0, 3.0]]
     """
+    carry, entry = parameter_names(step, ["carry", "x"])
+    names = [path for tree, name in ((init, carry), (xs, entry)) for path, _ in pytree.named_leaves(tree, name)]
+    return named_scan(step, init, xs, length, reverse, name_of(step), names)
+
+
+def parameter_names(function: Callable[..., Any], defaults: Sequence[str]) -> list[str]:
+    """What a function calls its first arguments."""
+    own = [name for name, known in (_parameters(function) or {}).items() if known.kind < _VARIADIC]
+    return [*own, *defaults[len(own) :]][: len(defaults)]
+
+
+def named_scan(
+    step: Callable[[Any, Any], tuple[Any, Any]],
+    init: Any,
+    xs: Any,
+    length: int | None,
+    reverse: bool,
+    title: str,
+    names: Sequence[str],
+) -> tuple[Any, Any]:
     sequences = [to_node(leaf, index=True) for leaf in pytree.leaves(xs)]
     paths = [path for path, _ in pytree.named_leaves(init, "carry")]
     kinds = _kinds(init)
@@ -223,7 +243,7 @@ def scan(
         )
 
     count = _common_length(sequences, length, "scan")
-    final, stacked = nested.scan(body, _nodes(init), sequences, count, bool(reverse), name_of(step))
+    final, stacked = nested.scan(body, _nodes(init), sequences, count, bool(reverse), title, names)
     return pytree.rebuild(init, map(traced, final, kinds)), tensors_like(results[0], stacked)
 
 

@@ -14,10 +14,11 @@ from circuitc.backends.memory import ALIGNMENT
 from circuitc.backends.rings import Interval, PrimeField, Ring
 from circuitc.backends.rings.builder import WORD_DTYPES
 from circuitc.backends.rings.series import scalars_of
-from circuitc.ir.errors import IndexRangeError, NumericalError, ShapeError, TraceError
+from circuitc.ir.errors import ConvergenceError, IndexRangeError, NumericalError, ShapeError, TraceError
 
 # Numba writes addresses into the user's machine code, and never says when that code is gone.
 _kept_alive: list[object] = []
+_FIRST_CHECK, _CHECK_FAULTS = min(status.CHECK_FAULTS), tuple(status.CHECK_FAULTS.values())
 
 
 def numba_type(evaluator: Callable[..., Any], engine: Engine, guarded: bool) -> types.Dispatcher:
@@ -199,6 +200,8 @@ def _check(fault: int) -> None:
         raise IndexRangeError("an index is outside its axis")
     if fault == status.DIVISION_BY_ZERO:
         raise NumericalError("division by zero")
+    if fault:
+        raise ConvergenceError(_CHECK_FAULTS[fault - _FIRST_CHECK])
 
 
 _HELPERS = {"np": np, "ShapeError": ShapeError, "flat": _flat, "put": _put, "take": _take, "check": _check}

@@ -10,9 +10,10 @@ from circuitc.backends.threads import available_cores
 from circuitc.backends.tiers import make_engine
 from circuitc.evaluation.arguments import Signature
 from circuitc.evaluation.bounds import check_bounds, find_bounds
+from circuitc.evaluation.failures import explained
 from circuitc.evaluation.guards import find_guards
 from circuitc.ir.circuit import Circuit
-from circuitc.ir.errors import FormatError, InputError, ShapeError, TraceError
+from circuitc.ir.errors import ConvergenceError, FormatError, InputError, ShapeError, TraceError
 from circuitc.ir.lazy import cached_property
 
 _PICKLE_VERSION = 1
@@ -58,13 +59,16 @@ class Evaluator:
             check_bounds(self._bounds, self.circuit, arguments)
         if self._guards is not None:
             self._guards.check(arguments, self.ring, self._threads or available_cores())
-        if is_point:
-            results = engine.point(arguments)
-        elif count == 0:
-            results = engine.empty_results(0)
-        else:
-            spare = targets if targets and _can_write_directly(targets, arguments) else None
-            results = engine.batch(arguments, batched, count, self._threads or available_cores(), spare)
+        try:
+            if is_point:
+                results = engine.point(arguments)
+            elif count == 0:
+                results = engine.empty_results(0)
+            else:
+                spare = targets if targets and _can_write_directly(targets, arguments) else None
+                results = engine.batch(arguments, batched, count, self._threads or available_cores(), spare)
+        except ConvergenceError as error:
+            raise explained(error, self.circuit, engine, arguments, batched, count) from None
         if targets is not None:
             for target, result in zip(targets, results):
                 if target is not result:

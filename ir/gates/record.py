@@ -38,6 +38,9 @@ class Gate:
     smooth: bool = True
     real_only: bool = False  # whether it has no meaning on complex numbers, beyond its spelling
 
+    # For a check: what has gone wrong if its operand is not 0.
+    fault: str | None = None
+
     # Values
 
     # (array library, *arrays). The library is NumPy's or JAX's, with the special functions in it.

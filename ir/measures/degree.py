@@ -38,7 +38,7 @@ def degree(circuit: Circuit) -> int | float:
             elif op in NESTED:
                 body = functools.partial(walk, node.attrs.body)
                 degrees[node] = (
-                    body(tuple(operands)) if op == "call" else _loop(body, node.attrs, tuple(operands))
+                    body(tuple(operands)) if op != "scan" else _loop(body, node.attrs, tuple(operands))
                 )
             else:
                 degrees[node] = UNBOUNDED if op in _NOT_POLYNOMIAL and any(operands) else max(operands)

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
-from circuitc.ir import build, nested
+from circuitc.ir import build, nested, solves
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.node import Node, attribute, make
 from circuitc.ir.ops import ELEMENTWISE, LEAVES, Attrs, Loop
+from circuitc.ir.passes import implicit
 from circuitc.ir.traverse import rebuild
 
 # (old node, new operands, batch size) -> new node. An operand is batched if it has gained an axis.
@@ -75,8 +76,36 @@ def _gather(node: Node, operands: Sequence[Node], size: int) -> Node:
 
 def _call(node: Node, operands: Sequence[Node], size: int) -> list[Node]:
     body = node.attrs.body
+    if solves.is_solve(body):
+        if not _is_batched(node.operands[0], operands[0]):
+            return [_solve_together(body, operands[0], operands[1])]
+        operands = [operands[0], _batched(node.operands[1], operands[1], size)]
+    return nested.call(_batched_body(body, operands, size), operands)
+
+
+def _solve_together(body: Circuit, matrix: Node, batch: Node) -> Node:
+    """One matrix is factored once, with the right-hand sides of all points beside each other."""
+    last, size = len(batch.shape) - 1, batch.shape[0]
+
+    def beside(stacked: Node) -> Node:
+        return build.reshape(build.move_axis(stacked, 0, last), (*batch.shape[1:-1], batch.shape[-1] * size))
+
+    def apart(joined: Node) -> Node:
+        return build.move_axis(build.reshape(joined, (*batch.shape[1:], size)), last, 0)
+
+    inputs = [body.inputs[0], build.input_(body.input_names[1], beside(batch).shape)]
+    (solutions,) = apply_batched(body, [inputs[0], apart(inputs[1])], size)
+    return apart(nested.call(Circuit(inputs, [beside(solutions)], body.name), [matrix, beside(batch)])[0])
+
+
+def _root(node: Node, operands: Sequence[Node], size: int) -> list[Node]:
+    operands = [_batched(node.operands[0], operands[0], size), *operands[1:]]
+    return [implicit.root(_batched_body(node.attrs.body, operands, size), operands)]
+
+
+def _batched_body(body: Circuit, operands: Sequence[Node], size: int) -> Circuit:
     inputs = [build.input_(name, *new.type) for name, new in zip(body.input_names, operands)]
-    return nested.call(Circuit(inputs, apply_batched(body, inputs, size), body.name, body.guard), operands)
+    return Circuit(inputs, apply_batched(body, inputs, size), body.name, body.guard)
 
 
 def _scan(node: Node, operands: Sequence[Node], size: int) -> list[Node]:
@@ -108,4 +137,4 @@ RULES: dict[str, Rule] = {
     "transpose": _with_attrs(lambda order, _: (0, *(axis + 1 for axis in order))),
     "gather": _gather,
 }
-NESTED_RULES = {"call": _call, "scan": _scan}
+NESTED_RULES = {"call": _call, "scan": _scan, "root": _root}

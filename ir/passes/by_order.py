@@ -10,6 +10,7 @@ from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.nested import rewrite_everywhere
 from circuitc.ir.node import Node
+from circuitc.ir.passes.implicit import without_roots
 from circuitc.ir.passes.prune import prune
 from circuitc.ir.traverse import rebuild
 
@@ -23,8 +24,10 @@ def by_order(comparing: Way, plain: Way, operands: Sequence[Node]) -> Node:
     return build.gate("by_order", first, second)
 
 
-def settle(circuit: Circuit, compares: bool) -> Circuit:
-    """The circuit with one of the two ways left."""
+def settle(circuit: Circuit, compares: bool, order: int = 0) -> Circuit:
+    """The circuit with one of the two ways left. Its roots become plain ops, right up to that `order`."""
+    plain = without_roots(circuit, order)
+    circuit = circuit if plain is circuit else prune(plain)
     if not any(node.op == "by_order" for node in circuit.walk(special=True)):
         return circuit
 

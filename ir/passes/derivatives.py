@@ -1,6 +1,6 @@
-"""Jacobians, Hessians and Hessian-vector products, all from the gradient pass."""
+"""Jacobians, Hessians and their products with a direction, from the gradient pass and the series pass."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from circuitc.ir import build, nested
 from circuitc.ir.circuit import Circuit
@@ -9,12 +9,13 @@ from circuitc.ir.node import Node, make
 from circuitc.ir.passes.batch import apply_batched
 from circuitc.ir.passes.gradient import backpropagate, inputs_named
 from circuitc.ir.passes.prune import prune
+from circuitc.ir.passes.series import apply_to_series
 
 Names = str | Sequence[str] | None
 
 
 def jacobian(circuit: Circuit, wrt: Names = None) -> Circuit:
-    """The derivative of every output by every input, at one reverse sweep for each entry of the outputs.
+    """The derivative of every output by every input, in forward or reverse mode, whichever is cheaper.
 
     Parameters
     ----------
@@ -33,7 +34,37 @@ def jacobian(circuit: Circuit, wrt: Names = None) -> Circuit:
     [[6.0, 0.0], [5.0, 3.0]]
     """
     require_values(circuit)
-    return _finished(circuit, _blocks(circuit, circuit.outputs, variables_of(circuit, wrt)), "jacobian")
+    return _finished(circuit, jacobian_blocks(circuit, circuit.outputs, variables_of(circuit, wrt)), "jacobian")
+
+
+def jvp(circuit: Circuit, wrt: Names = None) -> Circuit:
+    """The outputs, and their derivatives along a direction, in forward mode.
+
+    Parameters
+    ----------
+    circuit : Circuit
+    wrt : str or list of str, optional
+        The inputs that move. By default all but the indices.
+
+    Returns
+    -------
+    Circuit
+        Each input x of `wrt` adds an input d_x, after the existing ones. The outputs are the circuit's, and
+        then the derivative of each.
+
+    Examples
+    --------
+    >>> [float(value) for value in cc.compile(cc.jvp(cc.trace(lambda x, y: x * y, x=(), y=())))(2, 3, 1, 10)]
+    [6.0, 23.0]
+    """
+    require_values(circuit)
+    variables = variables_of(circuit, wrt)
+    if len(set(variables)) < len(variables):
+        raise InputError("an input to differentiate by is listed twice")
+    directions = _directions(circuit, variables)
+    values, slopes = _tangents(circuit, dict(zip(variables, directions)))
+    result = Circuit([*circuit.inputs, *directions], values + slopes, f"{circuit.name}_jvp")
+    return prune(result.with_lines_of(circuit))
 
 
 def hessian(circuit: Circuit, wrt: Names = None) -> Circuit:
@@ -58,7 +89,7 @@ def hessian(circuit: Circuit, wrt: Names = None) -> Circuit:
     """
     variables = variables_of(circuit, wrt)
     return _finished(
-        circuit, _blocks(circuit, _gradient(circuit, variables, "hessian"), variables), "hessian"
+        circuit, jacobian_blocks(circuit, _gradient(circuit, variables, "hessian"), variables), "hessian"
     )
 
 
@@ -83,14 +114,7 @@ def hvp(circuit: Circuit, wrt: Names = None) -> Circuit:
     [6.0, -12.0]
     """
     variables = variables_of(circuit, wrt)
-    taken = set(circuit.input_names)
-    directions = []
-    for node in variables:
-        name = f"d_{node.attrs.name}"
-        while name in taken:
-            name = f"d_{name}"
-        taken.add(name)
-        directions.append(build.input_(name, node.shape))
+    directions = _directions(circuit, variables)
     _, products = backpropagate(_gradient(circuit, variables, "hvp"), directions, variables)
     return prune(Circuit([*circuit.inputs, *directions], products, f"{circuit.name}_hvp"))
 
@@ -120,22 +144,61 @@ def _gradient(circuit: Circuit, variables: list[Node], purpose: str) -> list[Nod
     return backpropagate(circuit.outputs, [build.const(1)], variables)[1]
 
 
-def _blocks(circuit: Circuit, outputs: Sequence[Node], variables: list[Node]) -> list[Node]:
+def _directions(circuit: Circuit, variables: Sequence[Node]) -> list[Node]:
+    """A new input d_x for each variable x."""
+    taken = set(circuit.input_names)
+    directions = []
+    for node in variables:
+        name = f"d_{node.attrs.name}"
+        while name in taken:
+            name = f"d_{name}"
+        taken.add(name)
+        directions.append(build.input_(name, node.shape))
+    return directions
+
+
+def jacobian_blocks(circuit: Circuit, outputs: Sequence[Node], variables: Sequence[Node]) -> list[Node]:
+    """A sweep for each entry of the outputs, or forwards for each of the variables where that is cheaper."""
+    if sum(node.size for node in variables) >= sum(node.size for node in outputs):
+        return [block for output in outputs for block in _rows(circuit, output, variables)]
+    columns = [_columns(circuit.with_outputs(outputs), variable) for variable in variables]
+    return [block for row in zip(*columns) for block in row]
+
+
+def _units(like: Node) -> Node:
+    """For each entry of `like`, a value of its shape with a 1 there."""
+    columns = build.broadcast(build.iota(like.size), (like.size, like.size))
+    diagonal = make("equal", (columns, build.transpose(columns, (1, 0))))
+    units = build.mask(build.broadcast(build.const(1), diagonal.shape), diagonal)
+    return build.reshape(units, (like.size, *like.shape))
+
+
+def _rows(circuit: Circuit, output: Node, variables: Sequence[Node]) -> list[Node]:
     """A tensor's entries are differentiated together, as one reverse sweep over a batch of unit seeds."""
-    blocks = []
-    for output in outputs:
-        if not output.shape:
-            blocks += backpropagate([output], [build.const(1)], variables)[1]
-            continue
-        seed = nested.placeholder(output.shape)
-        sweep = Circuit([*circuit.inputs, seed], backpropagate([output], [seed], variables)[1])
-        columns = build.broadcast(build.iota(output.size), (output.size, output.size))
-        diagonal = make("equal", (columns, build.transpose(columns, (1, 0))))
-        units = build.mask(build.broadcast(build.const(1), diagonal.shape), diagonal)
-        seeds = build.reshape(units, (output.size, *output.shape))
-        rows = apply_batched(prune(sweep), [*circuit.inputs, seeds], output.size)
-        blocks += [build.reshape(row, output.shape + node.shape) for row, node in zip(rows, variables)]
-    return blocks
+    if not output.shape:
+        return backpropagate([output], [build.const(1)], variables)[1]
+    seed = nested.placeholder(output.shape)
+    sweep = Circuit([*circuit.inputs, seed], backpropagate([output], [seed], variables)[1])
+    rows = apply_batched(prune(sweep), [*circuit.inputs, _units(output)], output.size)
+    return [build.reshape(row, output.shape + node.shape) for row, node in zip(rows, variables)]
+
+
+def _columns(circuit: Circuit, variable: Node) -> list[Node]:
+    if not variable.shape:
+        return _tangents(circuit, {variable: build.const(1)})[1]
+    seed = nested.placeholder(variable.shape)
+    sweep = Circuit([*circuit.inputs, seed], _tangents(circuit, {variable: seed})[1])
+    columns = apply_batched(prune(sweep), [*circuit.inputs, _units(variable)], variable.size)
+    return [
+        build.reshape(build.move_axis(column, 0, len(output.shape)), output.shape + variable.shape)
+        for column, output in zip(columns, circuit.outputs)
+    ]
+
+
+def _tangents(circuit: Circuit, directions: Mapping[Node, Node]) -> tuple[list[Node], list[Node]]:
+    """The outputs and their derivatives: a series of degree 1."""
+    results = apply_to_series(circuit, 1, [(node, directions.get(node)) for node in circuit.inputs])
+    return [value for value, _ in results], [slope or build.full(0, value) for value, slope in results]
 
 
 def _finished(circuit: Circuit, outputs: list[Node], suffix: str) -> Circuit:

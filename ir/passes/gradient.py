@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from circuitc.ir import build, nested
+from circuitc.ir import build, nested, solves
 from circuitc.ir.build import add, full, sub
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import InputError, ShapeError
+from circuitc.ir.idle import gated, idling
 from circuitc.ir.node import Node, attribute, bulk_allocation
 from circuitc.ir.ops import EVALUATED, Loop
+from circuitc.ir.passes import implicit
 from circuitc.ir.passes.prune import prune
 from circuitc.ir.passes.pullbacks import RULES, has_slope
-from circuitc.ir.passes.supports import CHOOSING, Support, Supports, as_ring, union
+from circuitc.ir.passes.supports import CHOOSING, Support, Supports, as_ring, only, union
 from circuitc.ir.traverse import rebuild, rewrite, topological
 
 
@@ -188,12 +190,24 @@ def _pullback_body(
 
 
 def _call(node: Node, adjoints: dict[int, Adjoint], wanted: list[int]) -> dict[int, Adjoint]:
+    if solves.is_solve(node.attrs.body) and adjoints[0].support is None:
+        both = solves.pull_back(node, adjoints[0].value)
+        return {position: Adjoint(both[position]) for position in wanted}
     # The body is recomputed here. Once calls are inlined, hash-consing merges the two copies.
     seeds = dict(sorted(adjoints.items()))
     body, supported = _pullback_body(node.attrs.body, seeds, wanted)
     gradients = _paired(nested.call(body, [*node.operands, *_flat(list(seeds.values()))]), supported)
     unreached = _unreached(body, wanted)
     return {position: own for position, own in zip(wanted, gradients) if position not in unreached}
+
+
+def _root(node: Node, adjoints: dict[int, Adjoint], wanted: list[int]) -> dict[int, Adjoint]:
+    """With f(x, p) = 0, p gains −adjoint·(∂f/∂x)⁻¹·∂f/∂p. That reads the root, so higher orders follow."""
+    body, wanted = node.attrs.body, [position for position in wanted if position]
+    at_root = [implicit.root(body, node.operands), *node.operands[1:]]
+    seed = build.neg(implicit.times(body.apply(at_root)[1], adjoints[0].value, transposed=True))
+    pullback, supported = _pullback_body(body, {0: Adjoint(seed)}, wanted)
+    return dict(zip(wanted, _paired(pullback.apply([*at_root, seed]), supported)))
 
 
 def _unreached(pullback: Circuit, positions: Sequence[int]) -> set[int]:
@@ -225,6 +239,17 @@ def _last_carries(node: Node, adjoints: dict[int, Adjoint], carried: list[int]) 
 def _support_or(support: Support, default: int, value: Node, control: bool) -> Node:
     support = support or build.broadcast(build.const(default, control), value.shape)
     return support if control else as_ring(support)
+
+
+def _busy_steps(loop: Loop, history: Sequence[Node], state: Sequence[Node]) -> Node | None:
+    """For a loop that may end early: 0 for each step that it left out, which the reverse loop then skips."""
+    idle = idling(loop)
+    if idle is None or idle.flag >= loop.carries:
+        return None
+    flags = history[idle.flag]
+    if not flags.control and any(node.control for node in state):
+        return None
+    return build.reduce("sum", only(full(1, flags), flags), range(1, len(flags.shape)))
 
 
 def _scan(node: Node, adjoints: dict[int, Adjoint], wanted: list[int]) -> dict[int, Adjoint]:
@@ -266,12 +291,24 @@ def _scan(node: Node, adjoints: dict[int, Adjoint], wanted: list[int]) -> dict[i
         ]
         return _flat(following), _flat(gained[len(state) :])
 
+    def step_unless_idle(state: list[Node], entries: list[Node]) -> tuple[list[Node], list[Node]]:
+        following, results = step(state, entries[:-1])
+        return [gated(entries[-1], new, old) for new, old in zip(following, state)], results
+
     read = [*history, *sequences, *_flat(list(stacked.values()))]
-    final, results = nested.scan(step, _flat(start), read, loop.length, not loop.reverse, pullback.name)
+    busy = None if stacked else _busy_steps(loop, history, _flat(start))
+    final, results = nested.scan(
+        step_unless_idle if busy else step,
+        _flat(start),
+        [*read, busy] if busy else read,
+        loop.length,
+        not loop.reverse,
+        pullback.name,
+    )
     gradients = _paired(final, in_state) + _paired(results, supported[len(start) :])
     by_position = dict(zip(carried + summed + per_step, gradients))
     unreached = _unreached(pullback, carried + summed + per_step).difference(carried)
     return {position: by_position[position] for position in wanted if position not in unreached}
 
 
-NESTED_RULES = {"call": _call, "scan": _scan}
+NESTED_RULES = {"call": _call, "scan": _scan, "root": _root}

@@ -20,10 +20,10 @@ def inline(circuit: Circuit, keep: Callable[[Circuit], bool] = lambda body: Fals
         def rule(node: Node, operands: tuple[Node, ...]) -> Node:
             if node.op == "output" and node.operands[0] in results:
                 return results[node.operands[0]][node.attrs.position]
-            if node.op not in ("call", "scan"):
+            if node.op not in NESTED:
                 return rebuild(node, operands)
             body = process(node.attrs.body)
-            if node.op == "scan" or keep(body):
+            if node.op != "call" or keep(body):
                 return with_body(node, operands, body)
             results[node] = body.apply(operands)
             return node

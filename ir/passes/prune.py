@@ -33,8 +33,8 @@ def prune(circuit: Circuit) -> Circuit:
             return rebuild(node, operands)
         body, inputs, _ = trimmed[node]
         kept = tuple(operands[position] for position in inputs)
-        if node.op == "call":
-            return make("call", kept, (body,))
+        if node.op != "scan":
+            return make(node.op, kept, (body,))
         loop: Loop = node.attrs
         carries = sum(position < loop.carries for position in inputs)
         sequences = sum(position < loop.carries + loop.sequences for position in inputs) - carries
@@ -46,6 +46,8 @@ def prune(circuit: Circuit) -> Circuit:
 def _trim(node: Node, read: set[int]) -> tuple[Circuit, list[int], list[int]]:
     """The body cut down to what is read, with the positions of the inputs and outputs that remain."""
     body = node.attrs.body
+    if node.op == "root":  # its derivatives read the whole body
+        return prune(body), list(range(len(body.inputs))), [0]
     carries = node.attrs.carries if node.op == "scan" else 0
     while True:
         outputs = sorted(read)

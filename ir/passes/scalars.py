@@ -4,12 +4,12 @@ import abc
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from circuitc.ir.circuit import Circuit
-from circuitc.ir.errors import IndexRangeError, located
+from circuitc.ir.errors import IndexRangeError, UnsupportedError, located
 from circuitc.ir.node import Node
 from circuitc.ir.ops import ELEMENTWISE, Loop
 
@@ -141,6 +141,11 @@ def _scan(run: Unroller, node: Node, *operands: Entries) -> list[Entries]:
     return carries + stacked
 
 
+def _root(run: Unroller, node: Node, *operands: Entries) -> NoReturn:
+    message = "find_root has no form in scalar gates that keeps its derivatives; cc.compile takes it as it is"
+    raise UnsupportedError(located(node.source, message))
+
+
 # (the unroller, a node, the entries of its operands) -> its own entries
 RULES: dict[str, Callable[..., Any]] = {
     "const": lambda run, node: run.constant(node.attrs.value, node.control),
@@ -161,5 +166,6 @@ RULES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(["softmax", "log_softmax"], lambda run, node, *x: run.run(run.softmax(node), x)[0]),
     "call": lambda run, node, *operands: run.run(node.attrs.body, operands),
     "scan": _scan,
+    "root": _root,
     "output": lambda run, node, results: results[node.attrs.position],
 }

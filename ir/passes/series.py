@@ -13,6 +13,7 @@ from circuitc.ir.errors import InputError, LimitError, TraceError
 from circuitc.ir.gates.series import Coefficients, Terms
 from circuitc.ir.node import Node, attribute, bulk_allocation, make
 from circuitc.ir.ops import EVALUATED, NESTED, VIEWS, Loop, Shape
+from circuitc.ir.passes import implicit
 from circuitc.ir.traverse import rebuild
 
 MOST_NODES = 20_000_000
@@ -167,7 +168,7 @@ class _Expansion:
             elif node.op != "input":
                 operands = [values[operand] for operand in node.operands]
                 if node.op in NESTED:
-                    results[node] = (self._call if node.op == "call" else self._scan)(node, operands)
+                    results[node] = NESTED_RULES[node.op](self, node, operands)
                 elif not any(any(terms[1:]) for terms in operands):
                     values[node] = (
                         rebuild(node, tuple(terms[0] for terms in operands)),
@@ -191,6 +192,18 @@ class _Expansion:
         body, given = self.body(node.attrs.body, patterns)
         call = make("call", tuple(_flat(operands, patterns)), (body,), self.line_of(node))
         return _grouped(build.outputs_of(call), given)
+
+    def _root(self, node: Node, operands: list[Terms]) -> list[Terms]:
+        """The residual's term of each order must vanish, and is linear in the root's term of that order."""
+        body, (found, *parameters) = node.attrs.body, operands
+        constants = [terms[0] for terms in parameters]
+        terms = [implicit.root(body, [found[0], *constants])]
+        inverse = body.apply([*terms, *constants])[1]
+        for order in range(1, self.degree + 1):
+            known = (*terms, *[None] * (self.degree + 1 - order))
+            residual = self.run(body.with_outputs(body.outputs[:1]), [known, *parameters])[0][order]
+            terms.append(residual and build.neg(implicit.times(inverse, residual)))
+        return [tuple(terms)]
 
     def _scan(self, node: Node, operands: list[Terms]) -> list[Terms]:
         loop: Loop = node.attrs
@@ -291,3 +304,4 @@ RULES: dict[str, Callable[..., Terms]] = {
     "contract": _contract,
     "max": _max,
 }
+NESTED_RULES = {"call": _Expansion._call, "scan": _Expansion._scan, "root": _Expansion._root}

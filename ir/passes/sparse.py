@@ -46,6 +46,8 @@ def _is_written_out(circuit: Circuit) -> bool:
     """Whether it has many small nodes, as a Python loop leaves them."""
     if len(circuit.nodes) < _MANY_NODES or any(node.control for node in circuit.inputs):
         return False
+    if any(node.op == "root" for node in circuit.walk(special=True)):
+        return False
     nodes = len(circuit.nodes) + sum(
         len(node.attrs.body.nodes) for node in circuit.nodes if node.op == "call"
     )

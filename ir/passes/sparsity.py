@@ -128,7 +128,10 @@ class _Follower:
         values: dict[Node, Any] = dict(zip(circuit.inputs, arguments))
         for node in circuit.nodes:
             operands = [values[operand] for operand in node.operands]
-            if node.op in NESTED:
+            if node.op == "root":  # any unknown may follow whatever any of its equations reads
+                residuals = self._call(node.attrs.body, operands)[0]
+                values[node] = [np.broadcast_to(self.reduce(residuals, [residuals.ndim - 1]), residuals.shape)]
+            elif node.op in NESTED:
                 values[node] = (
                     self._scan(node.attrs, operands)
                     if node.op == "scan"

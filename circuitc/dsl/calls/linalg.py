@@ -14,11 +14,15 @@ from circuitc.dsl.dispatch import traces
 from circuitc.dsl.functions import arange, asarray, broadcast_to, log, sqrt, where
 from circuitc.dsl.tensor import Tensor, traced
 from circuitc.dsl.tracing import scan, vmap
+from circuitc.ir import build, nested, solves
+from circuitc.ir.circuit import Circuit
+from circuitc.ir.node import Node
 from circuitc.ir.errors import LimitError, ShapeError, TraceError
 from circuitc.ir.passes.by_order import by_order
 
 # A gradient keeps the matrix of every step of the elimination.
 LARGEST_ORDER = 512
+FEWEST_FOR_LAPACK = 16  # rows. Smaller systems are quicker side by side, in the lanes of a vector
 
 
 def _square(value: Operand, name: str) -> Tensor:
@@ -72,7 +76,19 @@ def solve(a: Operand, b: Operand) -> Tensor:
         raise ShapeError(f"cannot solve matrices of shape {matrix.shape} for a right side of {sides.shape}")
     if sides.ndim == 1:
         return solve(matrix, sides[:, None])[..., 0]
-    return _either(elimination.solve_by_pivots, _solve_by_adjugate, matrix, sides)
+    if matrix.shape[-1] < FEWEST_FOR_LAPACK:
+        return _either(elimination.solve_by_pivots, _solve_by_adjugate, matrix, sides)
+    stack = np.broadcast_shapes(matrix.shape[:-2], sides.shape[:-2])
+    operands = [broadcast_to(own, stack + own.shape[-2:]).node for own in (matrix, sides)]
+    return traced(
+        by_order(_known_solve, lambda *nodes: _for_each(_solve_by_adjugate, *map(Tensor, nodes)).node, operands)
+    )
+
+
+def _known_solve(*operands: Node) -> Node:
+    inputs = [build.input_(name, node.shape) for name, node in zip("ab", operands)]
+    solution = _for_each(elimination.solve_by_pivots, *map(Tensor, inputs))
+    return nested.call(Circuit(inputs, [solution.node], solves.NAME), operands)[0]
 
 
 @traces("linalg.inv")

@@ -130,5 +130,5 @@ def test_bad_requests():
 def test_every_op_has_a_row_in_every_table():
     assert {*pullbacks.RULES, *gradient.NESTED_RULES, "output"} == set(OPS)
     assert {*batch.RULES, *batch.NESTED_RULES, "output"} == set(OPS)
-    assert {*interpreter.RULES, "input"} == set(OPS)
-    assert {*plan.RULES, *elementwise.RULES, *EXPANSIONS, "call"} == set(OPS)
+    assert {*interpreter.RULES, "input", "root"} == set(OPS)
+    assert {*plan.RULES, *elementwise.RULES, *EXPANSIONS, "call", "root"} == {*OPS, "solve"}
