@@ -19,6 +19,7 @@ from circuitc.backends.rings.series import scalars_of
 from circuitc.backends.tapes.lowering import unrolled_size
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import CircuitError, InputError, LimitError, UnsupportedError, located
+from circuitc.ir.idle import idling
 from circuitc.ir.passes.by_order import settle
 from circuitc.ir.passes.inline import inline
 
@@ -72,7 +73,9 @@ def make_engine(circuit: Circuit, ring: Ring, tier: str | None) -> Engine:
     indexed = any(node.control for node in circuit.inputs + circuit.outputs)
     size = unrolled_size(circuit)
     if tier is None:
-        flat = not indexed and size <= MOST_FLAT_GATES and _is_irregular(circuit, size)
+        flat = (
+            not (indexed or _ends_early(circuit)) and size <= MOST_FLAT_GATES and _is_irregular(circuit, size)
+        )
         return FlatProgram(circuit, ring, None) if flat else Looped(circuit, ring)
     if indexed:
         raise UnsupportedError(f'the {tier} tier has no index inputs or outputs; use tier="tensor"')
@@ -117,6 +120,12 @@ def _check_constants(circuit: Circuit, ring: Ring) -> None:
         except CircuitError as error:
             users = (circuit.line_of(user) for user in circuit.walk() if node in user.operands)
             raise type(error)(located(next(users, None), str(error))) from None
+
+
+def _ends_early(circuit: Circuit) -> bool:
+    """A tape would run every step that such a loop is allowed."""
+    loops = (node.attrs for node in circuit.walk(special=True) if node.op == "scan")
+    return any((idle := idling(loop)) and idle.flag < loop.carries for loop in loops)
 
 
 def _is_irregular(circuit: Circuit, size: int) -> bool:

@@ -30,7 +30,9 @@ def _input_names(nodes: Sequence[Node], named: bool) -> list[str]:
     return list(names)
 
 
-def enclose(parameters: Sequence[Node], outputs: Sequence[Node], name: str, named: bool = False) -> tuple[Circuit, list[Node]]:
+def enclose(
+    parameters: Sequence[Node], outputs: Sequence[Node], name: str, named: bool = False
+) -> tuple[Circuit, list[Node]]:
     """A closed circuit for `outputs`, and the outside values that it takes after `parameters`.
 
     Whatever does not depend on a parameter stays outside, so a loop body holds no invariant work.

@@ -231,7 +231,9 @@ def _output(operands: Operands, attrs: Attrs) -> Type:
 
 
 UNARY_ANALYTIC = tuple(name for name, gate in GATES.items() if gate.arity == 1 and gate.smooth)
-UNARY_NONSMOOTH = tuple(name for name, gate in GATES.items() if gate.arity == 1 and not (gate.smooth or gate.fault))
+UNARY_NONSMOOTH = tuple(
+    name for name, gate in GATES.items() if gate.arity == 1 and not (gate.smooth or gate.fault)
+)
 # The element-wise ops on ring values beyond +, − and ×, with their numbers of operands.
 EVALUATED = {name: gate.arity for name, gate in GATES.items()} | {
     "maximum": 2,
@@ -282,7 +284,8 @@ OPS: dict[str, Op] = {
     "max": Op(Kind.NONSMOOTH, (1,), _max),  # the axes, ascending
     "call": Op(Kind.STRUCTURE, None, _call, attributes.Call),
     "scan": Op(Kind.STRUCTURE, None, _scan, Loop),
-    "root": Op(Kind.STRUCTURE, None, _root, attributes.Call),  # see passes/implicit.py
+    # See passes/implicit.py. Which root is found can jump.
+    "root": Op(Kind.NONSMOOTH, None, _root, attributes.Call),
     "output": Op(Kind.STRUCTURE, (1,), _output, attributes.Output),
 }
 # Only a target's lowering makes these, so no pass and no stored format meets them.

@@ -1,14 +1,47 @@
 """The tensor tier."""
 
+import ctypes
 import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from circuitc.backends.cpu.program import Program, cached_program, evaluate_batch
-from circuitc.backends.engine import Engine, Entry, Port
+from circuitc.backends.cpu.program import (
+    LARGEST_IDLE_ARENA,
+    LONG_RUN,
+    Program,
+    cached_program,
+    evaluate_batch,
+)
+from circuitc.backends.engine import RUN, Engine, Entry, Port, encodes_in_place
 from circuitc.backends.kernels.facts import ZERO, Facts
+from circuitc.backends.memory import aligned_empty
+from circuitc.backends.status import FAULT, new_status, raise_fault
 from circuitc.ir.lazy import cached_property
+from circuitc.ir.passes.small_loops import with_scalar_loops
+
+_MOST_STAGED_BYTES = 2**18  # beyond this, copying a point costs more than finding its addresses
+
+
+class _Frame:
+    """The memory of one short call, with every address worked out. One thread uses it at a time."""
+
+    def __init__(self, engine: "Looped") -> None:
+        entry, circuit = engine.entry(), engine.circuit
+        nodes = circuit.inputs + circuit.outputs
+        self.status = new_status()
+        self.pointers = entry.pointers
+        self.arena = aligned_empty((entry.arena_bytes,), np.uint8)
+        self.staged = []
+        for node, port in zip(nodes, entry.ports):
+            ring = engine.ring_of(node)
+            self.staged.append(aligned_empty((node.size,), ring.dtype).reshape(node.shape))
+            self.pointers[port.pointer] = self.staged[-1].ctypes.data
+        self.results = self.staged[len(circuit.inputs) :]
+        self.run = RUN(entry.address)
+        self.addresses = [
+            ctypes.c_void_p(own.ctypes.data) for own in (self.status, self.pointers, self.arena)
+        ]
 
 
 class Looped(Engine):
@@ -20,14 +53,42 @@ class Looped(Engine):
 
     @cached_property
     def _program_for(self) -> Callable[[int, tuple[Facts, ...] | None], Program]:
-        return functools.cache(functools.partial(cached_program, self.circuit, self.ring))
+        return functools.cache(functools.partial(cached_program, with_scalar_loops(self.circuit), self.ring))
 
     @property
     def source(self) -> str:
         return self.program.source
 
     def point(self, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return self.program.evaluate(arguments)
+        if not self._is_short:
+            return self.program.evaluate(arguments)
+        try:
+            frame = self._idle.pop()
+        except IndexError:
+            frame = _Frame(self)
+        for buffer, array in zip(frame.staged, arguments):
+            buffer[...] = array
+        frame.run(*frame.addresses)
+        if frame.status[FAULT]:
+            raise_fault(int(frame.status[FAULT]))
+        results = [buffer.copy() for buffer in frame.results]
+        self._idle.append(frame)
+        return results
+
+    @cached_property
+    def _idle(self) -> list[_Frame]:
+        return []
+
+    @cached_property
+    def _is_short(self) -> bool:
+        program, nodes = self.program, self.circuit.inputs + self.circuit.outputs
+        if self.ring.parts > 1 or not encodes_in_place(self.ring) or (ZERO,) in program.output_facts:
+            return False
+        return (
+            8 * sum(node.size for node in nodes) <= _MOST_STAGED_BYTES
+            and program.work <= LONG_RUN
+            and program.arena_bytes <= LARGEST_IDLE_ARENA
+        )
 
     def batch(
         self,

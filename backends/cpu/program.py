@@ -36,9 +36,9 @@ from circuitc.ir.ops import Shape
 _RUN_MANY = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4, ctypes.c_int64)
 
 # A run with more operations than this goes to a thread, where Ctrl-C can stop it.
-_LONG_RUN = 10**8
+LONG_RUN = 10**8
 # A larger one is given back after each run, which takes far longer than touching it anew.
-_LARGEST_IDLE_ARENA = 2**26
+LARGEST_IDLE_ARENA = 2**26
 
 
 def lanes_for(ring: Ring) -> int:
@@ -135,7 +135,7 @@ class Program:
         """
         count = groups[0] if groups else 1
         if status is None:
-            if self.work * count * self.ring.parts * self.ring.block > _LONG_RUN:
+            if self.work * count * self.ring.parts * self.ring.block > LONG_RUN:
                 ((_, outputs),) = run_on_threads(
                     lambda _, own: self.run(inputs, groups, own, steps), [None], 1
                 )
@@ -164,7 +164,7 @@ class Program:
             arena = aligned_empty((self.arena_bytes,), np.uint8)
         pointers = table.ctypes.data
         self._run_many(status.ctypes.data, pointers, arena.ctypes.data, pointers + table.strides[0], count)
-        if self.arena_bytes <= _LARGEST_IDLE_ARENA:
+        if self.arena_bytes <= LARGEST_IDLE_ARENA:
             self._idle_arenas.append(arena)
         raise_fault(int(status[FAULT]))
         return outputs
@@ -251,7 +251,7 @@ def evaluate_batch(
     piece = lanes * max(1, min(2**20 // (point_bytes * lanes), -(-count // (lanes * threads))))
     pieces = [slice(start, min(start + piece, count)) for start in range(0, count, piece)]
     total = program.work * count * ring.parts * ring.block
-    if total > _LONG_RUN or (threads > 1 and total > _LONG_RUN // 100):
+    if total > LONG_RUN or (threads > 1 and total > LONG_RUN // 100):
         for _ in run_on_threads(job, pieces, threads):
             pass
     else:

@@ -18,6 +18,9 @@ from circuitc.ir.ops import VIEWS
 # For some axes, the scalar control node that bounds the index on that axis.
 Limits = dict[int, Node]
 
+OPAQUE = frozenset({"scan", "concat", "solve"})  # they read their operands whole
+MOVING = VIEWS | {"sum", "max", "contract", "gather", "scatter"}  # `shared_axes` has a case for each
+
 
 class Lengths:
     def __init__(self, circuit: Circuit) -> None:
@@ -72,7 +75,7 @@ class Lengths:
         return {axes[axis]: limit for axis, limit in limits.items() if axis in axes}
 
     def _demanded(self, node: Node, position: int) -> Limits:
-        if node.op in ("scan", "concat", "solve") or (node.op == "output" and not is_elementwise(node)):
+        if node.op in OPAQUE or (node.op == "output" and not is_elementwise(node)):
             return {}
         own = self.demand[node] if node.op in VIEWS else self.computed(node)
         limits = {axis: own[target] for axis, target in shared_axes(node, position).items() if target in own}
@@ -111,7 +114,7 @@ def shared_axes(node: Node, position: int) -> dict[int, int]:
     """For each axis of an operand whose index passes unchanged into the result, the result's axis."""
     old, new = sources(node)[position].shape, node.shape
     every = range(len(old))
-    match node.op:
+    match node.op if node.op in MOVING else None:
         case "broadcast":
             added = len(new) - len(old)
             return {axis: axis + added for axis in every if old[axis] == new[axis + added]}

@@ -83,7 +83,9 @@ def _allow_idling(repeat: Repeat, loop: Loop, where: dict[Node, Operand], output
     def reading(node: Node, targets: Sequence[View]) -> Map:
         value = uniform_value(node)
         source = where[node] if value is None else Constant(value, node.control)
-        return Map([Extent(size) for size in node.shape], {node: source}, [], [(node, own) for own in targets])
+        return Map(
+            [Extent(size) for size in node.shape], {node: source}, [], [(node, own) for own in targets]
+        )
 
     repeat.flag = reading(loop.body.inputs[idle.flag], [])
     if not idle.is_final:
@@ -298,7 +300,9 @@ class _Block:
         factors = self._copy(matrix, self.where[matrix], _new_view(matrix, (UNIFORM,)))
         solution = View(Buffer(node.size, (UNIFORM,), False), dense_strides(shape))
         self.where[node] = self._copy(sides, self.where[sides], restrided(solution, swapped))
-        self.steps.append(Reduce("solve", self._extents(shape, {}), len(shape), [factors], solution, (UNIFORM,)))
+        self.steps.append(
+            Reduce("solve", self._extents(shape, {}), len(shape), [factors], solution, (UNIFORM,))
+        )
 
     def _concat(self, node: Node) -> None:
         (axis,), result, start = node.attrs, self._result(node), 0

@@ -10,9 +10,8 @@ import numpy as np
 from circuitc.backends.rings.base import ALL_GATES, ANALYTIC_GATES, Arithmetic, Element, Ring, WordArithmetic
 from circuitc.backends.rings.builder import Builder, Value
 from circuitc.ir.build import Number
-from circuitc.ir.gates import CHECKS
 from circuitc.ir.errors import CircuitError, NumericalError, TraceError, UnsupportedError
-from circuitc.ir.gates import GATES
+from circuitc.ir.gates import CHECKS, GATES
 from circuitc.ir.gates.record import NUMPY
 
 

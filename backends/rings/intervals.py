@@ -156,7 +156,9 @@ class Interval(Ring):
     @property
     def gates(self) -> frozenset[str]:
         return ALL_GATES - {
-            name for name, gate in GATES.items() if gate.fault or (gate.spelling and name not in TRANSCENDENTAL)
+            name
+            for name, gate in GATES.items()
+            if gate.fault or (gate.spelling and name not in TRANSCENDENTAL)
         }
 
     @property

@@ -18,11 +18,11 @@ from circuitc.backends.source.frame import Functions
 from circuitc.backends.source.language import NOT_REDUCED, OUTSIDE_GUARD, Function, Language, quoted
 from circuitc.backends.source.limits import ring_for_source
 from circuitc.backends.source.routines import Request, Routine, write_routine
+from circuitc.backends.status import CHECK_CODES, CHECK_FAULTS
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import LimitError, UnsupportedError
 from circuitc.ir.guard import Guard
-from circuitc.backends.status import CHECK_CODES, CHECK_FAULTS
 from circuitc.ir.node import Node
 from circuitc.ir.ops import Shape
 from circuitc.ir.polynomials.guards import guards_in, monitor

@@ -59,7 +59,9 @@ def find_root(function: Callable[[Any], Any], guess: Any, *, max_steps: int = 20
 
     def apart(x: Tensor) -> Any:
         ends = np.cumsum([0, *(int(np.prod(shape)) for shape in shapes)]).tolist()
-        return pytree.rebuild(guess, (x[a:b].reshape(own).copy() for a, b, own in zip(ends, ends[1:], shapes)))
+        return pytree.rebuild(
+            guess, (x[a:b].reshape(own).copy() for a, b, own in zip(ends, ends[1:], shapes))
+        )
 
     unknowns = nested.placeholder(start.shape)
     residual = _joined(function(apart(Tensor(unknowns))))

@@ -201,7 +201,9 @@ def scan(
     [6.0, [0.0, 1.0, 3.0]]
     """
     carry, entry = parameter_names(step, ["carry", "x"])
-    names = [path for tree, name in ((init, carry), (xs, entry)) for path, _ in pytree.named_leaves(tree, name)]
+    names = [
+        path for tree, name in ((init, carry), (xs, entry)) for path, _ in pytree.named_leaves(tree, name)
+    ]
     return named_scan(step, init, xs, length, reverse, name_of(step), names)
 
 

@@ -4,6 +4,7 @@ from circuitc.ir.gates import analytic, binary, checks, piecewise, transcendenta
 from circuitc.ir.gates.record import Gate
 
 GATES: dict[str, Gate] = {
-    gate.name: gate for gate in (*analytic.GATES, *transcendental.GATES, *piecewise.GATES, *binary.GATES, *checks.GATES)
+    gate.name: gate
+    for gate in (*analytic.GATES, *transcendental.GATES, *piecewise.GATES, *binary.GATES, *checks.GATES)
 }
 CHECKS = {gate.name: gate.fault or "" for gate in checks.GATES}

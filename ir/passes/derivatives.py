@@ -34,7 +34,9 @@ def jacobian(circuit: Circuit, wrt: Names = None) -> Circuit:
     [[6.0, 0.0], [5.0, 3.0]]
     """
     require_values(circuit)
-    return _finished(circuit, jacobian_blocks(circuit, circuit.outputs, variables_of(circuit, wrt)), "jacobian")
+    return _finished(
+        circuit, jacobian_blocks(circuit, circuit.outputs, variables_of(circuit, wrt)), "jacobian"
+    )
 
 
 def jvp(circuit: Circuit, wrt: Names = None) -> Circuit:

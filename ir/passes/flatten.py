@@ -45,7 +45,7 @@ def flatten(circuit: Circuit, limit: int = LIMIT) -> Circuit:
     require_size(circuit, limit, "cc.compile and stats() take it as it is; or raise limit=")
     with bulk_allocation():
         outputs = scalarize(circuit, [picks(node) for node in circuit.inputs])
-        return circuit.with_outputs(map(_assembled, outputs, circuit.outputs))
+        return circuit.with_outputs(map(assembled, outputs, circuit.outputs))
 
 
 def is_scalar(circuit: Circuit) -> bool:
@@ -78,7 +78,7 @@ def listed(entries: Entries) -> list[Node]:
     return [entries] if type(entries) is Node else entries.ravel().tolist()
 
 
-def _assembled(entries: Entries, like: Node) -> Node:
+def assembled(entries: Entries, like: Node) -> Node:
     if not like.shape:
         return entries
     return build.reshape(build.stack(listed(entries)), like.shape) if like.size else build.full(0, like)

@@ -19,7 +19,9 @@ def root(body: Circuit, operands: Sequence[Node]) -> Node:
 
 def times(matrix: Node, vector: Node, transposed: bool = False) -> Node:
     batch = list(range(len(vector.shape) - 1))
-    return build.contract(matrix, vector, [*batch, *("ji" if transposed else "ij")], [*batch, "j"], [*batch, "i"])
+    return build.contract(
+        matrix, vector, [*batch, *("ji" if transposed else "ij")], [*batch, "j"], [*batch, "i"]
+    )
 
 
 def without_roots(circuit: Circuit, order: int) -> Circuit:

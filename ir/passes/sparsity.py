@@ -23,6 +23,18 @@ MOST_ENTRIES = 50_000_000
 Followed = Any  # an array of set numbers, an array of integers, or None
 
 _MOVES = VIEWS | {"concat"}
+# What `_Follower` has a case for, beside the element-wise ops.
+FOLLOWED = _MOVES | {
+    "const",
+    "table",
+    "sum",
+    "max",
+    "softmax",
+    "log_softmax",
+    "contract",
+    "gather",
+    "scatter",
+}
 _INTEGER_OPS = {"sub": "subtract", "mul": "multiply", "neg": "negative", "floordiv": "floor_divide"}
 
 
@@ -130,7 +142,9 @@ class _Follower:
             operands = [values[operand] for operand in node.operands]
             if node.op == "root":  # any unknown may follow whatever any of its equations reads
                 residuals = self._call(node.attrs.body, operands)[0]
-                values[node] = [np.broadcast_to(self.reduce(residuals, [residuals.ndim - 1]), residuals.shape)]
+                values[node] = [
+                    np.broadcast_to(self.reduce(residuals, [residuals.ndim - 1]), residuals.shape)
+                ]
             elif node.op in NESTED:
                 values[node] = (
                     self._scan(node.attrs, operands)
@@ -144,6 +158,7 @@ class _Follower:
         return [values[node] for node in circuit.outputs]
 
     def _ring(self, node: Node, operands: list[Followed]) -> Followed:
+        assert node.op in FOLLOWED or node.op in ELEMENTWISE
         match node.op:
             case "const" | "table" | "lift":
                 return _nothing(node)
@@ -162,7 +177,6 @@ class _Follower:
                 return self._gather(node, *operands)
             case "scatter":
                 return self._scatter(node, *operands)
-        assert node.op in ELEMENTWISE
         sloped = [numbers for position, numbers in enumerate(operands) if has_slope(node, position)]
         result = functools.reduce(self.merge, sloped) if sloped else _nothing(node)
         for nonzero in map(_nonzero, node.operands) if node.op == "mul" else ():

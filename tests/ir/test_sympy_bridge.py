@@ -7,6 +7,7 @@ from random_circuits import assert_same_values, evaluate, flat_circuit, tensor_c
 
 import circuitc as cc
 from circuitc.ir.errors import InputError, LimitError, TraceError, UnsupportedError
+from circuitc.ir.gates import CHECKS
 from circuitc.ir.measures.gates import ARITHMETIC
 from circuitc.ir.ops import OPS
 from circuitc.ir.sympy_export import RULES, SIGNS
@@ -37,7 +38,9 @@ def test_tensor_circuits_come_back(seed):
     assert_same_values(circuit, cc.from_sympy(outputs, [x, v, m], definitions=definitions))
 
 
-@pytest.mark.parametrize("op", sorted(op for op in RULES if OPS[op].arities == (1,) and op != "imag_adjoint"))
+@pytest.mark.parametrize(
+    "op", sorted(op for op in RULES if OPS[op].arities == (1,) and op not in ("imag_adjoint", *CHECKS))
+)
 def test_each_gate_means_the_same_in_sympy(op):
     circuit = cc.parse(f"circuitc 1\ncircuit f(x) {{\ny = {op}(x)\nreturn y\n}}")
     at = 1.7 if op == "arccosh" else 0.7

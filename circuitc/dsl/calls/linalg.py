@@ -16,8 +16,8 @@ from circuitc.dsl.tensor import Tensor, traced
 from circuitc.dsl.tracing import scan, vmap
 from circuitc.ir import build, nested, solves
 from circuitc.ir.circuit import Circuit
-from circuitc.ir.node import Node
 from circuitc.ir.errors import LimitError, ShapeError, TraceError
+from circuitc.ir.node import Node
 from circuitc.ir.passes.by_order import by_order
 
 # A gradient keeps the matrix of every step of the elimination.
@@ -81,7 +81,9 @@ def solve(a: Operand, b: Operand) -> Tensor:
     stack = np.broadcast_shapes(matrix.shape[:-2], sides.shape[:-2])
     operands = [broadcast_to(own, stack + own.shape[-2:]).node for own in (matrix, sides)]
     return traced(
-        by_order(_known_solve, lambda *nodes: _for_each(_solve_by_adjugate, *map(Tensor, nodes)).node, operands)
+        by_order(
+            _known_solve, lambda *nodes: _for_each(_solve_by_adjugate, *map(Tensor, nodes)).node, operands
+        )
     )
 
 

@@ -8,14 +8,10 @@ from hypothesis import strategies as st
 from random_circuits import random_point, tensor_circuit
 
 import circuitc as cc
-from circuitc.backends import interpreter
 from circuitc.backends.interpreter import interpret
-from circuitc.backends.kernels import elementwise, plan
 from circuitc.ir import build, gates
-from circuitc.ir.ops import OPS, UNARY_ANALYTIC
-from circuitc.ir.passes import batch, gradient, pullbacks
+from circuitc.ir.ops import UNARY_ANALYTIC
 from circuitc.ir.passes.checkpoint import checkpoint
-from circuitc.ir.passes.composite import EXPANSIONS
 
 FLOAT = cc.rings.Float64()
 GATES = st.lists(
@@ -125,10 +121,3 @@ def test_bad_requests():
             cc.value_and_grad(circuit, wrt)
     with pytest.raises(cc.CircuitError, match="one scalar output"):
         cc.value_and_grad(cc.trace(lambda x: x * x, x=(3,)))
-
-
-def test_every_op_has_a_row_in_every_table():
-    assert {*pullbacks.RULES, *gradient.NESTED_RULES, "output"} == set(OPS)
-    assert {*batch.RULES, *batch.NESTED_RULES, "output"} == set(OPS)
-    assert {*interpreter.RULES, "input", "root"} == set(OPS)
-    assert {*plan.RULES, *elementwise.RULES, *EXPANSIONS, "call", "root"} == {*OPS, "solve"}

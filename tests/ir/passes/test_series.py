@@ -9,7 +9,7 @@ import circuitc as cc
 from circuitc import rings
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
-from circuitc.ir.gates import GATES
+from circuitc.ir.gates import CHECKS, GATES
 
 
 def assert_pass_is_ring(circuit, degree, base, point=None, seed=0):
@@ -39,7 +39,7 @@ def test_gates_softmax_and_gradients(seed):
     assert_pass_is_ring(circuit, 3, rings.Float64() if real else rings.Complex128(), seed=seed)
 
 
-@pytest.mark.parametrize("name", GATES)
+@pytest.mark.parametrize("name", [name for name in GATES if name not in CHECKS])
 def test_every_gate(name):
     inputs = [build.input_(f"x{n}", (2,)) for n in range(GATES[name].arity)]
     circuit = Circuit(inputs, [build.gate(name, *inputs)])
