@@ -1,4 +1,4 @@
-"""Tables as people save them: CSV, TSV, xlsx, Parquet and NPZ. Reading one needs the `tables` extra."""
+"""Tables as people save them: CSV, JSON lines, xlsx, Parquet and more. They need the `tables` extra."""
 
 from circuitc.tables.reading import read_table
 from circuitc.tables.table import Table

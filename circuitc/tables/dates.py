@@ -17,13 +17,19 @@ _NAMED = [
 ]
 
 
-def parse_date(text: str, order: str) -> datetime | None:
-    """The date as it is written, in no time zone. `order` says what comes first in 01/02/2024."""
+def parse_date(text: str, order: str, dotted: str = "day") -> datetime | None:
+    """The date as it is written, in no time zone.
+
+    `order` says what comes first in 01/02/2024, and `dotted` in 01.02.2024.
+    """
     if found := _YEAR_FIRST.fullmatch(text):
+        with contextlib.suppress(ValueError):  # a hundred times as fast, for a column of timestamps
+            return datetime.fromisoformat(text).replace(tzinfo=None)
         month, day = int(found["month"]), int(found["day"])
     elif found := _YEAR_LAST.fullmatch(text):
         first, second = int(found["first"]), int(found["second"])
-        month, day = (second, first) if order == "day" or found["mark"] == "." else (first, second)
+        day_first = (dotted if found["mark"] == "." else order) == "day"
+        month, day = (second, first) if day_first else (first, second)
     elif found := _NAMED[0].fullmatch(text) or _NAMED[1].fullmatch(text):
         month, day = _MONTHS.index(found["month"].lower()) + 1, int(found["day"])
     else:

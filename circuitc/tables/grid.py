@@ -1,11 +1,15 @@
 """Rows of cells as a spreadsheet shows them: finding the header, and naming the columns."""
 
 import collections
+import contextlib
+import math
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple
 
+from circuitc.extras import require
 from circuitc.ir.errors import FormatError
-from circuitc.tables.table import as_text, folded
+from circuitc.tables.table import EXACT_DIGITS, Mixed, as_text, folded
 
 SAMPLE_ROWS = 60
 
@@ -35,10 +39,46 @@ def named_columns(names: Sequence[str], columns: Iterable[Any], source: str) -> 
     for position, (name, values) in enumerate(zip(names, columns)):
         if name.strip():
             named.append((name, values))
-        elif not _is_filler(list(map(as_text, values.to_pylist()))):
+        elif isinstance(values, Mixed) or not _is_filler(list(map(as_text, values.to_pylist())), position):
             raise FormatError(f"{source}: column {position + 1} has values but no name; give it one")
     return named
 
 
-def _is_filler(cells: list[str]) -> bool:
+def _is_filler(cells: list[str], position: int) -> bool:
+    if position == 0 and all(map(str.isdecimal, cells)):  # pandas' index, of rows in any order
+        return True
     return not any(cells) or any(cells == [str(i + first) for i in range(len(cells))] for first in (0, 1))
+
+
+def column_of(cells: Sequence[Any]) -> Any:
+    """Cells that each have their own type. Numbers stay numbers, so that no decimal mark applies to them."""
+    arrow = require("pyarrow", "tables")
+    filled = [None if cell == "" else cell for cell in cells]
+    kinds = set(map(type, filled)) - {type(None)}
+    if not kinds & {int, float}:
+        return _texts(filled if kinds == {str} else list(map(as_text, filled)))
+    if kinds <= {int, float}:
+        # Whole numbers that Arrow cannot hold exactly stay text, since they may be ids.
+        with contextlib.suppress(OverflowError, arrow.ArrowInvalid):
+            return arrow.array(filled, arrow.int64() if kinds == {int} else arrow.float64())
+    return Mixed(_texts(list(map(_shown, filled))), _texts(list(map(_without_mark, filled))))
+
+
+def _texts(cells: list[Any]) -> Any:
+    arrow = require("pyarrow", "tables")
+    try:
+        return arrow.array(cells, arrow.string())
+    except UnicodeEncodeError as error:
+        raise FormatError(f"a cell is not Unicode text: {error}") from None
+
+
+def _shown(cell: Any) -> str:
+    return f"{cell:E}" if isinstance(cell, float) and abs(cell) >= 10**EXACT_DIGITS else as_text(cell)
+
+
+def _without_mark(cell: Any) -> str:
+    """1.234 as 1234e-3."""
+    if not isinstance(cell, float) or not math.isfinite(cell):
+        return as_text(cell)
+    negative, digits, exponent = Decimal(repr(cell)).as_tuple()
+    return f"{'-' * negative}{''.join(map(str, digits))}e{exponent}"

@@ -9,6 +9,7 @@ from circuitc.extras import require
 
 _OTHER_MARK = {".": ",", ",": "."}
 _SPACES = " '’\u00a0\u202f"  # these only ever separate thousands
+_VOTERS = 2000
 
 
 def is_text(values: Any) -> bool:
@@ -25,6 +26,7 @@ def cast(values: Any) -> np.ndarray | None:
     """A column of numbers, or of text in Python's own spelling of them. None for any other."""
     arrow = require("pyarrow", "tables")
     try:
+        values[:64].cast(arrow.float64(), safe=False)  # Arrow is slow to fail on a long column of words
         return values.cast(arrow.float64(), safe=False).to_numpy(zero_copy_only=False)
     except (arrow.ArrowInvalid, arrow.ArrowNotImplementedError):
         return None
@@ -41,12 +43,33 @@ def parse(values: Any, decimal: str) -> np.ndarray:
 
 def votes(values: Any, decimal: str) -> int:
     """How many cells are numbers with this decimal mark, and not with the other."""
-    cells = _tidy(values)
+    cells = _marked(values)
     return int((_reads(cells, decimal) & ~_reads(cells, _OTHER_MARK[decimal])).sum())
+
+
+def first_ambiguous(values: Any) -> int | None:
+    """The first row that is one number with one decimal mark, and another with the other."""
+    cells = _tidy(values)
+    rows = np.flatnonzero(_reads(cells, ".") & _reads(cells, ",") & _matches(cells, "[.,]"))
+    return int(rows[0]) if rows.size else None
+
+
+def has_marks(values: Any) -> bool:
+    return len(_marked(values)) > 0
+
+
+def _marked(values: Any) -> Any:
+    """The first cells that hold a mark, which are enough to vote."""
+    compute = require("pyarrow.compute", "tables")
+    marked = compute.or_(compute.match_substring(values, "."), compute.match_substring(values, ","))
+    return _tidy(values.filter(marked)[:_VOTERS])
 
 
 def first_grouped(values: Any, decimal: str) -> int | None:
     """The first row that is a number only if the other mark separates thousands."""
+    compute = require("pyarrow.compute", "tables")
+    if not compute.any(compute.match_substring(values, _OTHER_MARK[decimal])).as_py():
+        return None
     cells = _tidy(values)
     rows = np.flatnonzero(_reads(cells, decimal) & _matches(cells, re.escape(_OTHER_MARK[decimal])))
     return int(rows[0]) if rows.size else None

@@ -1,35 +1,46 @@
 """Opening a table. The format is told from the file's first bytes, not from its name."""
 
+import bz2
+import gzip
 import io
+import lzma
 import os
 import zipfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from circuitc.extras import require
-from circuitc.ir.errors import FormatError, InputError
+from circuitc.backends.memory import memory_bytes
+from circuitc.ir.errors import FormatError, InputError, LimitError
+from circuitc.tables.columnar import FEATHER, PARQUET, npz_columns, read_arrow, read_parquet_folder
 from circuitc.tables.decoding import decode
 from circuitc.tables.delimited import read_delimited
+from circuitc.tables.json_rows import is_json, read_json
 from circuitc.tables.table import Table
 from circuitc.tables.workbooks import read_workbook
 
-_PARQUET, _ZIP, _XLS = b"PAR1", (b"PK\3\4", b"PK\5\6"), b"\xd0\xcf\x11\xe0"
+_ZIP, _XLS = (b"PK\3\4", b"PK\5\6"), b"\xd0\xcf\x11\xe0"
+_COMPRESSED: dict[bytes, Callable[..., Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"\xfd7zXZ\0": lzma.open,
+    **{b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)},
+}
 _WORKBOOK_PARTS = {"[Content_Types].xml", "mimetype"}
+_COPIES = 4  # reading takes about so many times a file's size
 
 
 def read_table(
     path: str | os.PathLike[str], expected: Iterable[str | None] = (), decimal: str | None = None
 ) -> Table:
-    """Read CSV, TSV, xlsx, Parquet or NPZ. In an NPZ file, a matrix `X` is the columns `X[0]`, `X[1]`, ...
+    """Read CSV, TSV, JSON lines, xlsx, Parquet, Feather or NPZ, which may be compressed.
+
+    In an NPZ file, a matrix `X` is the columns `X[0]`, `X[1]`, ...
 
     Parameters
     ----------
     path
-        The file.
+        The file, or a folder of Parquet files.
     expected
         Names of columns, which help to tell the header from a title above it, and to choose a sheet.
     decimal
@@ -51,26 +62,60 @@ def read_table(
     >>> table.text("item"), table.numbers(["price"]).tolist()
     (['007'], [[1.5]])
     """
+    _require_mark(decimal)
+    if Path(path).is_dir():
+        return read_parquet_folder(Path(path), decimal)
+    _require_room(Path(path).stat().st_size, str(path))
     return parse_table(Path(path).read_bytes(), str(path), expected, decimal)
 
 
+def unpacked(content: bytes, source: str) -> bytes:
+    """The content of a file that gzip, bzip2 or xz compressed. Any other stays as it is."""
+    opener = next((opener for start, opener in _COMPRESSED.items() if content.startswith(start)), None)
+    if opener is None:
+        return content
+    plain = io.BytesIO()
+    try:
+        with opener(io.BytesIO(content)) as file:
+            while plain.write(file.read(1 << 24)):
+                _require_room(plain.tell(), source)
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        raise FormatError(f"{source} is compressed, and is damaged or cut off: {error}") from None
+    return plain.getvalue()
+
+
 def is_binary_table(content: bytes) -> bool:
-    return content.startswith((_PARQUET, *_ZIP, _XLS))
+    return content.startswith((PARQUET, FEATHER, *_ZIP, _XLS))
 
 
 def parse_table(
     content: bytes, source: str, expected: Iterable[str | None] = (), decimal: str | None = None
 ) -> Table:
-    if decimal not in (None, ".", ","):
-        raise InputError(f"the decimal mark is '.' or ',', not {decimal!r}")
-    names = [name for name in expected if name]
+    _require_mark(decimal)
+    names, content = [name for name in expected if name], unpacked(content, source)
     if not is_binary_table(content):
-        return read_delimited(decode(content, source), source, names, decimal)
-    if content.startswith(_PARQUET):
-        return _read_parquet(content, source, decimal)
+        content = decode(content, source).encode(errors="replace")
+        if is_json(content):
+            return read_json(content, source, decimal)
+        return read_delimited(content, source, names, decimal)
+    if content.startswith((PARQUET, FEATHER)):
+        return read_arrow(content, source, decimal)
     if content.startswith(_XLS) or _is_workbook(content, source):
         return read_workbook(content, source, names, decimal)
-    return Table(source, _npz_columns(content, source), decimal=decimal)
+    return Table(source, npz_columns(content, source), decimal=decimal)
+
+
+def _require_mark(decimal: str | None) -> None:
+    if decimal not in (None, ".", ","):
+        raise InputError(f"the decimal mark is '.' or ',', not {decimal!r}")
+
+
+def _require_room(size: int, source: str) -> None:
+    if _COPIES * size > memory_bytes():
+        raise LimitError(
+            f"{source} holds at least {size / 1e9:.3g} GB, which is too much to read into "
+            f"{memory_bytes() / 1e9:.3g} GB of memory"
+        )
 
 
 def _is_workbook(content: bytes, source: str) -> bool:
@@ -79,58 +124,3 @@ def _is_workbook(content: bytes, source: str) -> bool:
             return not _WORKBOOK_PARTS.isdisjoint(archive.namelist())
     except zipfile.BadZipFile as error:
         raise FormatError(f"{source} is a damaged workbook or NPZ file: {error}") from None
-
-
-def _read_parquet(content: bytes, source: str, decimal: str | None) -> Table:
-    arrow = require("pyarrow", "tables")
-    try:
-        table = require("pyarrow.parquet", "tables").ParquetFile(arrow.BufferReader(content)).read()
-    except (arrow.ArrowException, OSError) as error:
-        raise FormatError(f"{source} is a damaged Parquet file: {error}") from None
-    columns = [
-        (name, _plain(values))
-        for name, values in zip(table.column_names, table.columns)
-        if not name.startswith("__index_level_")  # where pandas keeps an index without a name
-    ]
-    ranges = _range_indices(table)
-    return Table(source, [*columns, *ranges.items()], decimal=decimal, implied=ranges)
-
-
-def _plain(values: Any) -> Any:
-    """A column without the packings that Arrow's text functions lack."""
-    arrow = require("pyarrow", "tables")
-    if arrow.types.is_dictionary(values.type):
-        values = values.cast(values.type.value_type)
-    return values.cast(arrow.large_string()) if arrow.types.is_string_view(values.type) else values
-
-
-def _range_indices(table: Any) -> dict[str, Any]:
-    """pandas keeps an index that counts evenly as three numbers in the file's metadata."""
-    columns = {}
-    for index in (table.schema.pandas_metadata or {}).get("index_columns", []):
-        if isinstance(index, dict) and index["name"] not in (None, *table.column_names):
-            values = range(index["start"], index["stop"], index["step"])
-            if len(values) == len(table):  # another tool may have dropped rows, and kept the metadata
-                columns[str(index["name"])] = require("pyarrow", "tables").array(values)
-    return columns
-
-
-def _npz_columns(content: bytes, source: str) -> list[tuple[str, Any]]:
-    arrow = require("pyarrow", "tables")
-    try:
-        with np.load(io.BytesIO(content), allow_pickle=False) as archive:
-            arrays = {name: archive[name] for name in archive.files}
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise FormatError(f"{source} is not an NPZ file of plain numbers and text: {error}") from None
-    columns: list[tuple[str, np.ndarray]] = []
-    for name, array in arrays.items():
-        if not isinstance(array, np.ndarray):
-            raise FormatError(f"{source} is a zip file but neither NPZ nor a workbook; unpack it")
-        if array.ndim == 0 or array.dtype.kind not in "biufUS":
-            raise FormatError(f"{source}: {name!r} is not a column or a matrix of real numbers or text")
-        flat = array.reshape(len(array), -1 if array.size else 0).T
-        columns += [(name, flat[0])] if len(flat) == 1 else [(f"{name}[{i}]", c) for i, c in enumerate(flat)]
-    lengths = {name: len(array) for name, array in arrays.items()}
-    if len(set(lengths.values())) > 1:
-        raise FormatError(f"the arrays of {source} differ in length: {lengths}")
-    return [(name, arrow.array(c.astype(c.dtype.newbyteorder("=")))) for name, c in columns]

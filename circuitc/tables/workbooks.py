@@ -6,7 +6,7 @@ from typing import Any
 
 from circuitc.extras import require
 from circuitc.ir.errors import FormatError
-from circuitc.tables.grid import SAMPLE_ROWS, find_header, named_columns
+from circuitc.tables.grid import SAMPLE_ROWS, column_of, find_header, named_columns
 from circuitc.tables.table import Table, as_text
 
 Sheet = list[tuple[int, list[Any]]]  # the rows that are not blank, each with its number
@@ -27,7 +27,7 @@ def read_workbook(content: bytes, source: str, expected: Sequence[str], decimal:
         raise FormatError(f"{source}: it could be any of the sheets {[chosen, *rivals]}; save one alone")
     (_, names), *rows = sheets[chosen][headers[chosen].position :]
     rows = [(line, cells) for line, cells in rows if cells != names]
-    columns = map(_column, zip(*(cells for _, cells in rows)))
+    columns = map(column_of, zip(*(cells for _, cells in rows)))
     named = named_columns(list(map(as_text, names)), columns, source)
     return Table(source, named, [line for line, _ in rows], decimal)
 
@@ -43,11 +43,3 @@ def _sheets(content: bytes, source: str) -> dict[str, Sheet]:
     except calamine.CalamineError as error:
         raise FormatError(f"{source} is a damaged or locked workbook: {error}") from None
     return {name: rows for name, rows in sheets.items() if rows}
-
-
-def _column(cells: Sequence[Any]) -> Any:
-    """Numbers stay numbers, so that no decimal mark applies to them."""
-    arrow = require("pyarrow", "tables")
-    if all(type(cell) in (int, float) or cell == "" for cell in cells):
-        return arrow.array([None if cell == "" else float(cell) for cell in cells], arrow.float64())
-    return arrow.array(list(map(as_text, cells)), arrow.string())

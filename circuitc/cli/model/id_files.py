@@ -7,10 +7,12 @@ from pathlib import Path
 from circuitc.ir.errors import InputError
 from circuitc.removal.store.store import ModelStore
 from circuitc.tables.decoding import decode
-from circuitc.tables.reading import is_binary_table, parse_table
-from circuitc.tables.table import folded
+from circuitc.tables.json_rows import is_json
+from circuitc.tables.reading import is_binary_table, parse_table, read_table, unpacked
+from circuitc.tables.table import folded, is_rounded
 
 _HEADER_LINES = 10
+_DELIMITER = re.compile("[,;\t|]")
 
 
 def read_key(path: Path | None) -> bytes | None:
@@ -19,26 +21,48 @@ def read_key(path: Path | None) -> bytes | None:
 
 def read_ids(source: str, store: ModelStore) -> list[str]:
     """A table's id column if it has one, and otherwise a whole line for each id."""
-    content = sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes()
+    is_folder = source != "-" and Path(source).is_dir()
+    content = b"" if is_folder else sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes()
+    content = unpacked(content, source)
     numbered = store.description.numbered
     name = "row" if numbered else store.description.id or "id"
-    if is_binary_table(content):
-        table = parse_table(content, source, [name])
+    if is_folder or is_binary_table(content) or is_json(decode(content, source).encode(errors="replace")):
+        table = read_table(source) if is_folder else parse_table(content, source, [name])
         if numbered and name not in table:
             raise _not_row_numbers(source, table.names[0])
-        return table.text(name)
+        return table.ids(name, missing=False)
     lines = [line.strip() for line in decode(content, source).rstrip("\x1a").splitlines() if line.strip()]
     ids = [line[1:-1].replace('""', '"') if re.fullmatch('".*"', line) else line for line in lines]
     for position, line in enumerate(lines[:_HEADER_LINES]):
-        if folded(name) in (folded(cell.strip(' "')) for cell in re.split("[,;\t|]", line)):
+        if folded(name) in (folded(cell.strip(' "')) for cell in _DELIMITER.split(line)):
             if lost := [id_ for id_ in ids[:position] if id_ in store]:
                 raise InputError(
                     f"{source}: the id {lost[0]!r} comes before the header {line!r}; move one of them"
                 )
-            return parse_table(content, source, [name]).text(name)
+            return parse_table(content, source, [name]).ids(name, missing=False)
     if numbered and (strangers := [id_ for id_ in ids if not id_.isdecimal() and id_ not in store]):
         raise _not_row_numbers(source, strangers[0])
+    unquoted = set(lines)
+    for id_ in ids:
+        if (is_rounded(id_) or (_DELIMITER.search(id_) and id_ in unquoted)) and not _is_known(id_, store):
+            several = (
+                f"has several cells; keep only the ids, or add a header that calls their column {name!r}"
+            )
+            fault = (
+                "is a number that has lost its last digits; export the ids as text"
+                if is_rounded(id_)
+                else several
+            )
+            raise InputError(f"{source}: the line {id_!r} {fault}. Nothing was changed")
     return ids
+
+
+def _is_known(id_: str, store: ModelStore) -> bool:
+    """Whether the id has rows, or was removed."""
+    try:
+        return id_ in store or bool(store.receipt_for(id_))
+    except InputError:
+        return False
 
 
 def _not_row_numbers(source: str, found: str) -> InputError:

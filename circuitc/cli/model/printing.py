@@ -5,10 +5,10 @@ import io
 import json
 import re
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-_HIDDEN_WHEN_ZERO = ("added_rows", "dry_run", "hashed_ids")
+_HIDDEN_WHEN_ZERO = ("added_rows", "dry_run", "hashed_ids", "replaced_rows", "ridge")
 
 
 def show(arguments: Namespace, result: dict[str, Any]) -> None:
@@ -40,10 +40,18 @@ def _word(value: Any) -> str:
     return text if text.isprintable() else repr(text)
 
 
-def as_csv(rows: Sequence[dict[str, Any]]) -> str:
+def as_csv(rows: Iterable[Iterable[Any]]) -> str:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([rows[0], *(map(_inert, row.values()) for row in rows)])
+    csv.writer(text, lineterminator="\n").writerows(map(_inert, row) for row in rows)
     return text.getvalue()
+
+
+def as_grid(rows: Sequence[dict[str, Any]]) -> str:
+    """Aligned columns, without those that are empty throughout."""
+    keys = [key for key in rows[0] if any(row[key] is not None for row in rows)]
+    cells = [[key.replace("_", " ") for key in keys], *([_word(row[key]) for key in keys] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in cells)
 
 
 def _inert(cell: Any) -> Any:

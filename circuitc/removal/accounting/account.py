@@ -40,10 +40,6 @@ class Account(abc.ABC):
         self.forget()
 
     @property
-    def guarantee(self) -> tuple[float, float]:
-        return self.settings.epsilon, self.settings.delta
-
-    @property
     def origin(self) -> np.ndarray:
         return np.zeros((self.rows.heads, self.rows.width))
 

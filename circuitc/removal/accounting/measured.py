@@ -142,10 +142,6 @@ class Exact(Measured):
 
     _ROOM = 16  # the budget, as a multiple of the rounding of one pass over the remaining rows
 
-    @property
-    def guarantee(self) -> tuple[float, float]:
-        return 0.0, 0.0
-
     def fit(self, perturbation: np.ndarray | None = None) -> State:
         self.forget()
         self.objective.perturbation = perturbation

@@ -123,7 +123,7 @@ class Paper(Account):
     def _train(self, sigma: float, perturbation: np.ndarray) -> State:
         self.forget()
         self.objective.perturbation = perturbation
-        epsilon, delta = self.guarantee
+        epsilon, delta = self.settings.epsilon, self.settings.delta
         exact = sigma * hidden_shift(epsilon, delta, perturbation.size)
         budget = (1 - FRESH_SHARE) * exact
         if delta > 0:  # the paper's budget comes from an analysis for ε ≤ 1, and can pass the exact one

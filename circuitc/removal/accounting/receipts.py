@@ -51,6 +51,12 @@ class Receipt:
         Sentences on what the guarantee leaves out.
     dry_run
         Whether the request was only tried, so that nothing changed.
+    remembered
+        The ids that it named before any row had them. Their rows are refused when they come.
+    skipped
+        The ids whose rows it did not add, because they had been removed.
+    replaced_rows
+        The number of rows that an update replaced.
 
     Examples
     --------
@@ -79,6 +85,9 @@ class Receipt:
     lookalikes: tuple[Any, ...] = ()
     caveats: tuple[str, ...] = ()
     dry_run: bool = False
+    remembered: tuple[Any, ...] = ()
+    skipped: tuple[Any, ...] = ()
+    replaced_rows: int = 0
 
     def as_json(self) -> dict[str, Any]:
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -87,18 +96,20 @@ class Receipt:
 
     def for_owner(self, id_: Any) -> dict[str, Any]:
         """What may be handed to the person with this id: it tells nothing of any row, or of anyone else."""
-        if id_ not in self.ids or self.dry_run:
+        if id_ not in (*self.ids, *self.remembered) or self.dry_run:
             raise InputError(f"this request did not remove {id_!r}")
-        return owner_receipt(id_, self.as_json())
+        return owner_receipt(id_, self.as_json(), id_ in self.remembered)
 
 
-def owner_receipt(id_: Any, receipt: dict[str, Any]) -> dict[str, Any]:
+def owner_receipt(id_: Any, receipt: dict[str, Any], remembered: bool) -> dict[str, Any]:
     epsilon, delta = receipt["epsilon"], receipt["delta"]
     likeness = f"({epsilon:g}, {delta:g})-indistinguishable from" if epsilon else "the same as"
     statement = (
         f"The rows with this id were removed. The model released since then is {likeness} one that was "
         "trained without them. Earlier releases and other copies of the data are not covered."
     )
+    if remembered:
+        statement = "No row had this id. The request is remembered, and rows with this id will be refused."
     caveats = list(receipt.get("caveats", ()))
     if receipt["seeded"]:
         caveats.append("The noise was seeded, so the guarantee fails against whoever knows the seed.")

@@ -39,12 +39,14 @@ class Settings:
     negative_weight: float | None = None
     multi_class: str = "ovr"
     gamma: float = 0.0  # Corollary 1 uses this, or the proved M if that is larger
+    ridge: float = 0.0  # the penalty is (λn + ridge)/2 times ‖w‖², so this part matters when rows are few
 
     def __post_init__(self) -> None:
         for name in ("lam", "epsilon", "sigma", "negative_weight"):
             if name in ("lam", "epsilon") or getattr(self, name) is not None:
                 require_number(name, getattr(self, name), "a finite number above 0")
         require_number("delta", self.delta, "between 0 and 1, or 0 for pure ε", -math.ulp(0), 1)
+        require_number("ridge", self.ridge, "a finite number, 0 or more", -math.ulp(0))
         require_rate("negative_rate", self.negative_rate)
         for name, choices in _CHOICES.items():
             if not isinstance(getattr(self, name), str) or getattr(self, name) not in choices:

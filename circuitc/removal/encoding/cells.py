@@ -4,6 +4,8 @@ import collections
 import dataclasses
 import math
 import re
+import statistics
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,26 +15,42 @@ from circuitc.extras import require
 from circuitc.ir.errors import InputError
 from circuitc.tables import Table, numerals
 from circuitc.tables.dates import parse_date
-from circuitc.tables.table import MISSING, as_text, folded
+from circuitc.tables.table import MISSING, NO_NUMBER, as_text, folded
 
 NUMERIC = ("number", "money", "percentage")
 KINDS = (*NUMERIC, "date", "yes/no", "category", "text", "ignore")
+_WORDS = ("category", "text")
 SHORT_WORDS = 3  # a cell of more words is text, and not a category
 _EMPTY = {*MISSING, "?", "-", "–", "—"}
 _ANSWERS = {"yes": "yes", "true": "yes", "no": "no", "false": "no"}
-_DECLARED_ANSWERS = {**_ANSWERS, **dict.fromkeys("yt1", "yes"), **dict.fromkeys("nf0", "no")}
+_LETTERS = {"y": "yes", "t": "yes", "n": "no", "f": "no"}
+_ALL_ANSWERS = {
+    **_ANSWERS,
+    **_LETTERS,
+    "1": "yes",
+    "0": "no",
+    "1.0": "yes",
+    "0.0": "no",
+}  # in a column of them
+_DIGIT = re.compile(r"\d")
+_TELLING_CELLS = 10  # fewer categories may all be numbers or dates by chance
 _CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|SEK|NOK|DKK|PLN|kr\.?)"
 _MONEY = re.compile(rf"(?P<sign>[-+−]?)\s*{_CURRENCY}\s*(?P<after>.+)|(?P<before>.+?)\s*{_CURRENCY}")
 
 
 @dataclasses.dataclass(frozen=True)
 class Column:
-    """How a column is read. A kind that was not declared changes no feature: it only catches stray cells."""
+    """How a column is read. A kind that was not declared says which cells are stray, or are answers."""
 
     kind: str | None = None
     declared: bool = False
     range: Sequence[float] | None = None  # of numbers, which then get an even grid
     order: str | None = None  # of dates: whether "day" or "month" comes first
+    dotted: str = "day"  # the same for dates such as 01.02.2024, which only a declaration changes
+
+    @property
+    def reads_numbers(self) -> bool:
+        return self.kind in NUMERIC or not (self.declared or self.kind == "yes/no")
 
     @staticmethod
     def of(name: str, declaration: Any) -> "Column":
@@ -51,7 +69,7 @@ class Column:
         for rule, holds in rules.items():
             if not holds:
                 raise InputError(f"the schema gives {declaration!r} for the column {name!r}, but {rule}")
-        return Column(kind, True, limits and [float(limit) for limit in limits], order)
+        return Column(kind, True, limits and [float(limit) for limit in limits], order, order or "day")
 
 
 def _is_range(limits: Any) -> bool:
@@ -60,50 +78,80 @@ def _is_range(limits: Any) -> bool:
 
 
 class Cells(NamedTuple):
-    """A column's distinct cells. Those that are numbers have a value, and the others NaN."""
+    """A column's cells. Each row has a number or else NaN, and the code of any other cell."""
 
-    codes: np.ndarray  # of each row's cell
-    kinds: list[str | None]  # None for an empty cell
     numbers: np.ndarray
-    others: dict[int, Any]  # a date or folded text, for each cell that is neither a number nor empty
+    codes: np.ndarray
+    others: list[Any]  # a date or folded text; "" for an empty cell; or None for a number
     column: Column  # with the kind and the order that were found
 
 
-def read_cells(table: Table, columns: Mapping[str, Column]) -> dict[str, Cells]:
-    """Read the columns, and refuse a cell that does not fit its column's kind."""
-    texts, cells = {}, {}
+def read_cells(table: Table, columns: Mapping[str, Column], letters: bool = False) -> dict[str, Cells]:
+    """Read the columns, and refuse a cell that does not fit its column's kind.
+
+    With `letters`, a column of Y and N, or of T and F, is found to hold answers.
+    """
+    plain, texts, written = {}, {}, {}
     for name, column in columns.items():
-        values = table.typed_numbers(name) if column.kind in NUMERIC or not column.declared else None
-        if values is None:
-            texts[name] = _Texts(table, name, column)
+        values = table.spelled(name)
+        if column.reads_numbers and (numbers := _plain_numbers(values)) is not None:
+            plain[name] = numbers
+            if numerals.is_text(values):
+                written[table.find(name)] = values
         else:
-            numbers, codes = np.unique(values, return_inverse=True)
-            kinds = np.where(
-                np.isfinite(numbers), "number", np.where(np.isnan(numbers), np.array(None), "category")
-            )
-            cells[name] = Cells(codes, kinds.tolist(), numbers, {}, column)
+            texts[name] = _Texts(table, name, column, letters)
+            if texts[name].is_mostly_numbers:
+                written[table.find(name)] = texts[name].bare.take(texts[name].codes)
     # After a dollar or a pound sign the decimal mark is a point, whatever the other columns have.
-    pointed = {
-        name for name, text in texts.items() if any(cell.startswith(("$", "£")) for cell in text.distinct)
-    }
-    voters = {
-        n: text.bare.take(text.codes)
-        for n, text in texts.items()
-        if text.is_mostly_numbers and n not in pointed
-    }
-    decimal = table.decimal_mark(voters)
-    for name, text in texts.items():
-        cells[name] = text.cells(table.declared_decimal or "." if name in pointed else decimal)
-    return {name: _checked(table, name, cells[name]) for name in columns}
+    pointed = {table.find(name) for name, text in texts.items() if text.is_pointed}
+    marks = table.settle_marks(written, pointed & set(written))
+    cells = {}
+    for name, column in columns.items():
+        own = table.find(name)
+        mark = marks.get(own) or table.decimal_marks.get(own) or table.declared_decimal
+        if name in plain and (own not in written or mark == "."):
+            cells[name] = _number_cells(table, name, column, plain[name])
+        else:
+            text = texts.get(name) or _Texts(table, name, column, letters)
+            voters = {name: values for name, values in written.items() if name not in pointed}
+            cells[name] = text.cells(mark or ("." if own in pointed else _commonest(marks, voters, table)))
+    table.refuse_sums((name, found.numbers) for name, found in cells.items() if found.column.kind in NUMERIC)
+    return cells
+
+
+def _commonest(marks: Mapping[str, str], voters: Mapping[str, Any], table: Table) -> str:
+    """The decimal mark for the few numbers in a column of other cells."""
+    return statistics.mode(marks[name] for name in voters) if voters else table.decimal_mark({})
+
+
+def _plain_numbers(values: Any) -> np.ndarray | None:
+    """A column of numbers, or of Python's spelling of them and empty cells. This spares a look at each."""
+    if not numerals.is_text(values):
+        return numerals.cast(values) if numerals.is_numeric(values) else None
+    arrow, compute = require("pyarrow", "tables"), require("pyarrow.compute", "tables")
+    return numerals.cast(compute.if_else(compute.is_in(values, arrow.array(_EMPTY)), None, values))
+
+
+def _number_cells(table: Table, name: str, column: Column, numbers: np.ndarray) -> Cells:
+    empty = np.isnan(numbers)
+    if column.kind is None:
+        column = dataclasses.replace(column, kind="category" if empty.all() else "number")
+    strays = ~empty if column.kind == "date" else np.isinf(numbers)
+    if strays.any():
+        raise _stray(table, int(strays.argmax()), name, column)
+    _warn_if_changed(table, name, column, "number", int((~empty).sum()))
+    return Cells(numbers, empty.view(np.uint8), [None, ""], column)
 
 
 class _Texts:
-    def __init__(self, table: Table, name: str, column: Column) -> None:
-        self.table, self.name, self.column = table, name, column
-        self.codes, self.distinct = table.distinct(name)
-        self.amounts = list(map(_amount, self.distinct))
+    def __init__(self, table: Table, name: str, column: Column, letters: bool) -> None:
+        self.table, self.name, self.column, self.letters = table, name, column, letters
         wanted = column.kind in NUMERIC or not column.declared
-        digits = [text if wanted and any(map(str.isdigit, text)) else "" for _, text, _ in self.amounts]
+        self.codes, self.distinct = table.distinct(name, spelled=column.reads_numbers)
+        self.counts = np.bincount(self.codes)
+        self.amounts = list(map(_amount, self.distinct))
+        self.is_pointed = any(cell.startswith(("$", "£")) for cell in self.distinct)
+        digits = [text if wanted and _DIGIT.search(text) else "" for _, text, _ in self.amounts]
         self.bare = require("pyarrow", "tables").array(digits)
         self.numbers = {mark: np.full(len(digits), np.nan) for mark in ".,"}
         if any(digits):
@@ -113,7 +161,7 @@ class _Texts:
         self.is_mostly_numbers = self._is_mostly(self.readable)
 
     def _is_mostly(self, chosen: np.ndarray) -> bool:
-        return bool(2 * chosen[self.codes].sum() > self.filled[self.codes].sum())
+        return bool(2 * self.counts[chosen].sum() > self.counts[self.filled].sum())
 
     def cells(self, decimal: str) -> Cells:
         numbers = self.numbers[decimal] * [factor for *_, factor in self.amounts]
@@ -124,17 +172,54 @@ class _Texts:
                 f"{self.table.place(row, self.name)}: {self.distinct[self.codes[row]]!r} is no number with "
                 f"the decimal mark {decimal!r}; name the right one (--decimal), or write all columns alike"
             )
-        kinds: list[str | None] = []
-        others = {}
-        for code, text in enumerate(self.distinct):
-            if math.isfinite(numbers[code]):
-                kinds.append(self.amounts[code][0])
-            elif self.filled[code]:
-                kind, others[code] = _other(text, column)
-                kinds.append(kind)
+        read = self._read(numbers, column)
+        if column.kind is None:
+            column = dataclasses.replace(column, kind=self._usual_kind(read))
+            if column.kind == "yes/no" or not NO_NUMBER.isdisjoint(self.distinct):
+                read = self._read(numbers, column)
+        kinds, others = map(list, zip(*read))
+        fitting = {None, *NUMERIC} if column.kind in NUMERIC else {None, column.kind}
+        strict = column.declared or column.kind in (*NUMERIC, "date")
+        strays = np.array([strict and kind not in fitting for kind in kinds]) | np.isinf(numbers)
+        if strays.any():
+            raise _stray(self.table, int(strays[self.codes].argmax()), self.name, column)
+        if self.column.kind is not None and not strict:
+            _warn_if_changed(
+                self.table, self.name, column, self._usual_kind(read), self.counts[self.filled].sum()
+            )
+        numbers[[other is not None for other in others]] = np.nan
+        has_numbers = not np.isnan(numbers).all()
+        of_rows = numbers[self.codes] if has_numbers else np.broadcast_to(np.nan, len(self.codes))
+        return Cells(of_rows, self.codes, others, column)
+
+    def _read(self, numbers: np.ndarray, column: Column) -> list[tuple[str | None, Any]]:
+        """Each distinct cell's kind, which is None if it is empty, and its entry in `Cells.others`."""
+        read: list[tuple[str | None, Any]] = []
+        for text, number, (kind, *_) in zip(self.distinct, numbers.tolist(), self.amounts):
+            if column.kind == "yes/no" and (answer := _ALL_ANSWERS.get(folded(text))):
+                read.append(("yes/no", answer))
+            elif math.isfinite(number):
+                read.append((kind, None))
+            elif text in _EMPTY or (text in NO_NUMBER and column.kind in (*NUMERIC, "date")):
+                read.append((None, ""))
             else:
-                kinds.append(None)
-        return Cells(self.codes, kinds, numbers, others, column)
+                read.append(_other(text, column))
+        return read
+
+    def _usual_kind(self, read: list[tuple[str | None, Any]]) -> str:
+        """The kind of most cells, which no single row decides."""
+        counts: collections.Counter[str] = collections.Counter()
+        lettered = 0
+        for (kind, value), count in zip(read, self.counts.tolist()):
+            if kind is not None:
+                counts[kind] += count
+                lettered += count * (value in _LETTERS)
+        if self.letters and lettered and lettered + counts["yes/no"] > 0.9 * counts.total():
+            return "yes/no"
+        for family in (NUMERIC, ("date",), ("yes/no",), ("text",)):
+            if 2 * sum(counts[kind] for kind in family) > counts.total():
+                return max(family, key=counts.__getitem__)
+        return "category"
 
     def _order(self, numbers: np.ndarray) -> str | None:
         """The one order in which the dates are all real ones, if it matters."""
@@ -143,7 +228,7 @@ class _Texts:
         readings = {
             code: (parse_date(text, "day"), parse_date(text, "month"))
             for code, text in enumerate(self.distinct)
-            if text[:1].isdigit() and math.isnan(numbers[code])
+            if text[:1].isdigit() and not text[:4].isdigit() and math.isnan(numbers[code])
         }
         differing = {code: pair for code, pair in readings.items() if pair[0] != pair[1]}
         if not differing:
@@ -173,40 +258,32 @@ def _amount(text: str) -> tuple[str, str, float]:
 
 def _other(text: str, column: Column) -> tuple[str, Any]:
     plain, declared = folded(text), column.kind if column.declared else None
-    if declared in ("category", "text"):
+    if declared in _WORDS:
         return declared, plain
-    answers = _DECLARED_ANSWERS if declared == "yes/no" else _ANSWERS
-    if plain in answers:
-        return "yes/no", answers[plain]
-    if date := parse_date(text, column.order or "day"):
+    if plain in _ANSWERS:
+        return "yes/no", _ANSWERS[plain]
+    if date := parse_date(text, column.order or "day", column.dotted):
         return "date", date
     return "text" if len(plain.split()) > SHORT_WORDS else "category", plain
 
 
-def _checked(table: Table, name: str, cells: Cells) -> Cells:
-    column = cells.column
-    if column.kind is None:
-        column = dataclasses.replace(column, kind=_usual_kind(cells))
-    strict = column.declared or column.kind in (*NUMERIC, "date")
-    fitting = {None, *NUMERIC} if column.kind in NUMERIC else {None, column.kind}
-    strays = np.array([strict and kind not in fitting for kind in cells.kinds]) | np.isinf(cells.numbers)
-    if strays.any():
-        row = int(strays[cells.codes].argmax())
-        raise InputError(
-            f"{table.place(row, name)}: {as_text(table.cell(row, name))!r} does not fit the column's kind, "
-            f"{column.kind}; correct it, or give the column another kind in a schema (--schema), "
-            f'as in "{name}" = "category"'
+def _stray(table: Table, row: int, name: str, column: Column) -> InputError:
+    return InputError(
+        f"{table.place(row, name)}: {as_text(table.cell(row, name))!r} does not fit the column's kind, "
+        f"{column.kind}; correct it, or give the column another kind in a schema (--schema), "
+        f'as in "{name}" = "category"'
+    )
+
+
+def _warn_if_changed(table: Table, name: str, column: Column, found: str, filled: int) -> None:
+    """A model ignores cells that it never met, so a column that is now written otherwise is lost."""
+    if column.kind == "yes/no":
+        changed = found != "yes/no" and filled > 0
+    else:
+        changed = column.kind in _WORDS and found not in _WORDS and filled >= _TELLING_CELLS
+    if changed:
+        warnings.warn(
+            f"in {table.source}, the column {name!r} mostly holds cells of the kind {found}, but in the fit "
+            f"its kind was {column.kind}; the model knows nothing of cells that it has not met",
+            stacklevel=1,
         )
-    return cells._replace(column=column)
-
-
-def _usual_kind(cells: Cells) -> str:
-    """The kind of most cells, which no single row decides."""
-    counts: collections.Counter[str] = collections.Counter()
-    for kind, count in zip(cells.kinds, np.bincount(cells.codes).tolist()):
-        if kind is not None:
-            counts[kind] += count
-    for family in (NUMERIC, ("date",), ("yes/no",), ("text",)):
-        if 2 * sum(counts[kind] for kind in family) > counts.total():
-            return max(family, key=counts.__getitem__)
-    return "category"

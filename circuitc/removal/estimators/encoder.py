@@ -25,6 +25,8 @@ class RowEncoder(TransformerMixin, BaseEstimator):
         The number of features. Raise it for much text.
     decimal
         The decimal mark of numbers that are written as text.
+    version
+        Which constants make the features. The command uses 2, which is finer, and suits a `lam` near 1e-4.
 
     Examples
     --------
@@ -35,12 +37,19 @@ class RowEncoder(TransformerMixin, BaseEstimator):
     {'income': 'money', 'city': 'category'}
     """
 
+    version = 1  # of pickles that hold none
+
     def __init__(
-        self, schema: Mapping[str, Any] | None = None, width: int = WIDTH, decimal: str = "."
+        self,
+        schema: Mapping[str, Any] | None = None,
+        width: int = WIDTH,
+        decimal: str = ".",
+        version: int = 1,
     ) -> None:
         self.schema = schema
         self.width = width
         self.decimal = decimal
+        self.version = version
 
     def fit(self, X: Any, y: Any = None) -> Self:
         self.fit_transform(X)
@@ -48,16 +57,16 @@ class RowEncoder(TransformerMixin, BaseEstimator):
 
     def fit_transform(self, X: Any, y: Any = None) -> sparse.csr_array:
         table = as_table(X, self.decimal)
-        self.encoding_, features = Encoding.fit(table, table.names, self.schema, self.width)
+        self.encoding_, features = Encoding.fit(table, table.names, self.schema, self.width, self.version)
         self.kinds_, self.n_features_in_ = self.encoding_.kinds, len(table.names)
-        return features
+        return features.whole()
 
     def transform(self, X: Any) -> sparse.csr_array:
         """Columns are matched by name. It needs no `fit` before it."""
         table = as_table(X, self.decimal)
         if hasattr(self, "encoding_"):
-            return self.encoding_.transform(table)
-        return Encoding.fit(table, table.names, self.schema, self.width)[1]
+            return self.encoding_.transform(table).whole()
+        return Encoding.fit(table, table.names, self.schema, self.width, self.version)[1].whole()
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

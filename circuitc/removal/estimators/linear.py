@@ -16,7 +16,12 @@ from circuitc.removal.accounting.noise import Randomness
 from circuitc.removal.accounting.receipts import Receipt
 from circuitc.removal.accounting.settings import Settings
 from circuitc.removal.model.model import Model
-from circuitc.removal.model.owners import as_ids, warn_if_numbers_mislead, warn_of_lookalikes
+from circuitc.removal.model.owners import (
+    as_ids,
+    warn_if_numbers_mislead,
+    warn_of_confusable,
+    warn_of_lookalikes,
+)
 from circuitc.removal.model.problem import Examples, Problem, class_weights, number_classes, sample_weights
 from circuitc.removal.solving import losses
 
@@ -83,6 +88,8 @@ class _Certified(BaseEstimator):
             examples = Examples(X, targets, owners, sample_weights(sample_weight, len(targets)))
             self._model = Model(problem, randomness, numbered=ids is None)
             self._publish(self._model.fit(examples, perturbation))
+        if ids is not None:
+            warn_of_confusable(self._model.owners.confusable())
         return self
 
     def add(
@@ -94,12 +101,15 @@ class _Certified(BaseEstimator):
             X, targets = self._validate(X, y, reset=False)
         owners = self._model.next_numbers(len(targets)) if ids is None else as_ids(ids)
         examples = Examples(X, targets, owners, sample_weights(sample_weight, len(targets)))
-        return self._publish(self._model.add(examples, allow_removed, numbered=ids is None))
+        first = self._model.rows.used
+        receipt = self._publish(self._model.add(examples, allow_removed, numbered=ids is None))
+        warn_of_confusable(self._model.owners.confusable(first))
+        return receipt
 
     def remove(self, ids: Any, *, skip_unknown: bool = False, dry_run: bool = False) -> Receipt:
         """Remove every row of one id or of several, and release new weights."""
         check_is_fitted(self)
-        receipt = self._model.remove(ids, skip_unknown, dry_run)
+        receipt = self._model.remove(self._model.owners.request(ids, skip_unknown), dry_run)
         if not dry_run:
             self._publish(receipt)
         warn_of_lookalikes(receipt.lookalikes)
@@ -118,7 +128,7 @@ class _Certified(BaseEstimator):
     @property
     def ids_(self) -> list[Any]:
         """The remaining ids, in the order of their first rows."""
-        return list(self._model.owners.rows)
+        return self._model.owners.remaining()
 
     @property
     def removed_ids_(self) -> frozenset[Any]:

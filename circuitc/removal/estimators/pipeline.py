@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
+from sklearn import get_config
 from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
 from sklearn.feature_extraction.text import CountVectorizer
@@ -25,9 +26,12 @@ class CertifiedPipeline(Pipeline):
         self._require_certifiable()
         if ids is None:
             warn_if_numbers_mislead(X)
+        routing = get_config()["enable_metadata_routing"]
         for name, value in (("ids", ids), ("sample_weight", sample_weight)):
             if value is not None:
-                params[f"{self.steps[-1][0]}__{name}"] = value
+                params[name if routing else f"{self.steps[-1][0]}__{name}"] = value
+                if routing:  # these two are the pipeline's own arguments, so the user need not request them
+                    self[-1].set_fit_request(**{name: True})
         super().fit(X, y, **params)
         self._require_rows_apart(X)
         return self

@@ -14,19 +14,24 @@ from circuitc.removal.accounting.measured import Exact, Measured
 from circuitc.removal.accounting.noise import Randomness
 from circuitc.removal.accounting.paper import Paper
 from circuitc.removal.accounting.receipts import Receipt
-from circuitc.removal.model.owners import Owners, as_ids, listing
+from circuitc.removal.model.owners import Owners, Request, as_ids, listing
 from circuitc.removal.model.problem import Examples, Problem, ScaleError
 from circuitc.removal.solving.objective import Objective
-from circuitc.removal.solving.rows import Rows
+from circuitc.removal.solving.pieces import Pieces
+from circuitc.removal.solving.rows import Rows, require_memory
 
 Task = Problem  # its name in pickles of version 1
 
 
 class Model:
-    """Call `fit` or `resume` before anything else. Each change is all or nothing."""
+    """Call `fit` or `resume` before anything else. Each change is all or nothing.
+
+    After `enrol` alone it has no features in memory, which is enough to judge a request but not to train.
+    """
 
     state: State
     targets: np.ndarray
+    masses: np.ndarray  # the sample weights, with 0 for a removed row
 
     def __init__(self, problem: Problem, randomness: Randomness, numbered: bool) -> None:
         self.problem = problem
@@ -45,15 +50,19 @@ class Model:
             perturbation, self.seeded = self._shaped(perturbation), True
         with self._naming_the_column():
             self.state = self.account.fit(perturbation)
-        return self._receipt()
+        return self.receipt()
 
     def resume(self, examples: Examples, state: State) -> None:
         self._load(examples, perturbed=bool(state.perturbation.any()))
         self._adopt(state)
 
-    def examples(self, without: np.ndarray | None = None) -> Examples:
+    def enrol(self, examples: Examples) -> None:
+        self.targets, self.masses = np.array(examples.targets, np.float64), np.array(examples.weights)
+        self.owners = Owners(examples.ids, self.owners.removed, self.owners.likeness)
+
+    def examples(self) -> Examples:
         """A copy of the remaining rows."""
-        kept = np.setdiff1d(np.flatnonzero(self.rows.alive), [] if without is None else without)
+        kept = np.flatnonzero(self.rows.alive)
         ids = [self.owners.ids[row] for row in kept]
         return Examples(self.rows.as_given(kept), self.targets[kept], ids, self.rows.masses[kept])
 
@@ -61,7 +70,7 @@ class Model:
         """The ids of rows that come without any."""
         if not self.numbered:
             raise InputError("this model was fitted with ids, so new rows need ids too")
-        first = self.rows.count + self.total_rows
+        first = int(self.owners.alive.sum()) + self.total_rows
         return range(first, first + count)
 
     def add(self, examples: Examples, allow_removed: bool = False, numbered: bool = False) -> Receipt:
@@ -69,66 +78,59 @@ class Model:
             raise InputError("there are no rows to add")
         self.problem.check(examples)
         ids = tuple(dict.fromkeys(examples.ids))
-        if not allow_removed and (returning := [id_ for id_ in ids if id_ in self.owners.removed]):
-            raise InputError(
-                f"the id {listing(returning)} was removed, and comes back only with allow_removed "
-                "(--allow-removed); nothing was changed"
-            )
-        if numbered and (taken := [id_ for id_ in ids if id_ in self.owners.rows]):
+        if not allow_removed:
+            self.owners.refuse_returning(ids)
+        if numbered and (taken := list(self.owners.rows(ids))):
             raise InputError(f"the row number {listing(taken)} is some row's id; give the new rows ids")
         indices = self.rows.append(examples.features, *self.problem.encode(examples), examples.weights)
         with self._undoing([lambda: self.rows.retract(indices)]):
             self.state = self.account.add(self.state, indices)
         self.targets = np.concatenate([self.targets, examples.targets.reshape(-1, *self.targets.shape[1:])])
+        self.masses = np.concatenate([self.masses, examples.weights])
         self.owners.add(examples.ids)
-        return self._receipt(
+        return self.receipt(
             added=ids, added_rows=len(indices), retrained=self.state.retrained, bounds=self.state.bounds
         )
 
-    def remove(
-        self, ids: Any, skip_unknown: bool = False, dry_run: bool = False, retrain: bool = False
-    ) -> Receipt:
-        """With `retrain`, the new release and its working state come from the remaining rows alone."""
-        request, owners = list(dict.fromkeys(as_ids(ids))), self.owners
-        repeated = tuple(id_ for id_ in request if id_ in owners.removed)
-        unknown = tuple(id_ for id_ in request if id_ not in owners.removed and id_ not in owners.rows)
-        skipped = {*repeated, *unknown} if skip_unknown else set(repeated)
-        wanted = tuple(id_ for id_ in request if id_ not in skipped)
-        outcome = {"already_removed": repeated, "unknown": unknown, "lookalikes": owners.lookalikes(request)}
-        if not wanted:
-            return self._receipt(dry_run=dry_run, **outcome)
-        indices = np.concatenate(self._groups(wanted))
-        self._require_survivors(indices)
-        if dry_run:
-            return self._receipt(ids=wanted, rows=len(indices), dry_run=True, **outcome)
-        if retrain:
-            self._reload(self.examples(without=indices), lambda: self.account.fit())
-            self.owners.removed.update(wanted)
-        else:
-            undo: list[Callable[[], None]] = []
-            with self._undoing(undo):
-                self.state = self.account.remove(
-                    self.state, indices, lambda: undo.append(self.rows.erase(indices))
-                )
-            self.targets[indices] = -1
-            owners.remove(wanted)
-        self.total_rows += len(indices)
-        return self._receipt(
-            ids=wanted, rows=len(indices), retrained=self.state.retrained, bounds=self.state.bounds, **outcome
-        )
+    def remove(self, request: Request, dry_run: bool = False) -> Receipt:
+        indices = self.places(request.ids)
+        outcome: dict[str, Any] = {**request._asdict(), "rows": len(indices)}
+        if not dry_run:
+            if request.ids:
+                self.drop(indices)
+                outcome.update(retrained=self.state.retrained, bounds=self.state.bounds)
+            self.owners.mark_removed(request.ids + request.remembered)
+            self.total_rows += len(indices)
+        return self.receipt(dry_run=dry_run, **outcome)
+
+    def places(self, ids: Sequence[Any]) -> np.ndarray:
+        """The rows of some ids, if the model can do without them."""
+        if not ids:
+            return np.zeros(0, int)
+        indices = np.concatenate(self.owners.groups(ids))
+        self.require_survivors(indices)
+        return indices
+
+    def drop(self, indices: np.ndarray) -> None:
+        undo: list[Callable[[], None]] = []
+        with self._undoing(undo):
+            self.state = self.account.remove(
+                self.state, indices, lambda: undo.append(self.rows.erase(indices))
+            )
+        self.targets[indices], self.masses[indices], self.owners.alive[indices] = -1, 0, False
 
     def costs(self, ids: Any = None) -> np.ndarray:
-        groups = self._groups(list(self.owners.rows) if ids is None else as_ids(ids))
+        groups = self.owners.groups(self.owners.remaining() if ids is None else as_ids(ids))
         return self.account.costs(self.state, groups) if groups else np.zeros(0)
 
     def rebuild(self) -> Receipt:
         """Train again from the remaining rows, so that the working state bears no trace of the others."""
-        self._reload(self.examples(), lambda: self.account.retrain(self.state))
-        return self._receipt(retrained=True)
+        self._reload(lambda: self.account.retrain(self.state))
+        return self.receipt(retrained=True)
 
     def clear(self) -> None:
         """Keep the release, and clear the working state of the removed rows."""
-        self._reload(self.examples(), lambda: self.account.cleared(self.state))
+        self._reload(lambda: self.account.cleared(self.state))
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the caches, which are large and bear the trace of removed rows."""
@@ -145,27 +147,32 @@ class Model:
     def _load(self, examples: Examples, perturbed: bool) -> None:
         settings, loss = self.problem.settings, self.problem.certificate
         kind = Exact if loss.exact else Paper if settings.accounting == "paper" else Measured
+        several = len(self.problem.classes or ()) > 2
+        require_memory(Pieces.of(examples.features), len(self.problem.classes or ()) if several else 1)
         labels, weights = self.problem.encode(examples)
         compact = kind is not Paper and not perturbed
         self.rows = Rows(
             examples.features, labels, weights, settings.fit_intercept, examples.weights, compact
         )
-        self.targets = np.array(examples.targets, np.float64)
-        self.owners = Owners(examples.ids, self.owners.removed, self.owners.likeness)
-        self.account: Account = kind(Objective(loss, self.rows, settings.lam), settings, self.randomness)
+        self.enrol(examples)
+        objective = Objective(loss, self.rows, settings.lam, settings.ridge)
+        self.account: Account = kind(objective, settings, self.randomness)
 
     def _adopt(self, state: State) -> None:
         self.state = state
         self.account.objective.perturbation = state.perturbation if state.perturbation.any() else None
 
-    def _reload(self, examples: Examples, train: Callable[[], State]) -> None:
+    def _reload(self, train: Callable[[], State]) -> None:
         before = dict(vars(self))
         try:
-            self.resume(examples, self.state)
+            if self.rows.count < self.rows.used:
+                self.resume(self.examples(), self.state)
             with self._naming_the_column():
                 self.state = train()
         except BaseException:
             vars(self).update(before)
+            self.account.forget()
+            self._adopt(self.state)
             raise
 
     @contextlib.contextmanager
@@ -199,29 +206,23 @@ class Model:
             )
         return entries.reshape(shape)
 
-    def _groups(self, ids: Sequence[Any]) -> list[np.ndarray]:
-        if unknown := [id_ for id_ in ids if id_ not in self.owners.rows]:
-            similar = self.owners.lookalikes(unknown)
-            hint = f", though {listing(similar)} looks alike" if similar else ""
-            raise InputError(f"no remaining row has the id {listing(unknown)}{hint}; nothing was changed")
-        return [np.array(self.owners.rows[id_]) for id_ in ids]
-
-    def _require_survivors(self, indices: np.ndarray) -> None:
-        masses, classes = self.rows.masses, self.problem.classes
-        weighty = np.count_nonzero(masses) if self.rows.weighted else self.rows.count
-        if np.count_nonzero(masses[indices]) == weighty:
+    def require_survivors(self, indices: np.ndarray, coming: Examples | None = None) -> None:
+        classes, targets, masses = self.problem.classes, self.targets, self.masses
+        if coming is not None:
+            targets, masses = np.r_[targets, coming.targets], np.r_[masses, coming.weights]
+        if np.count_nonzero(masses[indices]) == np.count_nonzero(masses > 0):
             raise InputError("that would remove every row; nothing was changed. Discard the model instead")
         if classes is not None and not self.problem.declared:
             for position, count in collections.Counter(self.targets[indices].tolist()).items():
-                if count == np.count_nonzero(self.targets == position):
+                if count == np.count_nonzero(targets == position):
                     raise InputError(
                         f"that would remove the last row of class {classes[int(position)]!r}, "
                         "which the list of classes would still betray; nothing was changed. Fit again "
                         "without the row, or with the classes declared in advance"
                     )
 
-    def _receipt(self, **outcome: Any) -> Receipt:
-        state, (epsilon, delta) = self.state, self.account.guarantee
+    def receipt(self, **outcome: Any) -> Receipt:
+        state, (epsilon, delta) = self.state, self.problem.guarantee
         return Receipt(
             time=datetime.now(UTC),
             total_rows=self.total_rows,

@@ -12,6 +12,7 @@ from circuitc.ir.errors import InputError, NumericalError
 from circuitc.removal.accounting.noise import keyed_uniform
 from circuitc.removal.accounting.settings import Settings, require_number
 from circuitc.removal.solving.losses import ProvedLoss
+from circuitc.removal.solving.pieces import Pieces
 
 _LARGEST = 1e60
 
@@ -28,7 +29,7 @@ class ScaleError(NumericalError, InputError):
 
 
 class Examples(NamedTuple):
-    features: Any  # a matrix, dense or sparse
+    features: Any  # a matrix, dense or sparse, or its `Pieces`
     targets: np.ndarray  # a value, or a class's position
     ids: Sequence[Any]
     weights: np.ndarray
@@ -45,6 +46,10 @@ class Problem:
     key: bytes  # of the hash that picks negatives
     class_weights: Sequence[float] | None = None
     names: Sequence[str] | None = None  # of the features
+
+    @property
+    def guarantee(self) -> tuple[float, float]:
+        return (0.0, 0.0) if self.certificate.exact else (self.settings.epsilon, self.settings.delta)
 
     def encode(self, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
         """Each row's label and weight for each head."""
@@ -64,14 +69,16 @@ class Problem:
         features, targets, ids, _ = examples
         if len(ids) != len(targets):
             raise InputError(f"there are {len(targets)} rows but {len(ids)} ids; give each row its id")
+        if not (np.abs(targets) < _LARGEST).all():
+            raise InputError("a label is NaN or infinite, or beyond 1e60")
+        if isinstance(features, Pieces):  # they come from an encoding or from a store, and were checked there
+            return
         values = features.data if sparse.issparse(features) else features
         if values.size and not -_LARGEST < float(values.min()) <= float(values.max()) < _LARGEST:
             name, size = self.largest_column(features)
             if not math.isfinite(size):
                 raise InputError(f"{name} holds NaN or infinity")
             raise ScaleError(f"a row is longer than 1e60, since {name} reaches {size:.3g}")
-        if not (np.abs(targets) < _LARGEST).all():
-            raise InputError("a label is NaN or infinite, or beyond 1e60")
 
     def largest_column(self, features: Any) -> tuple[str, float]:
         sizes = abs(features).max(axis=0)

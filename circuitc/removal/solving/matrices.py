@@ -13,10 +13,12 @@ from circuitc.removal.solving.subspace import Subspace
 
 MAX_MATRIX_ENTRIES = 1 << 25  # over all heads; a larger problem is solved without whole Hessians
 _FEW_ROWS = 8  # sparse rows, which are then quicker as dense ones
+_SPARSE_ROWS_AT_ONCE = 1 << 14
 _REVISIONS_PER_INVERSE = 3
 # In passes over the rows: the most that Hessians may cost if removals are to keep them, and the most that one
 # removal spends on building them.
 _MOST_PASSES, _PASSES_AT_ONCE = 40, 4
+_MOST_PASSES_OF_MANY_ROWS = 200  # these can spare a pass for a hundred removals in a row
 
 
 class Moment:
@@ -50,7 +52,7 @@ class Moment:
 
     def _add(self, indices: np.ndarray, factors: np.ndarray, sign: float) -> None:
         rows = self.rows
-        size = rows.capacity if rows.sparse else symmetric.ROWS_AT_ONCE
+        size = _SPARSE_ROWS_AT_ONCE if rows.sparse else symmetric.ROWS_AT_ONCE
         for start in range(0, len(indices), size):
             chosen = indices[start : start + size]
             x = rows.dense(chosen) if len(chosen) <= _FEW_ROWS else rows.features[chosen]
@@ -107,7 +109,8 @@ class Hessians:
 
     @property
     def worth_keeping(self) -> bool:
-        return self.affordable and self._cost(self.rows.count) <= _MOST_PASSES * costs.sweep(self.rows)
+        passes = _MOST_PASSES if self.rows.stride == 1 else _MOST_PASSES_OF_MANY_ROWS
+        return self.affordable and self._cost(self.rows.count) <= passes * costs.sweep(self.rows)
 
     def _cost(self, count: int) -> float:
         rows = self.rows
@@ -122,7 +125,9 @@ class Hessians:
         if self.affordable and self.solving >= self._cost(self.rows.count):
             self.refresh(curvatures)
             return True
-        due = not self.moments and self.work >= Subspace.cost(self.objective)
+        # With very many rows, the first costs less than the passes that it spares even a single solve.
+        first = self.rough is None and self.rows.stride > 1
+        due = not self.moments and (first or self.work >= Subspace.cost(self.objective))
         return due and self.refresh_rough(curvatures)
 
     def refresh_rough(self, curvatures: np.ndarray) -> bool:

@@ -46,17 +46,18 @@ Point = Iterate  # its name in pickles of version 1
 
 
 class Objective:
-    def __init__(self, loss: ProvedLoss, rows: Rows, lam: float) -> None:
+    def __init__(self, loss: ProvedLoss, rows: Rows, lam: float, fixed_ridge: float = 0.0) -> None:
         self.loss = loss
         self.rows = rows
         self.lam = lam
+        self.fixed_ridge = fixed_ridge
         self.coupled = isinstance(loss, Softmax)
         self.perturbation: np.ndarray | None = None
         self.extended = False  # work in extended precision, which is slow, to round less
 
     @property
     def ridge(self) -> float:
-        return self.lam * self.rows.mass
+        return self.lam * self.rows.mass + self.fixed_ridge
 
     def at(self, w: np.ndarray) -> Iterate:
         rows = self.rows
@@ -73,7 +74,7 @@ class Objective:
         if self.perturbation is not None:
             gradient += self.perturbation
             last_sums += norm(self.perturbation)
-        rounding = norm(np.ones(rows.capacity) @ parts[3]) + 5 * ROUNDOFF * last_sums
+        rounding = norm(np.ones(rows.capacity) @ parts[3]) + 6 * ROUNDOFF * last_sums
         if not np.isfinite(rounding + norm(gradient)):
             raise NumericalError("the gradient overflowed")
         return Iterate(w, gradient, rounding, *parts)

@@ -7,12 +7,29 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from circuitc.backends.memory import aligned_empty
+from circuitc.backends.memory import aligned_empty, memory_bytes
+from circuitc.ir.errors import LimitError
 from circuitc.removal.solving.kernels import BLOCK_ROWS
+from circuitc.removal.solving.pieces import ENTRIES_AT_ONCE, Pieces
 
 NATIVE_ENTRIES = 1 << 19  # a smaller table is not worth compiling a pass for
 _COMPILED_SCORES = 2048  # nor are fewer scores worth compiling their loss for
 _CALLS, _MOST_ENTRIES, _MOST_ROWS = 4, 1 << 22, 1 << 15
+_SAMPLE_ROWS = 1 << 14
+# Bytes at the peak of a fit: for each row and head, for each weight, and for a row's id and bookkeeping.
+_SCORE_BYTES, _WEIGHT_BYTES, _ROW_BYTES = 160, 96, 150
+
+
+def require_memory(features: Pieces, heads: int) -> None:
+    count, width = features.shape
+    of_rows = features.entries * (12 if features.sparse else 8) + count * (heads * _SCORE_BYTES + _ROW_BYTES)
+    needed = of_rows + heads * width * _WEIGHT_BYTES
+    if needed > memory_bytes():
+        raise LimitError(
+            f"{count:,} rows, {width:,} features and {heads:,} scores a row need about {needed / 1e9:.3g} "
+            f"GB, and there are {memory_bytes() / 1e9:.3g} GB; use fewer rows, columns or classes, or a "
+            "smaller width"
+        )
 
 
 class Rows:
@@ -31,10 +48,11 @@ class Rows:
         masses: np.ndarray | None = None,
         compact: bool = False,
     ) -> None:
+        features = Pieces.of(features)
         count, self.given = features.shape
         self.heads = labels.shape[1]
         self.full_width = self.given + intercept
-        self.sparse = sparse.issparse(features)
+        self.sparse = features.sparse
         self.columns = np.zeros(0, np.intp) if compact and self.sparse else None
         self.native = not self.sparse and count * self.full_width >= NATIVE_ENTRIES
         self.compiled = self.native or count * self.heads >= _COMPILED_SCORES
@@ -61,6 +79,11 @@ class Rows:
     def entries(self) -> int:
         return self.features.nnz if self.sparse else self.features.size
 
+    @property
+    def stride(self) -> int:
+        """Of a sample that is enough for a rough Hessian. It is 1 unless sparse rows are very many."""
+        return max(1, self.count // max(_SAMPLE_ROWS, 8 * self.width)) if self.sparse else 1
+
     def append(
         self, features: Any, labels: np.ndarray, weights: np.ndarray, masses: np.ndarray
     ) -> np.ndarray:
@@ -68,13 +91,8 @@ class Rows:
         places = slice(self.used, self.used + len(labels))
         if places.stop > self.capacity:
             self._grow(places.stop)
-        if self.sparse:
-            squares = self._append_sparse(features)
-        else:
-            block = self.features[places]
-            block[:, : self.given] = features.toarray() if sparse.issparse(features) else features
-            block[:, self.given :] = 1
-            squares = np.einsum("nd,nd->n", block, block)
+        pieces = Pieces.of(features)
+        squares = self._append_sparse(pieces) if self.sparse else self._append_dense(pieces)
         self.lengths[places], self.masses[places], self.alive[places] = np.sqrt(squares), masses, True
         self.labels[places], self.weights[places] = labels, weights
         self.weighted |= bool((masses != 1).any())
@@ -98,33 +116,55 @@ class Rows:
         """An array with an entry for each place, from one that was made when there were fewer."""
         return np.concatenate([array, np.zeros((self.capacity - len(array), *array.shape[1:]), array.dtype)])
 
-    def _append_sparse(self, features: Any) -> np.ndarray:
-        parts = [features, np.ones((features.shape[0], self.full_width - self.given))]
-        new = sparse.hstack(list(map(sparse.csr_array, parts)), "csr", np.float64).copy()
-        new.sum_duplicates()
-        new.eliminate_zeros()
-        old = self.features
-        starts = np.full(self.capacity + 1, old.nnz + new.nnz)
-        starts[: self.used + len(new.indptr)] = np.r_[old.indptr[: self.used], old.nnz + new.indptr]
-        indices = np.concatenate([old.indices, self._place_columns(new.indices)])
-        kind = np.int32 if max(starts[-1], self.full_width) < 2**31 else np.int64
-        arrays = np.concatenate([old.data, new.data]), indices.astype(kind), starts.astype(kind)
+    def _append_dense(self, pieces: Pieces) -> np.ndarray:
+        end = self.used
+        for piece in pieces.read():
+            start, end = end, end + piece.shape[0]
+            self.features[start:end, : self.given] = piece.toarray() if pieces.sparse else piece
+        block = self.features[self.used : end]
+        block[:, self.given :] = 1
+        return np.einsum("nd,nd->n", block, block)
+
+    def _append_sparse(self, pieces: Pieces) -> np.ndarray:
+        old, extra = self.features, self.full_width - self.given
+        first = end = int(old.indptr[self.used])
+        most = first + pieces.entries + extra * pieces.shape[0]
+        kind = np.int32 if max(most, self.full_width) < 2**31 else np.int64
+        data, indices = (
+            _with_room(old.data, first, most, np.float64),
+            _with_room(old.indices, first, most, kind),
+        )
+        starts, squares, uses = [old.indptr[: self.used + 1]], [], np.zeros(self.full_width, int)
+        for piece in pieces.read():
+            parts = [piece, np.ones((piece.shape[0], extra))]
+            new = sparse.hstack(list(map(sparse.csr_array, parts)), "csr", np.float64)
+            new.eliminate_zeros()
+            data[end : end + new.nnz], indices[end : end + new.nnz] = new.data, new.indices
+            starts.append(end + new.indptr[1:].astype(kind))
+            end += new.nnz
+            uses += np.bincount(new.indices, minlength=self.full_width)
+            new.data **= 2
+            squares.append(new.sum(axis=1))
+            self.terms = max(self.terms, int(np.diff(new.indptr).max()))
+        self._place_columns(indices[first:end], uses)
+        starts.append(np.full(self.capacity - self.used - pieces.shape[0], end))
+        arrays = data[:end], indices[:end], np.concatenate(starts).astype(kind)
         self.features = sparse.csr_array(arrays, (self.capacity, self.width))
         self._transposed = self.features.T  # it shares the arrays
-        self.terms = max(self.terms, int(np.diff(new.indptr).max()))
-        return new.power(2).sum(axis=1)
+        return np.concatenate(squares)
 
-    def _place_columns(self, indices: np.ndarray) -> np.ndarray:
+    def _place_columns(self, indices: np.ndarray, uses: np.ndarray) -> None:
+        """Give a place to each column that is new, and renumber the entries."""
         if self.columns is None:
-            return indices
-        uses = np.bincount(indices, minlength=self.full_width)
+            return
         uses[-1] += 1  # so that there is a column even if every row is empty
         uses[self.columns] = 0
         fresh = np.flatnonzero(uses)
         self.columns = np.concatenate([self.columns, fresh[np.argsort(-uses[fresh], kind="stable")]])
         places = np.empty(self.full_width, indices.dtype)
         places[self.columns] = np.arange(self.width)
-        return places[indices]
+        for part in np.array_split(indices, 1 + len(indices) // ENTRIES_AT_ONCE):
+            part[:] = places.take(part)
 
     def _recount(self, change: int) -> None:
         self.count += change
@@ -199,6 +239,15 @@ class Rows:
             self._recount(len(indices))
 
         return restore
+
+
+def _with_room(array: np.ndarray, kept: int, size: int, kind: type) -> np.ndarray:
+    """An array of some size that starts as `array` does. Room is left over, so most appends copy nothing."""
+    whole = array.base
+    if not isinstance(whole, np.ndarray) or whole.dtype != kind or len(whole) < size:
+        whole = np.empty(size + size // 16, kind)
+        whole[:kept] = array[:kept]
+    return whole[:size]
 
 
 def _rounded_up(size: float, bits: int) -> int:

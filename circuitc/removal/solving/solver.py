@@ -73,7 +73,8 @@ def minimise(hessians: Hessians, start: np.ndarray | Iterate, goal: float, requi
 
 
 def _by_gradients(hessians: Hessians) -> bool:
-    return hessians.rows.sparse and hessians.rough is not None
+    """With very many rows, a product with the Hessian costs nearly as much as a pass, and gains less."""
+    return hessians.rows.sparse and hessians.rows.stride == 1 and hessians.rough is not None
 
 
 def _dot(objective: Objective, left: np.ndarray, right: np.ndarray) -> np.ndarray:

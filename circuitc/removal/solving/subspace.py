@@ -16,6 +16,7 @@ from circuitc.removal.solving.objective import Objective
 from circuitc.removal.solving.rows import Rows
 
 _DENSE_RANK_OF_ONE_HEAD, _DENSE_RANK, _SPARSE_RANK = 48, 128, 512
+_SAMPLED_RANK = 1024
 _MAX_ENTRIES = 1 << 23
 _MOST_COUPLED_HEADS = 32  # each pair of classes has a block
 _PAIRS_PER_ROW = 8
@@ -32,8 +33,12 @@ class Subspace:
         self.basis: np.ndarray | None = None  # None stands for the first columns
         self.concentration = 0.0
         self.cross: Any = None
+        features, lengths = rows.features, rows.lengths
+        if (stride := rows.stride) > 1:
+            sample = np.flatnonzero(rows.alive)[::stride]
+            features, lengths, curvatures = features[sample], lengths[sample], stride * curvatures[sample]
         if rows.sparse or self.rank == rows.width:
-            inside = rows.features[:, : self.rank]
+            inside = features[:, : self.rank]
         else:
             known = earlier and (earlier.basis, earlier.concentration)
             self.basis, self.concentration = known or _leading(rows, self.rank)
@@ -43,11 +48,11 @@ class Subspace:
             self.inverses = [symmetric.inverse(_softmax_hessian(inside, curvatures), ridge)]
         else:
             self.inverses = [symmetric.inverse(_moment(inside, column), ridge) for column in own.T]
-        largest = float((rows.lengths**2 @ own).max())
+        largest = float((lengths**2 @ own).max())
         self.inverses = [symmetric.quickened(inverse, ridge, largest) for inverse in self.inverses]
         if rows.sparse:
-            self.diagonal = ridge + (rows.features.copy().power(2).T @ own).T
-            self.cross = None if objective.coupled else _cross(rows, self.rank, own)
+            self.diagonal = ridge + (features.copy().power(2).T @ own).T
+            self.cross = None if objective.coupled else _cross(features, self.rank, own)
         else:
             outside = np.maximum(rows.lengths**2 - np.einsum("nr,nr->n", inside, inside), 0)
             self.diagonal = ridge + self.concentration * (outside @ own)[:, None]
@@ -60,7 +65,7 @@ class Subspace:
             terms, inverses = _PAIRS_PER_ROW * rows.count, costs.inverse(rows.heads * rank)
         else:
             terms, inverses = rows.heads * rows.count, rows.heads * costs.inverse(rank)
-        return projection + terms * costs.outer_product(rows, rank) + inverses
+        return projection + terms / rows.stride * costs.outer_product(rows, rank) + inverses
 
     def is_stale(self, curvatures: np.ndarray) -> bool:
         traces = curvatures * self.objective.rows.lengths[:, None] ** 2
@@ -100,10 +105,10 @@ class Subspace:
         return np.reshape([symmetric.times(inverse, part) for inverse, part in parts], inside.shape)
 
 
-def _cross(rows: Rows, rank: int, curvatures: np.ndarray) -> Any:
+def _cross(features: Any, rank: int, curvatures: np.ndarray) -> Any:
     """Each head's block of the Hessian between the common columns and the rare ones, if that is sparse."""
-    common, rare = rows.features[:, :rank], rows.features[:, rank:]
-    if not 0 < np.diff(common.indptr).astype(float) @ np.diff(rare.indptr) <= _CROSS_ENTRIES * rows.entries:
+    common, rare = features[:, :rank], features[:, rank:]
+    if not 0 < np.diff(common.indptr).astype(float) @ np.diff(rare.indptr) <= _CROSS_ENTRIES * features.nnz:
         return None
     return sparse.block_diag(
         [common.T @ (sparse.diags_array(column) @ rare) for column in curvatures.T], "csr"
@@ -117,6 +122,7 @@ def _is_joint(objective: Objective) -> bool:
 def _rank(objective: Objective) -> int:
     rows = objective.rows
     wanted = _SPARSE_RANK if rows.sparse else _DENSE_RANK if rows.heads > 1 else _DENSE_RANK_OF_ONE_HEAD
+    wanted = _SAMPLED_RANK if rows.stride > 1 else wanted
     blocks = 2 * rows.heads**2 if _is_joint(objective) else rows.heads
     return max(1, min(wanted, rows.width, int((_MAX_ENTRIES / blocks) ** 0.5)))
 

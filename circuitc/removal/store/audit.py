@@ -8,11 +8,10 @@ import numpy as np
 
 from circuitc.removal.accounting.noise import keyed_uniform
 from circuitc.removal.model.problem import Examples
-from circuitc.removal.store import ledger, records
-from circuitc.removal.store.database import Database
+from circuitc.removal.store import ledger
+from circuitc.removal.store.contents import Contents
+from circuitc.removal.store.database import DamageError
 from circuitc.removal.store.description import Description
-
-_ROWS_AT_ONCE = 1024
 
 
 class Audit(NamedTuple):
@@ -28,30 +27,41 @@ class Audit(NamedTuple):
         return not self.problems
 
 
-def audit(database: Database, described: Description) -> Audit:
-    settings, receipts = described.options, ledger.receipts(database)
-    examples, clean = records.read(database, described.width, described.sparse)
-    state = ledger.state(database, described.width + settings.fit_intercept)
-    ridge = settings.lam * math.fsum(examples.weights)
+def audit(contents: Contents) -> Audit:
+    try:
+        return _audit(contents)
+    except DamageError as error:
+        now = contents.figures
+        return Audit(math.inf, now.spent, now.budget, now.rows, [error.fault], now.erasure_owed)
+
+
+def _audit(contents: Contents) -> Audit:
+    database, described = contents.database, Description.read(contents.database)
+    settings, receipts = described.options, ledger.receipts(database, described.key)
+    examples, state = contents.examples(), ledger.state(database, described.full_width)
+    ridge = settings.lam * math.fsum(examples.weights) + settings.ridge
     gradient = ridge * state.working.astype(np.longdouble) + state.perturbation
     coef, intercept = state.working[:, : described.width], state.working[:, described.width :].sum(axis=1)
+    end = 0
     with np.errstate(all="ignore"):
-        for start in range(0, len(examples.ids), _ROWS_AT_ONCE):
-            part = Examples._make(field[start : start + _ROWS_AT_ONCE] for field in examples)
-            x = part.features.astype(np.longdouble)
+        for piece in examples.features.read():
+            rows, x = slice(end, end := end + piece.shape[0]), piece.astype(np.longdouble)
+            part = Examples(x, examples.targets[rows], examples.ids[rows], examples.weights[rows])
             slopes = _slopes(described, x @ coef.T + intercept, part)
             gradient[:, : described.width] += (x.T @ slopes).T
             gradient[:, described.width :] += slopes.sum(axis=0)[:, None]
     residual = float(np.sqrt(np.sum(gradient * gradient)))
-    added, removed = (sum(receipt[key] for receipt in receipts) for key in ("added_rows", "rows"))
+    added, removed, replaced = (
+        sum(receipt.get(key, 0) for receipt in receipts) for key in ("added_rows", "rows", "replaced_rows")
+    )
     checks = {
         "SQLite finds the file damaged": database.value("PRAGMA integrity_check") == "ok",
         "others than its owner can use the file": os.name != "posix"
         or not database.path.stat().st_mode & 0o077,
-        "a removed row is not erased": clean,
+        "a removed row is not erased": ledger.removed(receipts).keys().isdisjoint(examples.ids),
         "the receipts miscount the removed rows": receipts[-1]["total_rows"]
         == removed
-        == added - len(examples.ids),
+        == added - replaced - len(examples.ids),
         "the residual is more than the receipt says": residual <= state.spent,
         "the receipt spends more than its budget": state.spent <= state.budget,
     }
@@ -84,7 +94,8 @@ def _slopes(described: Description, scores: np.ndarray, rows: Examples) -> np.nd
     if settings.multi_class == "multinomial" and heads > 1:
         powers = np.exp(scores - scores.max(axis=1, keepdims=True))
         return weights * (powers / powers.sum(axis=1, keepdims=True) - own)
-    sampled = keyed_uniform(bytes.fromhex(described.key), rows.ids, heads) < settings.negative_rate
+    rate = settings.negative_rate
+    sampled = keyed_uniform(bytes.fromhex(described.key), rows.ids, heads) < rate if rate < 1 else True
     weights = weights * np.where(own, 1, sampled * (settings.negative_weight or 1 / settings.negative_rate))
     signs = np.where(own, 1, -1)
     return -weights * signs / (1 + np.exp(signs * scores))

@@ -3,6 +3,7 @@
 SQLite may leave stale copies of a record behind when it rebalances a tree, even with `secure_delete`. It
 leaves none of an overflow page. So whatever must be erasable lies in blobs that start with a page of padding,
 which pushes the rest onto overflow pages. Anything else is erased by dropping its whole table.
+A checksum follows the padding, so it is erased with what it covers.
 """
 
 import contextlib
@@ -11,16 +12,15 @@ import os
 import sqlite3
 import threading
 import time
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from circuitc.ir.errors import CircuitError, FormatError, InputError
 
 APPLICATION_ID = int.from_bytes(b"ccrm")
-VERSION = 2
+VERSION = 3
 PAGE = 4096
 _WAIT_SECONDS = 600
 # A commit deletes the rollback journal with its old pages. A write-ahead log would linger.
@@ -35,14 +35,19 @@ _PRAGMAS = (
 _BEFORE_COMMIT = {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_BUSY}
 
 _TABLES = {
-    "description": "(json TEXT NOT NULL)",
+    "description": "(number INTEGER PRIMARY KEY, data BLOB NOT NULL)",
     "blocks": "(number INTEGER PRIMARY KEY, data BLOB NOT NULL)",
     "weights": "(number INTEGER PRIMARY KEY, data BLOB NOT NULL)",
-    "owners": "(id TEXT, block INT, start INT, size INT, PRIMARY KEY (id, block, start)) WITHOUT ROWID",
     "receipts": "(number INTEGER PRIMARY KEY, json TEXT NOT NULL)",
-    "removed": "(id TEXT PRIMARY KEY, receipt INTEGER NOT NULL) WITHOUT ROWID",
     "exports": "(receipt INTEGER PRIMARY KEY)",
 }
+_PARTS = {
+    "description": "its settings have",
+    "blocks": "block {} of its rows has",
+    "weights": "its weights have",
+}
+_CHECKSUM_BYTES = 8  # so that the numbers after it are aligned
+LARGEST_BLOB = 10**9 - 2 * PAGE  # SQLite's limit
 
 
 class StoreError(CircuitError, OSError):
@@ -53,12 +58,27 @@ class ReadOnlyError(StoreError):
     """The file or its folder cannot be written."""
 
 
+class DamageError(FormatError):
+    """Some part of a store is not as it was written."""
+
+    def __init__(self, path: Path, fault: str) -> None:
+        super().__init__(path, fault)
+        self.path, self.fault = path, fault
+
+    def __str__(self) -> str:
+        return (
+            f"{self.path} is damaged: {self.fault}. Nothing was changed. Restore a backup, and bring the "
+            "later removals over to it with `circuitc model replay`"
+        )
+
+
 class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
         if not path.is_file():
             raise InputError(f"there is no store at {path}; make one with `circuitc model fit`")
         self.closed = self._has_written = False
+        self.changes = 0  # counts the writes, whether or not they were committed
         self._thread = threading.get_ident()
         with self._translating():
             uri = f"{path.resolve().as_uri()}?mode=rw"
@@ -154,7 +174,7 @@ class Database:
             read_only = _primary_code(error) in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN)
             kind = ReadOnlyError if read_only else StoreError
             raise kind(f"{self.path}: {error}; the store is unchanged") from None
-        except (sqlite3.DatabaseError, json.JSONDecodeError) as error:
+        except (sqlite3.DatabaseError, json.JSONDecodeError, UnicodeDecodeError) as error:
             raise FormatError(f"{self.path} is damaged, or is not a circuitc model store: {error}") from None
 
     def execute(self, statement: str, *parameters: Any) -> sqlite3.Cursor:
@@ -180,26 +200,31 @@ class Database:
 
     def renew(self, *tables: str) -> None:
         """Make tables empty, with zeros over every page that they had."""
+        self.changes += 1
         for table in tables:
             self.execute(f"DROP TABLE IF EXISTS {table}")
             self.execute(f"CREATE TABLE {table} {_TABLES[table]}")
 
-    def add_array(self, table: str, number: int, array: np.ndarray) -> None:
-        self.execute(
-            f"INSERT INTO {table} VALUES (?, ?)", number, bytes(PAGE) + array.astype("<f8").tobytes()
-        )
+    def put(self, table: str, number: int, content: bytes) -> None:
+        data, self.changes = _checksum(table, number, content) + content, self.changes + 1
+        if self.column(f"SELECT length(data) FROM {table} WHERE number = ?", number) == [PAGE + len(data)]:
+            with self.connection.blobopen(table, "data", number) as blob:
+                blob.seek(PAGE)
+                blob.write(data)
+        else:
+            self.execute(f"INSERT OR REPLACE INTO {table} VALUES (?, ?)", number, bytes(PAGE) + data)
 
-    def read_array(self, table: str, number: int, width: int = 1) -> np.ndarray:
-        data = self.value(f"SELECT data FROM {table} WHERE number = ?", number)
-        if len(data) <= PAGE or (len(data) - PAGE) % (8 * width):
-            raise sqlite3.DatabaseError(f"an array in {table} has the wrong size")
-        return np.frombuffer(data, "<f8", offset=PAGE).reshape(-1, width)
+    def get(self, table: str, number: int) -> memoryview:
+        found = self.column(f"SELECT CAST(data AS BLOB) FROM {table} WHERE number = ?", number)
+        data = memoryview(found[0] if found and found[0] else b"")[PAGE:]
+        if data[:_CHECKSUM_BYTES] != _checksum(table, number, data[_CHECKSUM_BYTES:]):
+            raise DamageError(self.path, f"{_PARTS[table].format(number)} a wrong checksum")
+        return data[_CHECKSUM_BYTES:]
 
-    def overwrite(self, table: str, number: int, start: int, array: np.ndarray) -> None:
-        """In place, from the entry `start` on."""
-        with self.connection.blobopen(table, "data", number) as blob:
-            blob.seek(PAGE + 8 * start)
-            blob.write(array.astype("<f8").tobytes())
+
+def _checksum(table: str, number: int, content: bytes | memoryview) -> bytes:
+    """It covers the content's place too."""
+    return zlib.crc32(content, zlib.crc32(f"{table} {number}".encode())).to_bytes(_CHECKSUM_BYTES)
 
 
 def _primary_code(error: sqlite3.Error) -> int:
@@ -209,3 +234,8 @@ def _primary_code(error: sqlite3.Error) -> int:
 def require_free(path: Path) -> None:
     if os.path.lexists(path):
         raise InputError(f"{path} exists, and may hold receipts; delete it or choose another name")
+
+
+def is_database(path: str | os.PathLike[str]) -> bool:
+    with open(path, "rb") as file:
+        return file.read(6) == b"SQLite"

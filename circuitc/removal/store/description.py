@@ -19,7 +19,7 @@ LOSSES = ("logistic", "squared")
 
 @dataclasses.dataclass(frozen=True)
 class Description:
-    """Its fields are plain JSON. Those with defaults came with version 2."""
+    """Its fields are plain JSON. Those with defaults came after version 1."""
 
     loss: str
     features: list[str]  # the columns that are read
@@ -37,15 +37,16 @@ class Description:
     encoding: dict[str, Any] | None = None
     hashing: dict[str, str] | None = None  # of ids
     uncounted_releases: int = 0  # those of version 1, which did not count exports
+    decimals: dict[str, str] | None = None  # the decimal marks that columns of text had in the fit
 
     @staticmethod
     def read(database: Database) -> "Description":
-        return Description(**json.loads(database.value("SELECT json FROM description")))
+        return Description(**json.loads(bytes(database.get("description", 0))))
 
     def write(self, database: Database) -> None:
         database.renew("description")
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        database.execute("INSERT INTO description VALUES (?)", json.dumps(fields, default=float))
+        database.put("description", 0, json.dumps(fields, default=float).encode())
 
     @cached_property
     def options(self) -> Settings:
@@ -59,6 +60,27 @@ class Description:
     def width(self) -> int:
         """The number of features, without the intercept."""
         return len(self.features) if self.encoder is None else self.encoder.width
+
+    @property
+    def full_width(self) -> int:
+        return self.width + self.options.fit_intercept
+
+    @property
+    def heads(self) -> int:
+        return len(self.classes) if self.classes and len(self.classes) > 2 else 1
+
+    def targets(self, y: Any, count: int) -> np.ndarray:
+        return targets_of(y, count, self.loss, self.classes)[0]
+
+    def changed(self, changes: dict[str, Any]) -> "Description":
+        """With other settings, `classes` or `class_weight`. A `lam` alone is the whole penalty."""
+        changes, described = {"ridge": 0.0, **changes} if "lam" in changes else dict(changes), self
+        if (classes := changes.pop("classes", None)) is not None:
+            named = targets_of([], 0, self.loss, classes)[1]
+            described = dataclasses.replace(self, classes=named, declared=True)
+        class_weight = named_as_text(changes.pop("class_weight", self.class_weight))
+        settings = settings_from({**self.settings, **changes})
+        return dataclasses.replace(described, settings=settings, class_weight=class_weight)
 
     def problem(self) -> Problem:
         if self.classes is None:
@@ -111,4 +133,4 @@ def _as_text(labels: Any) -> np.ndarray:
     values = np.ravel(labels).tolist()
     if any(value is None or (value == value) is not True for value in values):
         raise ValueError("a label is missing")
-    return np.array(list(map(str, values)))
+    return np.array(list(map(str, values)), str)

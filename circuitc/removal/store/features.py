@@ -14,6 +14,9 @@ from circuitc.tables.frames import as_table
 
 def plain_features(X: Any, names: Sequence[str] | None) -> tuple[Any, list[str]]:
     """A matrix to fit, and the names of its columns."""
+    if isinstance(X, Table):
+        names = X.names if names is None else list(map(X.find, names))
+        return X.numbers(names), names
     features = _as_matrix(X)
     if features.ndim != 2 or 0 in features.shape:
         raise InputError(f"expected a matrix with a row for each example, got shape {features.shape}")
@@ -24,10 +27,11 @@ def plain_features(X: Any, names: Sequence[str] | None) -> tuple[Any, list[str]]
 
 
 def encoded_features(
-    X: Any, names: Sequence[str] | None, schema: Mapping[str, Any] | None, width: int
+    X: Any, names: Sequence[str] | None, schema: Mapping[str, Any] | None, width: int, version: int
 ) -> tuple[Encoding, Any]:
     table = as_table(X)
-    return Encoding.fit(table, table.names if names is None else list(map(table.find, names)), schema, width)
+    columns = table.names if names is None else list(map(table.find, names))
+    return Encoding.fit(table, columns, schema, width, version)
 
 
 def features_of(X: Any, names: Sequence[str], encoding: Encoding | None) -> Any:
@@ -43,6 +47,12 @@ def features_of(X: Any, names: Sequence[str], encoding: Encoding | None) -> Any:
     if features.shape[1:] != (len(names),):
         raise ShapeError(f"expected rows of {len(names)} features, got shape {features.shape}")
     return features
+
+
+def as_layout(features: Any, is_sparse: bool) -> Any:
+    if is_sparse:
+        return sparse.csr_array(features)
+    return features.toarray() if sparse.issparse(features) else features
 
 
 def _default_names(count: int) -> list[str]:

@@ -3,15 +3,18 @@
 import contextlib
 import dataclasses
 import hmac
+import re
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from circuitc.ir.errors import InputError
+from circuitc.ir.lazy import cached_property
 from circuitc.removal.accounting.receipts import Receipt
 from circuitc.removal.model.owners import as_ids, likeness
 
 _KEY_BYTES = 16
+_HASH = re.compile("'([0-9a-f]{16}-[0-9a-f]{32})'")
 
 
 def new_hashing(key: bytes | None) -> dict[str, str]:
@@ -39,13 +42,21 @@ class Pseudonyms:
             self.stored = [
                 f"{_digest(secret, f'like {likeness(i)}')[:16]}-{_digest(secret, f'id {i}')}" for i in given
             ]
-        self._given = dict(zip(self.stored, given))
+        self._hashed = [] if hashing is None else given
+
+    @cached_property
+    def _given(self) -> dict[str, str]:
+        return dict(zip(self.stored, self._hashed))
+
+    def given(self, stored: str) -> str:
+        """An id of this request as it was given. The hash of any other cannot be undone."""
+        return self._given.get(stored, stored)
 
     def as_given(self, receipt: Receipt) -> Receipt:
         def given(stored: Sequence[str]) -> Any:
-            return tuple(self._given[name] for name in stored)
+            return tuple(map(self.given, stored))
 
-        lists = ("ids", "already_removed", "added", "unknown")
+        lists = ("ids", "already_removed", "added", "unknown", "remembered", "skipped")
         return dataclasses.replace(receipt, **{name: given(getattr(receipt, name)) for name in lists})
 
     @contextlib.contextmanager
@@ -54,10 +65,8 @@ class Pseudonyms:
         try:
             yield
         except InputError as error:
-            message = error.args[0]
-            for stored, given in self._given.items():
-                message = message.replace(repr(stored), repr(given))
-            error.args = (message,)
+            if self._hashed and isinstance(error.args[0], str):
+                error.args = (_HASH.sub(lambda found: repr(self.given(found[1])), error.args[0]),)
             raise
 
 

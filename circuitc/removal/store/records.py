@@ -1,112 +1,96 @@
-"""The rows on disk. A record is a row's features, its target and its sample weight, as little-endian float64.
+"""The rows on disk, in blocks that are numbered from 0. A request writes again the blocks that it touches."""
 
-A sparse row's features are its values and then their columns. Records lie end to end in `blocks`, and
-`owners` says where each one is. A removed one is all zeros until `rewrite` closes its gap.
-"""
-
-import sqlite3
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from circuitc.removal.model.problem import Examples
-from circuitc.removal.store.database import PAGE, Database
+from circuitc.removal.solving.pieces import ENTRIES_AT_ONCE, Pieces
+from circuitc.removal.store.blocks import Block, joined, widened
+from circuitc.removal.store.database import DamageError, Database
 
 _BLOCK_ENTRIES = 1 << 15
-_TAIL = 2  # the target and the weight
-_REMAINING = "owners WHERE id NOT IN (SELECT id FROM removed)"
 
 
-def append(database: Database, examples: Examples) -> None:
-    features, targets, ids, weights = examples
-    is_sparse = sparse.issparse(features)
-    sizes = _TAIL + (2 * np.diff(features.indptr) if is_sparse else np.full(len(ids), features.shape[1]))
-    number = database.value("SELECT count(*) FROM blocks")
-    firsts = np.flatnonzero(np.diff((np.cumsum(sizes) - sizes) // _BLOCK_ENTRIES, prepend=-1)).tolist()
-    for rows in map(slice, firsts, [*firsts[1:], None]):
-        ends = np.cumsum(sizes[rows])
-        if is_sparse:
-            block, part = np.empty(ends[-1]), features[rows]
-            values, columns = _sparse_places(ends - sizes[rows], sizes[rows])
-            block[values], block[columns] = part.data, part.indices
-            block[ends - 2], block[ends - 1] = targets[rows], weights[rows]
-        else:
-            block = np.column_stack([features[rows], targets[rows], weights[rows]])
-        database.add_array("blocks", number, block)
-        places = zip(ids[rows], [number] * len(ends), (ends - sizes[rows]).tolist(), sizes[rows].tolist())
-        database.connection.executemany("INSERT INTO owners VALUES (?, ?, ?, ?)", places)
-        number += 1
+class Records:
+    """A row's place is its position when the rows were last read. It keeps that while others come and go."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self._blocks = np.zeros(0, np.int32)  # the number of each place's block
+
+    def read(self, width: int, is_sparse: bool, count: int) -> Examples:
+        """The rows, of which there must be `count`. Their features are read only when they are asked for."""
+        ids: list[str] = []
+        targets, weights, sizes, entries = [], [], [], 0
+        for block in self._all():
+            ids += block.ids
+            targets.append(widened(block.targets).copy())
+            weights.append(widened(block.weights).copy())
+            sizes.append(len(block.ids))
+            entries += len(block.values)
+        if len(ids) != count:
+            raise DamageError(self.database.path, f"it holds {len(ids)} rows, and should hold {count}")
+        self._blocks = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+
+        def pieces() -> Iterator[Any]:
+            blocks = (block for block in self._all() if block.ids)
+            while batch := list(itertools.islice(blocks, ENTRIES_AT_ONCE // _BLOCK_ENTRIES)):
+                yield joined(batch).matrix(width, is_sparse)
+
+        features = Pieces((count, width), entries, is_sparse, pieces)
+        return Examples(features, np.concatenate(targets), ids, np.concatenate(weights))
+
+    def append(self, examples: Examples) -> None:
+        """The last block is filled up first, so that rows which come one by one take no more room."""
+        first = max(self._count() - 1, 0)
+        last = [self._get(first)] if self._count() else []
+        numbers = self._write(first, itertools.chain(last, Block.all_of(examples)))
+        self._blocks = np.concatenate([self._blocks, numbers[len(numbers) - len(examples.ids) :]])
+
+    def delete(self, ids: Sequence[str], places: np.ndarray) -> None:
+        for number in np.unique(self._blocks[places]).tolist():
+            self.database.put("blocks", number, self._get(number).without(set(ids)).as_bytes())
+
+    def retarget(self, targets: np.ndarray) -> None:
+        """Give the rows other targets, in the order in which they lie."""
+        end = 0
+        for number, block in enumerate(self._all()):
+            own = targets[end : (end := end + len(block.ids))].astype(float)
+            self.database.put("blocks", number, block._replace(targets=own).as_bytes())
+
+    def rewrite(self) -> None:
+        """Pack the blocks as a fit would. A short one tells a removed row's size and rank."""
+        contents = [self.database.get("blocks", number) for number in reversed(range(self._count()))]
+        self.database.renew("blocks")
+        self._write(0, (Block.from_bytes(contents.pop()) for _ in range(len(contents))))
+
+    def _write(self, first: int, blocks: Iterable[Block]) -> np.ndarray:
+        """Give the number of each row's block."""
+        sizes = []
+        for number, block in enumerate(_packed(blocks), first):
+            self.database.put("blocks", number, block.as_bytes())
+            sizes.append(len(block.ids))
+        return np.repeat(first + np.arange(len(sizes), dtype=np.int32), sizes)
+
+    def _count(self) -> int:
+        return self.database.value("SELECT coalesce(max(number) + 1, 0) FROM blocks")
+
+    def _get(self, number: int) -> Block:
+        return Block.from_bytes(self.database.get("blocks", number))
+
+    def _all(self) -> Iterator[Block]:
+        return map(self._get, range(self._count()))
 
 
-def rewrite(database: Database, examples: Examples) -> None:
-    """Leave no gaps. A gap tells a removed row's size, and its rank if the table was sorted."""
-    database.renew("blocks", "owners")
-    append(database, examples)
-
-
-def erase(database: Database, id_: str, receipt: int) -> None:
-    database.execute("INSERT INTO removed VALUES (?, ?)", id_, receipt)
-    places = database.execute("SELECT block, start, size FROM owners WHERE id = ?", id_).fetchall()
-    for block, start, size in places:
-        database.overwrite("blocks", block, start, np.zeros(size))
-
-
-def readmit(database: Database, id_: str) -> None:
-    """Let an id own rows again if it was removed. Those that it had stay erased."""
-    if database.execute("DELETE FROM removed WHERE id = ?", id_).rowcount:
-        database.execute("DELETE FROM owners WHERE id = ?", id_)
-
-
-def count(database: Database, id_: str | None = None) -> int:
-    """The number of remaining rows, or of those of one id."""
-    if id_ is None:
-        return database.value(f"SELECT count(*) FROM {_REMAINING}")
-    return database.value(f"SELECT count(*) FROM {_REMAINING} AND id = ?", id_)
-
-
-def read(database: Database, width: int, is_sparse: bool) -> tuple[Examples, bool]:
-    """The remaining rows, and whether there is nothing but zeros between them."""
-    owners = database.execute(
-        f"SELECT id, block, start, size FROM {_REMAINING} ORDER BY block, start"
-    ).fetchall()
-    blocks, starts, sizes = np.array([place for _, *place in owners], int).reshape(-1, 3).T
-    wrong = (sizes < _TAIL) | (sizes % 2 != 0) if is_sparse else sizes != width + _TAIL
-    lengths = database.column(f"SELECT (length(data) - {PAGE}) / 8 FROM blocks ORDER BY number")
-    if (
-        not owners
-        or wrong.any()
-        or blocks.max() >= len(lengths)
-        or (starts + sizes > np.take(lengths, blocks)).any()
-    ):
-        raise sqlite3.DatabaseError("the rows and their ids do not match")
-    ends = np.cumsum(sizes)
-    entries, done, clean = np.empty(ends[-1]), 0, True
-    for number in range(len(lengths)):
-        block, rows = (
-            database.read_array("blocks", number).ravel(),
-            slice(*blocks.searchsorted([number, number + 1])),
-        )
-        if sizes[rows].sum() < len(block):
-            kept = block[_ranges(starts[rows], sizes[rows])]
-            block, clean = kept, clean and np.count_nonzero(kept) == np.count_nonzero(block)
-        entries[done : done + len(block)] = block
-        done += len(block)
-    if is_sparse:
-        values, columns = (entries[places] for places in _sparse_places(ends - sizes, sizes))
-        if not ((columns >= 0) & (columns < width)).all():
-            raise sqlite3.DatabaseError("a row has a column that the model lacks")
-        row_starts = np.r_[0, np.cumsum((sizes - _TAIL) // 2)]
-        features = sparse.csr_array((values, columns.astype(int), row_starts), (len(owners), width))
-    else:
-        features = entries.reshape(len(owners), -1)[:, :width]
-    return Examples(features, entries[ends - 2], [id_ for id_, *_ in owners], entries[ends - 1]), clean
-
-
-def _sparse_places(starts: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where the values of some sparse records lie, and where their columns do."""
-    counts = (sizes - _TAIL) // 2
-    return _ranges(starts, counts), _ranges(starts + counts, counts)
-
-
-def _ranges(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    return np.repeat(starts - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
+def _packed(blocks: Iterable[Block]) -> Iterator[Block]:
+    """Where a block ends depends on the rows alone, and not on how they came."""
+    rest: list[Block] = []
+    for block in blocks:
+        if block.ids:
+            *whole, last = joined([*rest, block]).cut(_BLOCK_ENTRIES)
+            yield from whole
+            rest = [last]
+    yield from rest

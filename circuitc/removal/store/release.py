@@ -6,6 +6,7 @@ import io
 import json
 import os
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,21 @@ import numpy as np
 from circuitc.backends.files import atomic_write
 from circuitc.ir.errors import CircuitError, FormatError, InputError, NumericalError
 from circuitc.removal.encoding.features import Encoding
+from circuitc.removal.model.owners import listing
 from circuitc.removal.solving.losses import probabilities
+from circuitc.removal.solving.pieces import Pieces
+from circuitc.removal.store import evaluation
+from circuitc.removal.store.description import targets_of
 from circuitc.removal.store.features import features_of
 from circuitc.tables.decoding import decode
+from circuitc.tables.frames import as_table
+from circuitc.tables.table import Table, folded
 
 _FORMAT = "circuitc released weights"
-_VERSION = 2  # version 1 has no softmax and no encoding, and is written where that will do
+# The oldest that will do is written. 2 brought a softmax and an encoding; 3, more on reading cells.
+_VERSION = 3
 _ZIP = b"PK"
+_NESTED = ("encoding", "decimals")  # an NPZ file holds these as JSON
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -45,8 +54,10 @@ class Release:
         "ovr" or "multinomial".
     encoding
         How a table's cells become features, or None if they are the features.
-    id
-        The name of the column of ids.
+    id, label
+        The names of the columns of ids and of labels.
+    decimals
+        The decimal marks that columns of text had in the fit.
 
     Examples
     --------
@@ -66,12 +77,17 @@ class Release:
     multi_class: str = "ovr"
     encoding: Encoding | None = None
     id: str | None = None
+    label: str | None = None
+    decimals: dict[str, str] | None = None
 
     def scores(self, X: Any) -> np.ndarray:
         """For each row and head. The columns of a DataFrame are matched by name."""
-        features = features_of(X, self.features, self.encoding)
+        if isinstance(X, Table):
+            X.expect_marks(self.decimals or {})
+        features, coef = features_of(X, self.features, self.encoding), np.ascontiguousarray(self.coef.T)
         with np.errstate(over="ignore", invalid="ignore"):
-            scores = features @ self.coef.T + self.intercept
+            pieces = features.read() if isinstance(features, Pieces) else [features]
+            scores = np.concatenate([piece @ coef for piece in pieces]) + self.intercept
         if not np.isfinite(scores).all():
             raise NumericalError(
                 f"the score of row {np.argmin(np.isfinite(scores).all(axis=1)) + 1} is not finite"
@@ -89,6 +105,25 @@ class Release:
             return self.scores(X)[:, 0]
         return np.array(self.classes)[self.predict_proba(X).argmax(axis=1)]
 
+    def evaluate(self, X: Any, y: Any) -> dict[str, Any]:
+        """Scores on labelled rows that the model has not seen, beside those of the best constant."""
+        scores = self.scores(X)
+        targets, _ = targets_of(y, len(scores), self.loss, self.classes)
+        return evaluation.figures(scores, targets, self.loss, self.multi_class)
+
+    def weights(self, column: str, values: Sequence[Any]) -> np.ndarray:
+        """What each value in a column adds to each head's score. Only their differences have a meaning."""
+        names = [name for name in self.features if name == column] or [
+            name for name in self.features if folded(name) == folded(column)
+        ]
+        if not names:
+            raise InputError(f"the model reads no column {column!r}; it reads {listing(self.features)}")
+        name, table = names[0], as_table({names[0]: list(values)}, (self.decimals or {}).get(names[0], "."))
+        if self.encoding is None:
+            return table.numbers([name]) * self.coef[:, self.features.index(name)]
+        alone = dataclasses.replace(self.encoding, columns={name: self.encoding.columns[name]})
+        return alone.transform(table).whole() @ self.coef.T
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write JSON or NPZ, as the name ends."""
         content = self.content_for(path)
@@ -101,14 +136,19 @@ class Release:
             raise InputError(f"the weights are written as .json or .npz, and {path} is neither")
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         fields["encoding"] = self.encoding and self.encoding.as_json()
-        plain = self.encoding is None and self.multi_class == "ovr"
-        fields = {"format": _FORMAT, "version": 1 if plain else _VERSION, **fields}
+        fields = {"format": _FORMAT, "version": self._version, **fields}
         if kind == ".json":
             return json.dumps(fields, default=np.ndarray.tolist).encode() + b"\n"
-        fields["encoding"] = self.encoding and json.dumps(fields["encoding"])
+        fields.update({name: json.dumps(fields[name]) if fields[name] else None for name in _NESTED})
         archive = io.BytesIO()
         np.savez(archive, **{name: value for name, value in fields.items() if value is not None})
         return archive.getvalue()
+
+    @property
+    def _version(self) -> int:
+        if self.encoding is not None or "," in (self.decimals or {}).values():
+            return 3
+        return 1 if self.multi_class == "ovr" else 2
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> "Release":
@@ -120,7 +160,7 @@ class Release:
             )
             if fields["format"] != _FORMAT:
                 raise ValueError("it has another format")
-            if (version := fields["version"]) not in (1, _VERSION):
+            if (version := fields["version"]) not in range(1, _VERSION + 1):
                 raise FormatError(
                     f"{path} is an export of version {version!r}; this circuitc reads up to {_VERSION}"
                 )
@@ -134,7 +174,7 @@ class Release:
 def _from_npz(content: bytes) -> dict[str, Any]:
     with np.load(io.BytesIO(content), allow_pickle=False) as archive:
         fields = {name: archive[name].tolist() for name in archive.files}
-    return {"classes": None, **fields, "encoding": json.loads(fields.get("encoding", "null"))}
+    return {"classes": None, **fields, **{name: json.loads(fields.get(name, "null")) for name in _NESTED}}
 
 
 def _from_fields(fields: dict[str, Any]) -> Release:

@@ -1,31 +1,39 @@
 """A model whose removals are durable."""
 
 import dataclasses
-import json
+import functools
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from circuitc.backends.files import atomic_write
-from circuitc.ir.errors import FormatError, InputError
+from circuitc.ir.errors import FormatError, InputError, LimitError
 from circuitc.removal.accounting.noise import Randomness
 from circuitc.removal.accounting.receipts import Receipt, owner_receipt
 from circuitc.removal.encoding.features import WIDTH
-from circuitc.removal.model.model import Model
-from circuitc.removal.model.owners import Owners, warn_if_numbers_mislead, warn_of_lookalikes
+from circuitc.removal.model.owners import (
+    listing,
+    warn_if_numbers_mislead,
+    warn_of_confusable,
+    warn_of_lookalikes,
+)
 from circuitc.removal.model.problem import Examples, sample_weights
-from circuitc.removal.store import audit, ledger, records
-from circuitc.removal.store.database import Database, ReadOnlyError, require_free
+from circuitc.removal.solving.pieces import Pieces
+from circuitc.removal.solving.rows import require_memory
+from circuitc.removal.store import audit, changes, evaluation, ledger, replay
+from circuitc.removal.store.changes import refit
+from circuitc.removal.store.contents import Contents
+from circuitc.removal.store.database import LARGEST_BLOB, Database, ReadOnlyError, is_database, require_free
 from circuitc.removal.store.description import LOSSES, Description, named_as_text, settings_from, targets_of
-from circuitc.removal.store.features import encoded_features, features_of, plain_features
+from circuitc.removal.store.features import as_layout, encoded_features, features_of, plain_features
 from circuitc.removal.store.migration import bring_up_to_date
-from circuitc.removal.store.pseudonyms import Pseudonyms, new_hashing, stored_likeness
+from circuitc.removal.store.pseudonyms import Pseudonyms, new_hashing
 from circuitc.removal.store.release import Release, is_export
+from circuitc.tables import Table
 
 StrPath = str | os.PathLike[str]
 
@@ -52,23 +60,24 @@ class ModelStore:
     (1, True)
     """
 
-    description: Description
-
     def __init__(self, path: StrPath, *, id_key: bytes | None = None) -> None:
         if is_export(path):
             raise FormatError(f"{path} is an export, not a circuitc model store; an export can only predict")
         self._database = Database(Path(path))
         self._id_key = id_key
-        self._model: Model | None = None
-        self._revision = -1
+        self._contents = Contents(self._database)
         self._has_removed = False
         try:
             bring_up_to_date(self._database)
-            with self._reading():
+            with self._contents.transaction():
                 pass
         except BaseException:
             self.close()
             raise
+
+    @property
+    def description(self) -> Description:
+        return self._contents.description
 
     @classmethod
     def create(
@@ -92,6 +101,7 @@ class ModelStore:
         weight_name: str | None = None,
         hash_ids: bool = False,
         id_key: bytes | None = None,
+        encoding_version: int = 1,
         **parameters: Any,
     ) -> Self:
         """Fit a model on dense or sparse rows, and write a new store. `parameters` are the estimators'.
@@ -106,7 +116,7 @@ class ModelStore:
         if ids is None:
             warn_if_numbers_mislead(X)
         if encode or schema is not None:
-            encoding, features = encoded_features(X, feature_names, schema, width)
+            encoding, features = encoded_features(X, feature_names, schema, width, encoding_version)
             names = list(encoding.columns)
         else:
             encoding, (features, names) = None, plain_features(X, feature_names)
@@ -128,103 +138,155 @@ class ModelStore:
             class_weight=named_as_text(class_weight),
             encoding=None if encoding is None else encoding.as_json(),
             hashing=new_hashing(id_key) if hash_ids or id_key is not None else None,
+            decimals=dict(X.decimal_marks) if isinstance(X, Table) and X.decimal_marks else None,
         )
         owners = Pseudonyms(range(count) if ids is None else ids, described.hashing, id_key).stored
         examples = Examples(features, targets, owners, sample_weights(sample_weight, count))
-        model = _new_model(described, randomness, removed=(), total_rows=0)
-        receipt = dataclasses.replace(model.fit(examples), added_rows=count)
+        described.problem().check(examples)
+        _require_room(described, features)
         with Database.creating(Path(path)) as database:
-            described.write(database)
-            records.append(database, examples)
-            number = ledger.record(
-                database, {"event": "fit", **receipt.as_json()}, model.problem.settings.accounting
-            )
-            ledger.write(database, model.state, _figures(model, 0, number, erasure_owed=False), anew=True)
+            contents = Contents.new(database, described)
+            contents.append(examples)
+            del X, y, ids, features, owners, examples  # the model is fitted on what the file holds
+            model, receipt = contents.fit(randomness, total_rows=0)
+            number = contents.record("fit", dataclasses.replace(receipt, added_rows=count))
+            contents.save(model, number, erasure_owed=False)
         store = cls(path, id_key=id_key)
-        if store._revision == 0:
-            store._model = model
+        store._contents.take_over(contents)
+        if not described.numbered:
+            warn_of_confusable(model.owners.confusable())
         return store
 
     def remove(
-        self, ids: Any, *, skip_unknown: bool = False, dry_run: bool = False, erase: bool = False
+        self,
+        ids: Any,
+        *,
+        skip_unknown: bool = False,
+        dry_run: bool = False,
+        erase: bool = False,
+        remember: bool = False,
     ) -> Receipt:
         """One transaction. Once it returns, the rows' bytes are in no file of the store.
 
-        The working state keeps their trace until `erase` or `close`, unless `erase` is set here.
+        The working state keeps their trace until `erase` or `close`, unless `erase` is set here. With
+        `remember`, an id that has no rows yet counts as removed, so its rows are refused when they come.
         """
-        names = self._pseudonyms(ids)
-        with self._using(write=not dry_run) as model, names.in_errors():
-            # In `measured` accounting the erasure is a fresh fit, which is then the removal too.
-            retrain = erase and self.description.options.accounting == "measured"
-            receipt = model.remove(names.stored, skip_unknown, dry_run, retrain)
-            if not dry_run:
-                self._has_removed = True
-                self._write_removal(model, receipt, retrained=retrain and bool(receipt.ids))
-                if erase:
-                    self._erase_if_owed(model)
+        names, contents = self._pseudonyms(ids), self._contents
+        with contents.transaction(write=not dry_run), names.in_errors():
+            request = contents.model(loaded=False).owners.request(names.stored, skip_unknown, remember)
+            if dry_run:
+                receipt = contents.model(loaded=False).remove(request, dry_run=True)
+            else:
+                receipt, self._has_removed = changes.remove(contents, request, erase), True
         warn_of_lookalikes(receipt.lookalikes)
+        if request.unknown and not (request.ids or request.already_removed or request.remembered):
+            warnings.warn("no id of the request is known, so nobody was removed", stacklevel=2)
         return names.as_given(receipt)
 
     def add(
-        self, X: Any, y: Any, ids: Any = None, sample_weight: Any = None, *, allow_removed: bool = False
+        self,
+        X: Any,
+        y: Any,
+        ids: Any = None,
+        sample_weight: Any = None,
+        *,
+        allow_removed: bool = False,
+        skip_removed: bool = False,
     ) -> Receipt:
-        """Learn from more rows, in one transaction. A removed id comes back only if that is allowed."""
-        with self._using(write=True) as model:
-            described = self.description
-            features = features_of(X, described.features, described.encoder)
-            count = features.shape[0]
-            targets, _ = targets_of(y, count, described.loss, described.classes)
-            names = self._pseudonyms(model.next_numbers(count) if ids is None else ids)
-            examples = Examples(features, targets, names.stored, sample_weights(sample_weight, count))
-            with names.in_errors():
-                receipt = model.add(examples, allow_removed, numbered=ids is None)
-            stored = model.rows.as_given(np.arange(model.rows.used - count, model.rows.used))
-            for id_ in receipt.added:
-                records.readmit(self._database, id_)
-            records.append(self._database, examples._replace(features=stored))
-            self._write(model, self._record("add", receipt), self._figures.erasure_owed)
-        return names.as_given(receipt)
+        """Learn from more rows, in one transaction.
+
+        The rows of a removed person fail the request, unless they are allowed back or are to be skipped.
+        """
+        if allow_removed and skip_removed:
+            raise InputError("the rows of removed people are either allowed or skipped, not both")
+        change = functools.partial(changes.add, allow_removed=allow_removed, numbered=ids is None)
+        return self._take(change, X, y, ids, sample_weight, skip_removed)
+
+    def update(
+        self,
+        X: Any,
+        y: Any,
+        ids: Any,
+        sample_weight: Any = None,
+        *,
+        add_new: bool = False,
+        skip_removed: bool = False,
+        erase: bool = False,
+    ) -> Receipt:
+        """Replace all the rows of some ids by these, in one transaction that is no deletion request.
+
+        The old rows are erased as removed ones are. With `add_new`, an id need not have had any.
+        """
+        if ids is None:
+            raise InputError("an update needs the id of each row")
+        change = functools.partial(changes.update, add_new=add_new, erase=erase)
+        receipt, self._has_removed = self._take(change, X, y, ids, sample_weight, skip_removed), True
+        return receipt
+
+    def replay(self, source: StrPath, *, dry_run: bool = False) -> Receipt:
+        """Make the removals of another store, or of its saved receipts, that this one lacks; and erase."""
+        contents, described = self._contents, self.description
+        if is_database(source):
+            with ModelStore(source) as other:
+                theirs, origin = other.receipts(), other.description
+        else:
+            theirs, origin = replay.saved_receipts(source, self.receipts(), described.key), described
+        with contents.transaction(write=not dry_run):
+            pending = replay.pending(ledger.receipts(self._database, described.key), theirs)
+            ids = replay.translated(pending, origin, described, self._id_key)
+            request = replay.request(contents.model(loaded=False).owners, ids)
+            if dry_run:
+                receipt = contents.model(loaded=False).remove(request, dry_run=True)
+            else:
+                receipt = changes.remove(contents, request, True, "replay", replayed=theirs[-1]["hash"])
+        warn_of_lookalikes(receipt.lookalikes)
+        return receipt
 
     def erase(self) -> None:
         """If it is owed, clear the file of every trace of the removed rows. The release stays as it is."""
         if self.status()["erasure_owed"]:
-            with self._using(write=True) as model:
-                self._erase_if_owed(model)
+            with self._contents.transaction(write=True):
+                changes.complete_erasure(self._contents)
 
     def rebuild(self) -> Receipt:
         """Train the private working weights again from the remaining rows, which completes the erasure."""
-        with self._using(write=True) as model:
-            before, receipt = model.state.released, model.rebuild()
-            number = self._record("rebuild", receipt)
-            self._rewrite(model, self._figures.release if model.state.released is before else number)
-        return receipt
+        with self._contents.transaction(write=True):
+            return changes.rebuild(self._contents)
 
     def refit(self, **changes: Any) -> Receipt:
         """Train again with other settings, `classes` or `class_weight`. The rows and the receipts stay."""
-        with self._using(write=True) as old:
-            described, examples = _changed(self.description, old.examples(), changes)
-            model = _new_model(described, old.randomness, old.owners.removed, old.total_rows)
-            receipt = dataclasses.replace(model.fit(examples), retrained=True)
-            self.description, self._model = described, model
-            described.write(self._database)
-            self._rewrite(model, self._record("refit", receipt))
-        return receipt
+        with self._contents.transaction(write=True):
+            return refit(self._contents, changes)
+
+    def evaluate(self, X: Any, y: Any, lams: Sequence[float] = ()) -> list[dict[str, Any]]:
+        """Score the release on held-out rows, and what `refit` would give for each λ, changing nothing."""
+        with self._contents.transaction():
+            release, described = self._contents.release(), self.description
+            others = [described.changed({"lam": lam}) for lam in lams]
+            results = [
+                {"lam": described.options.lam, "ridge": described.options.ridge, **release.evaluate(X, y)}
+            ]
+            for other in others:
+                tried = self._contents.release(evaluation.trial(other, self._contents.examples()))
+                results.append({"lam": other.options.lam, "ridge": 0.0, **tried.evaluate(X, y)})
+        return results
 
     def release(self) -> Release:
         """The released weights, which are all that may be published. `export` also counts them."""
-        with self._reading():
-            return self._release()
+        with self._contents.transaction():
+            return self._contents.release()
 
     def export(self, path: StrPath) -> Release:
         """Write the release as .json or .npz, and count it towards the composed guarantee of `status`."""
-        with self._reading():
-            release, number = self._release(), self._figures.release
+        with self._contents.transaction():
+            release, number = self._contents.release(), self._contents.figures.release
         content = release.content_for(path)
         with atomic_write(path) as file:
             file.write(content)
             try:
-                with self._database.transaction(write=True):
+                with self._contents.transaction(write=True):
                     self._database.execute("INSERT OR IGNORE INTO exports VALUES (?)", number)
+                    ledger.write_figures(self._database, self._contents.figures)
             except ReadOnlyError:
                 warnings.warn(
                     "the store is read-only, so its status will not count this export", stacklevel=2
@@ -233,183 +295,129 @@ class ModelStore:
 
     def receipts(self) -> list[dict[str, Any]]:
         """Every receipt, oldest first, in the form that `--json` prints. Only the last has figures."""
-        with self._reading():
-            return ledger.receipts(self._database)
+        with self._contents.transaction():
+            return ledger.receipts(self._database, self.description.key)
 
     def receipt_for(self, id_: Any) -> dict[str, Any]:
         """The receipt to hand to the person with a removed id. It tells nothing of anyone's rows."""
-        with self._reading():
-            query = "SELECT json FROM removed JOIN receipts ON number = receipt WHERE id = ?"
-            found = self._database.column(query, *self._pseudonyms([id_]).stored)
-            if not found:
-                raise InputError(f"the id {str(id_)!r} has not been removed, so there is no receipt for it")
-            return {
-                **owner_receipt(str(id_), json.loads(found[0])),
-                "erasure_owed": self._figures.erasure_owed,
-            }
+        contents, (stored,) = self._contents, self._pseudonyms([id_]).stored
+        with contents.transaction():
+            owners = contents.model(loaded=False).owners
+            if stored not in contents.removed:
+                gone = owners.removed_like(stored)
+                hint = f", though {listing(gone)}, which was, looks alike" if gone else ""
+                raise InputError(
+                    f"the id {str(id_)!r} has not been removed{hint}, so there is no receipt for it"
+                )
+            entry = ledger.checked_receipt(self._database, contents.removed[stored], self.description.key)
+            lookalikes = owners.lookalikes([stored])
+        receipt = owner_receipt(str(id_), entry, stored not in entry["ids"])
+        if lookalikes:
+            warn_of_lookalikes(lookalikes)
+            receipt["caveats"].append(
+                "Rows remain under an id that looks like this one, and may be the same person's."
+            )
+        return {**receipt, "erasure_owed": contents.figures.erasure_owed, "hash": entry["hash"]}
 
     def __contains__(self, id_: Any) -> bool:
         """Whether the id owns a remaining row."""
-        with self._reading():
-            return records.count(self._database, *self._pseudonyms([id_]).stored) > 0
+        with self._contents.transaction():
+            return bool(self._contents.model(loaded=False).owners.rows(self._pseudonyms([id_]).stored))
 
     def status(self) -> dict[str, Any]:
         """The model, its certificate, whether an erasure is owed, and what the exports give together."""
-        with self._reading():
+        with self._contents.transaction():
             described, receipt = self.description, ledger.last_receipt(self._database)
-            ids, receipts = (
-                self._database.value(f"SELECT count(*) FROM {t}") for t in ("removed", "receipts")
-            )
-            rows, exported = records.count(self._database), ledger.exported(self._database)
+            now, exported = self._contents.figures, ledger.exported(self._database, described.key)
+            receipts = self._database.value("SELECT max(number) FROM receipts")
         return {
             **{key: getattr(described, key) for key in ("loss", "classes", "class_weight", "id")},
-            **{key: getattr(described.options, key) for key in ("accounting", "lam", "multi_class")},
+            **{key: getattr(described.options, key) for key in ("accounting", "lam", "ridge", "multi_class")},
             "columns": None if described.encoder is None else described.encoder.kinds,
             "features": described.width,
-            "rows": rows,
+            "rows": now.rows,
             "removed_rows": receipt["total_rows"],
-            "removed_ids": ids,
+            "removed_ids": now.removed_ids,
             "hashed_ids": described.hashing is not None,
             "receipts": receipts,
             **{
                 key: receipt[key]
-                for key in ("time", "spent", "budget", "epsilon", "delta", "noise_scale", "seeded")
+                for key in ("time", "spent", "budget", "epsilon", "delta", "noise_scale", "seeded", "hash")
             },
-            "erasure_owed": self._figures.erasure_owed,
+            "erasure_owed": now.erasure_owed,
             **exported,
             "uncounted_releases": described.uncounted_releases or None,
         }
 
     def verify(self) -> audit.Audit:
         """Check the last receipt against the remaining rows, with code apart from the code that made it."""
-        with self._reading():
-            return audit.audit(self._database, self.description)
+        with self._contents.transaction():
+            return audit.audit(self._contents)
 
-    def close(self) -> None:
-        """Complete the erasure, if this store has removed anything, and let go of the file."""
+    def close(self, *, erase: bool = True) -> None:
+        """Let go of the file. With `erase`, first complete the erasure if this store removed anything."""
         try:
-            if self._has_removed and not self._database.closed:
+            if erase and self._has_removed and not self._database.closed:
                 self.erase()
         finally:
             self._database.close()
-            self._model = None
+            self._contents.forget()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        if kind is KeyboardInterrupt:
-            self._has_removed = False  # the erasure stays owed
-        self.close()
-
-    @contextmanager
-    def _reading(self, write: bool = False) -> Iterator[None]:
-        with self._database.transaction(write):
-            self._figures = ledger.figures(self._database)
-            if self._figures.revision != self._revision:
-                self._model, self.description = None, Description.read(self._database)
-                self._revision = self._figures.revision
-            yield
-
-    @contextmanager
-    def _using(self, write: bool) -> Iterator[Model]:
-        try:
-            with self._reading(write):
-                self._model = self._model or self._load()
-                yield self._model
-        except BaseException as error:
-            refused = isinstance(error, InputError) and not isinstance(error, FormatError)
-            if not refused:  # the model may be ahead of the file
-                self._revision = -1
-            raise
-
-    def _load(self) -> Model:
-        described, database = self.description, self._database
-        removed, total_rows = (
-            database.column("SELECT id FROM removed"),
-            ledger.last_receipt(database)["total_rows"],
-        )
-        model = _new_model(described, Randomness(described.seed, self._figures.draws), removed, total_rows)
-        examples, _ = records.read(database, described.width, described.sparse)
-        model.resume(examples, ledger.state(database, described.width + described.options.fit_intercept))
-        return model
+        self.close(erase=kind is not KeyboardInterrupt)
 
     def _pseudonyms(self, ids: Any) -> Pseudonyms:
         return Pseudonyms(ids, self.description.hashing, self._id_key)
 
-    def _release(self) -> Release:
-        described, receipt = self.description, ledger.last_receipt(self._database)
-        weights = ledger.state(self._database, described.width + described.options.fit_intercept).released
-        return Release(
-            coef=weights[:, : described.width].copy(),
-            intercept=weights[:, described.width :].sum(axis=1),
-            multi_class=described.options.multi_class,
-            encoding=described.encoder,
-            **{key: getattr(described, key) for key in ("loss", "features", "classes", "id")},
-            **{key: receipt[key] for key in ("epsilon", "delta", "seeded")},
+    def _take(
+        self,
+        change: Callable[[Contents, Examples], Receipt],
+        X: Any,
+        y: Any,
+        ids: Any,
+        sample_weight: Any,
+        skip_removed: bool,
+    ) -> Receipt:
+        """Make examples of a user's rows, and carry out a request with them."""
+        contents = self._contents
+        with contents.transaction(write=True):
+            described, roster = self.description, contents.model(loaded=False)
+            if isinstance(X, Table):
+                X.expect_marks(described.decimals or {})
+            features = features_of(X, described.features, described.encoder)
+            count = features.shape[0]
+            if described.encoder is None:  # the file holds all its rows in one layout
+                features = as_layout(features, described.sparse)
+            names = self._pseudonyms(roster.next_numbers(count) if ids is None else ids)
+            examples = Examples(
+                features, described.targets(y, count), names.stored, sample_weights(sample_weight, count)
+            )
+            roster.problem.check(examples)
+            skipped = tuple(roster.owners.returning(names.stored)) if skip_removed else ()
+            if skipped and not (examples := changes.without(examples, set(skipped))).ids:
+                return names.as_given(roster.receipt(skipped=skipped))
+            del roster  # a fresh fit must not find the old model still held
+            with names.in_errors():
+                receipt = change(contents, examples)
+            owners = contents.model(loaded=False).owners
+            pairs = owners.confusable(len(owners.ids) - len(examples.ids))
+        warn_of_confusable([(names.given(first), names.given(second)) for first, second in pairs])
+        return names.as_given(dataclasses.replace(receipt, skipped=skipped))
+
+
+def beats_a_constant(store: ModelStore) -> bool:
+    """For a store that has just been made."""
+    with store._contents.transaction():
+        return evaluation.beats_a_constant(store._contents.model(), store.description)
+
+
+def _require_room(described: Description, features: Any) -> None:
+    require_memory(Pieces.of(features), described.heads)
+    if (size := 3 * 8 * described.heads * described.full_width) > LARGEST_BLOB:
+        raise LimitError(
+            f"{described.heads:,} scores of {described.width:,} features take {size / 1e9:.3g} GB, and a "
+            "store holds at most 1 GB of weights; use fewer classes, or a smaller width"
         )
-
-    def _write_removal(self, model: Model, receipt: Receipt, retrained: bool) -> None:
-        if not receipt.ids:
-            return
-        number = self._record("remove", receipt)
-        for id_ in receipt.ids:
-            records.erase(self._database, id_, number)
-        if retrained:
-            self._rewrite(model, number)
-        else:
-            self._write(model, number, erasure_owed=True)
-
-    def _erase_if_owed(self, model: Model) -> None:
-        if self._figures.erasure_owed:
-            self._revision = -1  # should this fail, the model in memory is read again
-            model.clear()
-            self._rewrite(model, self._figures.release)
-
-    def _record(self, event: str, receipt: Receipt) -> int:
-        entry = {"event": event, **receipt.as_json()}
-        return ledger.record(self._database, entry, self.description.options.accounting)
-
-    def _write(self, model: Model, release: int, erasure_owed: bool, anew: bool = False) -> None:
-        self._figures = _figures(model, self._figures.revision + 1, release, erasure_owed)
-        ledger.write(self._database, model.state, self._figures, anew)
-        self._revision = self._figures.revision
-
-    def _rewrite(self, model: Model, release: int) -> None:
-        """Write everything afresh, for a model that bears no trace of a removed row."""
-        records.rewrite(self._database, model.examples())
-        self._write(model, release, erasure_owed=False, anew=True)
-
-
-def _changed(
-    described: Description, examples: Examples, changes: dict[str, Any]
-) -> tuple[Description, Examples]:
-    if (classes := changes.pop("classes", None)) is not None:
-        labels = (
-            np.take(described.classes, examples.targets.astype(int))
-            if described.classes
-            else examples.targets
-        )
-        targets, named = targets_of(labels, len(labels), described.loss, classes)
-        described, examples = (
-            dataclasses.replace(described, classes=named, declared=True),
-            examples._replace(targets=targets),
-        )
-    class_weight = named_as_text(changes.pop("class_weight", described.class_weight))
-    settings = settings_from({**described.settings, **changes})
-    return dataclasses.replace(described, settings=settings, class_weight=class_weight), examples
-
-
-def _new_model(described: Description, randomness: Randomness, removed: Any, total_rows: int) -> Model:
-    model = Model(described.problem(), randomness, described.numbered)
-    model.owners, model.total_rows = Owners([], removed, stored_likeness(described.hashing)), total_rows
-    return model
-
-
-def _figures(model: Model, revision: int, release: int, erasure_owed: bool) -> ledger.Figures:
-    state = model.state
-    # Without a seed the count is of no use, and in `paper` accounting it would tell of retrainings.
-    draws = model.randomness.draws if model.seeded else 0
-    return ledger.Figures(
-        state.spent, state.budget, state.noise_scale, draws, revision, release, erasure_owed
-    )

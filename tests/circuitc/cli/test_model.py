@@ -28,7 +28,7 @@ def run(tmp_path, monkeypatch, capsys):
         captured = capsys.readouterr()
         return json.loads(captured.out) if "--json" in line else captured.out + captured.err
 
-    assert command("fit data.csv --label KIND --id user -o store --seed 0 --json")["rows"] == 90
+    assert command("fit data.csv --label KIND --id user -o store --no-encode --seed 0 --json")["rows"] == 90
     return command
 
 
@@ -53,7 +53,7 @@ def test_a_days_work(run, tmp_path):
     public = (
         "format version loss features classes coef intercept epsilon delta seeded multi_class encoding id"
     )
-    assert " ".join(weights) == public and weights["seeded"]
+    assert " ".join(weights) == f"{public} label decimals" and weights["seeded"]
     with np.load("weights.npz") as again:
         assert again["coef"].tolist() == weights["coef"]
     FRAME[["c", "b", "a", "User"]].to_parquet("new.parquet")
@@ -155,7 +155,7 @@ def test_a_real_table_from_fit_to_an_export_that_predicts_alone(run):
 
 def test_a_weighted_softmax_gives_each_class_its_probability(run):
     FRAME.assign(w=[1, 2, 0.5] * 30).to_csv("w.csv", index=False)
-    run("fit w.csv --label kind --id user --weight w --multi-class multinomial -o soft")
+    run("fit w.csv --label kind --id user --weight w --no-encode -o soft")
     run("export soft -o soft.json")
     weights = json.loads(Path("soft.json").read_text())
     powers = np.exp(X @ np.transpose(weights["coef"]) + weights["intercept"])
@@ -184,9 +184,9 @@ def test_ids_before_a_header_are_not_taken_for_a_title(run):
 
 def test_a_numerical_refusal_names_the_column_and_the_flag_that_mends_it(run):
     FRAME.assign(b=FRAME["b"] * 1e14).to_csv("huge.csv", index=False)
-    message = run("fit huge.csv --label kind --id user -o huge", status=1)
+    message = run("fit huge.csv --label kind --id user --no-encode -o huge", status=1)
     assert "column 'b'" in message and "--encode" in message
-    run("fit huge.csv --label kind --id user --encode -o huge")
+    run("fit huge.csv --label kind --id user -o huge")
 
 
 def test_a_price_can_be_the_label(run):

@@ -18,15 +18,20 @@ NAMES = [f"person{row // 2}@example.org" for row in range(90)]
 
 
 def contents(path):
-    """All that a store holds, but for its release and the times of its receipts."""
+    """All that a store holds, but for its release and its receipts' times, which their hashes cover."""
     with ModelStore(path) as store:
         database = store._database
-        tables = [
-            database.execute(f"SELECT * FROM {name}").fetchall() for name in ("blocks", "owners", "removed")
-        ]
-        receipts = [{**receipt, "time": None} for receipt in store.receipts()]
+        tables = [database.execute(f"SELECT * FROM {name}").fetchall() for name in ("blocks", "description")]
+        receipts = [{**receipt, "time": None, "hash": None} for receipt in store.receipts()]
         working = ledger.state(database, store.description.width).working.tolist()
-        return tables, receipts, working, ledger.figures(database), store.description, path.stat().st_size
+        return (
+            tables,
+            receipts,
+            working,
+            ledger.figures(database)._replace(seal=0),
+            store.description,
+            path.stat().st_size,
+        )
 
 
 @pytest.mark.parametrize("erase", [False, True])
@@ -74,7 +79,7 @@ def test_a_person_is_handed_nothing_of_anyone_else(tmp_path):
     with ModelStore.create(tmp_path / "s", X, Y, NAMES) as store:
         receipt = store.remove([NAMES[0], NAMES[2]])
         handed = store.receipt_for(NAMES[0])
-        assert handed == {**receipt.for_owner(NAMES[0]), "erasure_owed": True}
+        assert handed == {**receipt.for_owner(NAMES[0]), "erasure_owed": True, "hash": store.status()["hash"]}
         assert list(handed) == [
             "id",
             "time",
@@ -84,6 +89,7 @@ def test_a_person_is_handed_nothing_of_anyone_else(tmp_path):
             "statement",
             "caveats",
             "erasure_owed",
+            "hash",
         ]
         assert NAMES[2] not in json.dumps(handed)
         for ask in (store.receipt_for, receipt.for_owner):

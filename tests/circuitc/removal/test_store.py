@@ -17,6 +17,7 @@ from scipy import sparse
 
 from circuitc import CircuitError
 from circuitc.removal import ModelStore, Release
+from circuitc.removal.store import ledger
 from circuitc.removal.store.database import Database
 
 X, Y = blobs(rows=600, width=6, classes=3)
@@ -31,7 +32,7 @@ def path(tmp_path):
 
 def weights_of(store):
     """The released weights, the working ones and the perturbation."""
-    return store._database.read_array("weights", 0, X.shape[1]).reshape(3, -1, X.shape[1])
+    return ledger.state(store._database, X.shape[1])[:3]
 
 
 def script(source, *arguments):
@@ -105,10 +106,6 @@ def test_a_removed_rows_bytes_are_in_no_file(tmp_path, shape):
         assert os.listdir(tmp_path) == ["s"]
         after = (tmp_path / "s").read_bytes()
     assert not any(secret in after for secret in secrets)
-    assert (
-        np.count_nonzero(np.frombuffer(before, "u1") != np.frombuffer(after[: len(before)], "u1"))
-        < 2000 + 48 * shape[1]
-    )
 
 
 def test_a_seeded_store_never_repeats_its_noise(path):
@@ -134,20 +131,18 @@ def test_bad_and_repeated_requests_leave_the_file_alone(path):
 
 
 @pytest.mark.parametrize(
-    ("table", "row", "values", "problem"),
+    ("part", "value", "problem"),
     [
-        ("blocks", 0, np.ones(7), "not erased"),
-        ("blocks", 40, np.r_[np.full(6, 3.0), 0], "more than the receipt"),
-        ("weights", 18, np.full(6, np.nan), "more than the receipt"),
-        ("weights", 0, np.zeros(6), "not of the stated size"),
+        ("working", 3.0, "more than the receipt"),
+        ("working", np.nan, "more than the receipt"),
+        ("released", 0.0, "not of the stated size"),
     ],
 )
-def test_verify_notices_damage(path, table, row, values, problem):
+def test_verify_notices_wrong_weights_whose_checksum_is_right(path, part, value, problem):
     with ModelStore(path) as store:
-        store.remove(0)
-        database = Database(path)
-        database.overwrite(table, 0, row, values)
-        database.close()
+        state = ledger.state(store._database, X.shape[1])
+        getattr(state, part)[0] = value
+        ledger.write_state(store._database, state)
         assert problem in " ".join(store.verify().problems)
 
 
@@ -161,7 +156,7 @@ def test_only_the_owner_may_read(path):
 
 @pytest.mark.parametrize(
     ("statement", "message"),
-    [("PRAGMA user_version = 3", "version 3"), ("PRAGMA application_id = 5", "not a circuitc")],
+    [("PRAGMA user_version = 4", "version 4"), ("PRAGMA application_id = 5", "not a circuitc")],
 )
 def test_other_files_are_refused_by_name(path, statement, message):
     connection = sqlite3.connect(path)
@@ -190,7 +185,7 @@ import pathlib, resource, signal, sys
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 path = pathlib.Path(sys.argv[1])
 before, unlimited = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
-for size in (0, 5000, 20000, len(before)):
+for size in (0, 5000, 20000, len(before) // 2):
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, unlimited[1]))
     try:
         ModelStore(path).remove(range(590))

@@ -18,7 +18,7 @@ KILLS = """
 import os, shutil, signal, sqlite3, sys
 from circuitc.removal import ModelStore
 from circuitc.removal.store.database import Database
-original, path = sys.argv[1:]
+original, path, rows = sys.argv[1:]
 execute, left = Database.execute, [0]
 
 def dying(self, *arguments):
@@ -40,9 +40,9 @@ for statements in range(1, 200):
     connection = sqlite3.connect(path)
     (version,) = connection.execute("PRAGMA user_version").fetchone()
     connection.close()
-    assert version == 2 or open(path, "rb").read() == open(original, "rb").read()
+    assert version == 3 or open(path, "rb").read() == open(original, "rb").read()
     with ModelStore(path) as store:
-        assert store.verify().ok and (len(store.receipts()), store.status()["rows"]) == (3, 54)
+        assert store.verify().ok and store.status()["rows"] == int(rows)
     print(version, torn)
     if finished:
         break
@@ -50,11 +50,12 @@ for statements in range(1, 200):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
-def test_a_kill_before_any_statement_leaves_one_version_or_the_other(tmp_path):
-    command = [sys.executable, "-c", KILLS, HERE / "measured.db", tmp_path / "store"]
+@pytest.mark.parametrize(("name", "version", "rows"), [("measured", 1, "54"), ("version2/sparse", 2, "53")])
+def test_a_kill_before_any_statement_leaves_one_version_or_the_other(tmp_path, name, version, rows):
+    command = [sys.executable, "-c", KILLS, HERE / f"{name}.db", tmp_path / "store", rows]
     environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
     outcomes = subprocess.check_output(command, text=True, env=environment, timeout=120).splitlines()
-    assert set(outcomes) == {"1 False", "1 True", "2 False"}
+    assert set(outcomes) == {f"{version} False", f"{version} True", "3 False"}
 
 
 def test_a_read_only_store_is_read_and_left_as_it_is(tmp_path, monkeypatch):

@@ -30,7 +30,8 @@ def length_from_scales(before, after, rows):
 
 def likeness_of_the_gradient(path, X, y):
     """The cosine between each row and the gradient of the remaining rows at the file's working weights."""
-    w = np.frombuffer(query(path, "SELECT data FROM weights")[0], offset=4096).reshape(3, -1)[1]
+    padding = 4096 if query(path, "PRAGMA user_version") == [1] else 4096 + 8  # and a checksum
+    w = np.frombuffer(query(path, "SELECT data FROM weights")[0], offset=padding).reshape(3, -1)[1]
     rest, signs = np.delete(X, ROW, 0), np.delete(2 * y - 1, ROW)
     gradient = (len(rest) + 1) * w - (signs / (1 + np.exp(signs * (rest @ w)))) @ rest
     gradient -= w * (np.linalg.norm(gradient - w) < 1e-3)  # a fresh fit has no term for the removed row

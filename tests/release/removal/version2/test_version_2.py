@@ -78,8 +78,10 @@ def test_a_pickle_predicts_as_it_did_and_goes_on(name):
 
 
 def test_encoders_give_the_features_that_they_gave():
-    new = RowEncoder(unpickled("encoder").schema, width=128)
-    for encoder in (unpickled("encoder"), unpickled("unfitted"), new):
+    # The release read 01.02.2024 day first even where the month was declared to come first.
+    new = RowEncoder({**unpickled("encoder").schema, "joined": {"order": "day"}}, width=128)
+    unfitted = unpickled("unfitted").set_params(schema=new.schema)
+    for encoder in (unpickled("encoder"), unfitted, new):
         np.testing.assert_allclose(encoder.transform(CELLS[:12]).toarray(), RECORD["features"], atol=1e-12)
 
 
