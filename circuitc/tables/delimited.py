@@ -45,7 +45,8 @@ def read_delimited(content: bytes, source: str, expected: Sequence[str], decimal
     _, names = next(itertools.islice(records, layout.header, None), (0, []))
     if not names:
         raise FormatError(f"{source} is empty")
-    if len(content) > _CHUNK_BYTES and b"\r" not in content[:_SAMPLE_BYTES].replace(b"\r\n", b"")[:-1]:
+    # A bare carriage return ends a line too, which the count of lines above the rows would miss.
+    if len(content) > _CHUNK_BYTES and "\r" not in sample.replace("\r\n", "")[:-1]:
         first_line, _ = next(records, (0, []))
         batches = (
             list(_regular_batches(content, first_line, names, layout.delimiter, source)) if first_line else []
@@ -81,7 +82,10 @@ def _regular_batches(
 def _regular_columns(chunk: bytes, names: list[str], delimiter: str) -> list[Any] | None:
     """None unless the csv module would give the same rows."""
     arrow, reader, compute = (require(f"pyarrow{part}", "tables") for part in ("", ".csv", ".compute"))
-    chunk = chunk.rstrip(b"\r\n") + b"\n"
+    chunk = chunk if chunk.endswith(b"\n") else chunk + b"\n"
+    lines = chunk.count(b"\n")
+    if chunk.count(b"\r") != chunk.count(b"\r\n"):
+        return None
     numbers = list(map(str, range(len(names))))
     if b' "' in chunk and re.search(rb'(?m)(^|%s) +"' % re.escape(delimiter.encode()), chunk):
         return None
@@ -95,7 +99,7 @@ def _regular_columns(chunk: bytes, names: list[str], delimiter: str) -> list[Any
     except arrow.ArrowInvalid:
         return None
     columns = [column.chunk(0) for column in table.combine_chunks().columns] if len(table) else []
-    if len(table) != chunk.count(b"\n") or "\n" in columns[-1][-1].as_py():
+    if len(table) != lines or "\n" in columns[-1][-1].as_py():
         return None
     suspects = np.arange(len(table))  # rows that may be blank, or may repeat the header
     for name, column in zip(names, columns):

@@ -22,18 +22,27 @@ WIDTH = 1 << 12
 _WIDEST = 1 << 24
 
 
+class _Grid(NamedTuple):
+    """Knots for a number's logarithm."""
+
+    step: float
+    scale: float
+    zero: float = 0.0  # the number that 0 is placed at
+    zero_scale: float | None = None
+
+
 class _Design(NamedTuple):
-    grids: tuple[
-        tuple[float, float], ...
-    ]  # steps and scales for a logarithm. The coarse one carries the trend
-    wave: tuple[float, float] | None  # the same for a zigzag, which parts values that lie close together
-    unit: float | None  # every value is a multiple of this, so that a store keeps it in two bytes
+    grids: tuple[_Grid, ...]  # the coarse one carries the trend
+    # Two zigzags a quarter of a period apart, so that one is straight wherever values lie close together.
+    wave: _Grid | None = None
+    unit: float | None = None  # every value is a multiple of this, so that a store keeps it in two bytes
 
 
 # Stored weights depend on every constant and name below, so a change to one is a new version.
 _VERSIONS = {
-    1: _Design(((0.5, 1.0), (4.0, 4.0)), None, None),
-    2: _Design(((0.25, 0.3), (4.0, 6.0)), (1 / 64, 0.12), 2.0**-12),
+    1: _Design((_Grid(0.5, 1.0), _Grid(4.0, 4.0))),
+    # In the trend 0 lies near 1, or the zeros of counts and pixels would outweigh their other values.
+    2: _Design((_Grid(0.25, 0.3, zero_scale=0.6), _Grid(4.0, 6.0, zero=0.5)), _Grid(1 / 24, 0.28), 2.0**-12),
 }
 _SCALE = 0.5  # of each cell's features
 _LEAST = 1e-15  # below this the grid runs evenly through 0
@@ -98,7 +107,7 @@ class Encoding:
         parts = [self._of_others(name, found) for name, found in cells.items()]
         of_others, firsts = sparse.vstack(parts, "csr"), np.cumsum([0, *(part.shape[0] for part in parts)])
         numbers = {name: int(np.sum(~np.isnan(found.numbers))) for name, found in cells.items()}
-        entries = sum(numbers.values()) * (2 * len(design.grids) + bool(design.wave))
+        entries = 2 * sum(numbers.values()) * (len(design.grids) + bool(design.wave))
         entries += sum(
             int(np.diff(part.indptr)[found.codes].sum()) for part, found in zip(parts, cells.values())
         )
@@ -130,14 +139,17 @@ class Encoding:
     def _of_numbers(self, name: str, numbers: np.ndarray, limits: Sequence[float] | None) -> Iterator[Slot]:
         design, present = _VERSIONS[self.version], ~np.isnan(numbers)
         numbers = np.where(present, numbers, 0.0)
-        positions = _position(numbers, limits)
-        for step, scale in design.grids:
-            yield from self._hats(name, f"knot/{step}", positions / step, scale * present)
+        positions, zeros = _position(numbers, limits), (numbers == 0) & (limits is None)
+        for grid in design.grids:
+            placed = np.where(zeros, _position(np.array(grid.zero), None), positions)
+            scales = np.where(zeros, grid.zero_scale or grid.scale, grid.scale) * present
+            yield from self._hats(name, f"knot/{grid.step}", placed / grid.step, scales)
         if design.wave and limits is None:
-            step, scale = design.wave
-            turns = np.log(np.abs(numbers) + (numbers == 0)) / step
-            zigzag = np.sign(numbers) * (2 * np.abs((turns - 0.5) % 2 - 1) - 1)
-            yield np.full(len(numbers), self._place(name, "wave")), _SCALE * scale * zigzag
+            turns = np.log(np.abs(numbers) + zeros) / (2 * design.wave.step)
+            heights = _SCALE * design.wave.scale * np.sign(numbers)
+            for phase in (0.25, 0.0):
+                zigzag = 1 - 4 * np.abs(turns - phase - np.round(turns - phase))
+                yield np.full(len(numbers), self._place(name, f"wave {phase}")), heights * zigzag
 
     def _hats(self, name: str, grid: str, positions: np.ndarray, scale: Any) -> Iterator[Slot]:
         """A position shares its weight between the two nearest knots, so a model is linear between them."""

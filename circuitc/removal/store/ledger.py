@@ -103,8 +103,16 @@ def first_broken(receipts: Sequence[Any], key: str) -> int | None:
     return None
 
 
+def _entry(text: Any) -> dict[str, Any]:
+    """A damaged one is empty, which breaks the chain."""
+    try:
+        return dict(json.loads(text))
+    except (ValueError, TypeError):
+        return {}
+
+
 def receipts(database: Database, key: str) -> list[dict[str, Any]]:
-    entries = list(map(json.loads, database.column("SELECT json FROM receipts ORDER BY number")))
+    entries = list(map(_entry, database.column("SELECT json FROM receipts ORDER BY number")))
     if number := first_broken(entries, key):
         raise DamageError(database.path, f"the chain of receipts breaks at number {number}")
     return [*entries[:-1], last_receipt(database)]
@@ -120,8 +128,8 @@ def last_receipt(database: Database) -> dict[str, Any]:
 
 def checked_receipt(database: Database, number: int, key: str) -> dict[str, Any]:
     query = "SELECT json FROM receipts WHERE number IN (?, ?) ORDER BY number"
-    *before, entry = map(json.loads, database.column(query, number - 1, number))
-    if entry.get("hash") != _link("".join(str(own.get("hash")) for own in before), entry, key):
+    before, entry = [{}, {}, *map(_entry, database.column(query, number - 1, number))][-2:]
+    if entry.get("hash") != _link(before.get("hash", ""), entry, key):
         raise DamageError(database.path, f"the chain of receipts breaks at number {number}")
     return entry
 

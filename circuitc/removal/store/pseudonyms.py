@@ -11,7 +11,7 @@ from typing import Any
 from circuitc.ir.errors import InputError
 from circuitc.ir.lazy import cached_property
 from circuitc.removal.accounting.receipts import Receipt
-from circuitc.removal.model.owners import as_ids, likeness
+from circuitc.removal.model.owners import as_ids, likeness, warn_of_confusable
 
 _KEY_BYTES = 16
 _HASH = re.compile("'([0-9a-f]{16}-[0-9a-f]{32})'")
@@ -51,6 +51,9 @@ class Pseudonyms:
     def given(self, stored: str) -> str:
         """An id of this request as it was given. The hash of any other cannot be undone."""
         return self._given.get(stored, stored)
+
+    def warn_of_confusable(self, pairs: Sequence[tuple[str, str]]) -> None:
+        warn_of_confusable([(self.given(first), self.given(second)) for first, second in pairs])
 
     def as_given(self, receipt: Receipt) -> Receipt:
         def given(stored: Sequence[str]) -> Any:

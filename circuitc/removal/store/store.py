@@ -18,7 +18,6 @@ from circuitc.removal.encoding.features import WIDTH
 from circuitc.removal.model.owners import (
     listing,
     warn_if_numbers_mislead,
-    warn_of_confusable,
     warn_of_lookalikes,
 )
 from circuitc.removal.model.problem import Examples, sample_weights
@@ -140,21 +139,21 @@ class ModelStore:
             hashing=new_hashing(id_key) if hash_ids or id_key is not None else None,
             decimals=dict(X.decimal_marks) if isinstance(X, Table) and X.decimal_marks else None,
         )
-        owners = Pseudonyms(range(count) if ids is None else ids, described.hashing, id_key).stored
-        examples = Examples(features, targets, owners, sample_weights(sample_weight, count))
+        owners = Pseudonyms(range(count) if ids is None else ids, described.hashing, id_key)
+        examples = Examples(features, targets, owners.stored, sample_weights(sample_weight, count))
         described.problem().check(examples)
         _require_room(described, features)
         with Database.creating(Path(path)) as database:
             contents = Contents.new(database, described)
             contents.append(examples)
-            del X, y, ids, features, owners, examples  # the model is fitted on what the file holds
+            del X, y, ids, features, examples  # the model is fitted on what the file holds
             model, receipt = contents.fit(randomness, total_rows=0)
             number = contents.record("fit", dataclasses.replace(receipt, added_rows=count))
             contents.save(model, number, erasure_owed=False)
         store = cls(path, id_key=id_key)
         store._contents.take_over(contents)
         if not described.numbered:
-            warn_of_confusable(model.owners.confusable())
+            owners.warn_of_confusable(model.owners.confusable())
         return store
 
     def remove(
@@ -404,7 +403,7 @@ class ModelStore:
                 receipt = change(contents, examples)
             owners = contents.model(loaded=False).owners
             pairs = owners.confusable(len(owners.ids) - len(examples.ids))
-        warn_of_confusable([(names.given(first), names.given(second)) for first, second in pairs])
+        names.warn_of_confusable(pairs)
         return names.as_given(dataclasses.replace(receipt, skipped=skipped))
 
 

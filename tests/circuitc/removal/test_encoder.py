@@ -4,6 +4,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from removal_reference import customers
 from sklearn import compose, impute, preprocessing
 from sklearn.base import clone
@@ -172,3 +173,26 @@ def test_dollars_beside_decimal_commas(tmp_path):
     (tmp_path / "t.csv").write_text("price;size\n$1,200;1,5\n$3.50;2\n")
     expected = RowEncoder().fit_transform({"price": [1200, 3.5], "size": [1.5, 2]})
     assert abs(RowEncoder().fit_transform(read_table(tmp_path / "t.csv")) - expected).max() < 1e-12
+
+
+def test_a_declared_order_holds_for_dotted_dates_too():
+    assert (features(["01.02.2024"], {"order": "month"}) == features(["2024-01-02"])).all()
+    assert (features(["01.02.2024"]) == features(["2024-02-01"])).all()
+
+
+def test_other_marks_for_a_missing_number():
+    assert (features(["1", "2", "3", "4", "None", "\\N"]) == features([1, 2, 3, 4, None, None])).all()
+    assert (features(["None", "gas"])[0] != features(["", "gas"])[0]).any()
+
+
+def test_the_commands_encoding_learns_nothing_and_is_the_same_in_pieces(monkeypatch):
+    whole = RowEncoder(version=2).fit_transform(FRAME)
+    assert abs(RowEncoder(version=2).fit(FRAME[300:]).transform(FRAME[:1]) - whole[[0]]).max() == 0
+    monkeypatch.setattr("circuitc.removal.encoding.features.ENTRIES_AT_ONCE", 1000)
+    assert abs(RowEncoder(version=2).fit_transform(FRAME) - whole).max() == 0
+
+
+def test_a_pipeline_takes_ids_with_metadata_routing_on():
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = certified_pipeline(RowEncoder(), CertifiedLogisticRegression())
+        assert model.fit(FRAME, LABELS, ids=IDS, sample_weight=np.ones(600)).remove(IDS[0]).rows == 1

@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -6,7 +8,7 @@ import pytest
 from pyarrow import parquet
 
 from circuitc import CircuitError
-from circuitc.tables import read_table
+from circuitc.tables import delimited, json_rows, read_table
 from circuitc.tables.decoding import decode
 
 CLEAN = "id,size,weight,kind\n007,1.5,1200.25,café\n8,-2,0.125,tea\n"
@@ -151,3 +153,88 @@ def test_workbooks(tmp_path):
     (tmp_path / "cut.xlsx").write_bytes((tmp_path / "t.xlsx").read_bytes()[:900])
     with pytest.raises(CircuitError, match="damaged workbook"):
         read_table(tmp_path / "cut.xlsx")
+
+
+def test_compressed_files_json_feather_and_folders(tmp_path):
+    frame = pd.read_csv(io.StringIO(CLEAN), dtype={"id": str})
+    frame.index = [9, 4]
+    writers = {
+        "shuffled.csv.gz": frame.to_csv,
+        "t.csv.bz2": frame.to_csv,
+        "t.jsonl.xz": lambda path: frame.to_json(path, orient="records", lines=True),
+        "t.json": lambda path: frame.to_json(path, orient="records", indent=2),
+        "t.feather": frame.to_feather,
+        "folder": lambda path: frame.to_parquet(path, partition_cols=["id"]),
+    }
+    for name, write in writers.items():
+        write(tmp_path / name)
+        check(read_table(tmp_path / name))
+    (tmp_path / "cut.gz").write_bytes((tmp_path / "shuffled.csv.gz").read_bytes()[:-9])
+    for path, message in [(tmp_path / "cut.gz", "cut off"), (tmp_path, "not one of Parquet files")]:
+        with pytest.raises(CircuitError, match=message):
+            read_table(path)
+
+
+def test_json_keeps_text_and_long_ids_and_takes_late_columns(tmp_path, monkeypatch):
+    monkeypatch.setattr(json_rows, "_BATCH_ROWS", 1)
+    rows = '{"day": "2024-01-01", "id": 12345678901234567890123, "x": 1.234}\n\n'
+    rows += '{"day": "b", "id": 7, "x": "2,5", "z": 1}\n'
+    (tmp_path / "t").write_text(rows)
+    table = read_table(tmp_path / "t")
+    assert (table.text("day"), table.ids("id")) == (["2024-01-01", "b"], ["12345678901234567890123", "7"])
+    assert table.numbers(["x"]).tolist() == [[1.234], [2.5]] and table.distinct("z")[1] == ["", "1"]
+    (tmp_path / "t").write_text(rows[:-5])
+    with pytest.raises(CircuitError, match="line 3 is not whole JSON"):
+        read_table(tmp_path / "t")
+
+
+def test_a_workbooks_numbers_stay_numbers_beside_text(tmp_path):
+    pd.DataFrame({"a": [1.234, "2,5"]}).to_excel(tmp_path / "t.xlsx", index=False)
+    table = read_table(tmp_path / "t.xlsx")
+    assert table.numbers(["a"]).tolist() == [[1.234], [2.5]] and table.text("a") == ["1.234", "2,5"]
+
+
+def test_a_file_cut_off_in_a_row_is_refused(tmp_path):
+    (tmp_path / "t.csv").write_text(CLEAN[:-8])
+    with pytest.raises(CircuitError, match=r"line 3.*cut off"):
+        read_table(tmp_path / "t.csv")
+
+
+@pytest.mark.filterwarnings("ignore:.*fewer than")
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    "odd",
+    [
+        "",
+        ",,",
+        "a,b,c",
+        "1,2",
+        '1,"two\nlines",3',
+        '1, "x,y",3',
+        '1,5" nail,3',
+        '1,2,"open',
+        " 1, 2 ,3",
+        '1,"a" ,"b""c"',
+        "1,2,3,4",
+        "1,2,3\r4,5,6",
+    ],
+)
+def test_a_long_file_is_read_as_a_short_one_is(tmp_path, monkeypatch, odd, ending):
+    def read():
+        try:
+            table = read_table(tmp_path / "t.csv", ["a"])
+        except CircuitError as error:
+            return str(error)
+        return [
+            (table.place(row, name), table.cell(row, name)) for row in range(len(table)) for name in "abc"
+        ]
+
+    for place in (0, 5, 6, 7, 12):
+        lines = [f"{row},x{row},{row}.5" for row in range(12)]
+        (tmp_path / "t.csv").write_bytes(
+            ending.join(["Title", "", "a,b,c", *lines[:place], odd, *lines[place:], ""]).encode()
+        )
+        with monkeypatch.context() as patch:
+            patch.setattr(delimited, "_CHUNK_BYTES", 20)
+            in_chunks = read()
+        assert in_chunks == read()
