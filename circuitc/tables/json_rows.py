@@ -16,7 +16,8 @@ _BATCH_ROWS = 1 << 14
 
 
 def is_json(content: bytes) -> bool:
-    return re.match(rb'\s*(\[\s*)?\{\s*"', content) is not None
+    """Even under a line that is not JSON, so that the error can name that line."""
+    return re.match(rb'\s*((#|//|```).*\s*)?(\[\s*)?\{\s*"', content) is not None
 
 
 def read_json(content: bytes, source: str, decimal: str | None) -> Table:

@@ -32,6 +32,7 @@ _ALL_ANSWERS = {
     "1.0": "yes",
     "0.0": "no",
 }  # in a column of them
+_TRAILING_MINUS = re.compile(r"\d[\d.,' ]{2,}-")  # as ledgers write it; a grade such as 2- is shorter
 _DIGIT = re.compile(r"\d")
 _TELLING_CELLS = 10  # fewer categories may all be numbers or dates by chance
 _CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|SEK|NOK|DKK|PLN|kr\.?)"
@@ -86,10 +87,10 @@ class Cells(NamedTuple):
     column: Column  # with the kind and the order that were found
 
 
-def read_cells(table: Table, columns: Mapping[str, Column], letters: bool = False) -> dict[str, Cells]:
+def read_cells(table: Table, columns: Mapping[str, Column], lenient: bool = False) -> dict[str, Cells]:
     """Read the columns, and refuse a cell that does not fit its column's kind.
 
-    With `letters`, a column of Y and N, or of T and F, is found to hold answers.
+    If it is `lenient`, a full stop after a cell is ignored, and Y and N, or T and F, are found to be answers.
     """
     plain, texts, written = {}, {}, {}
     for name, column in columns.items():
@@ -99,7 +100,7 @@ def read_cells(table: Table, columns: Mapping[str, Column], letters: bool = Fals
             if numerals.is_text(values):
                 written[table.find(name)] = values
         else:
-            texts[name] = _Texts(table, name, column, letters)
+            texts[name] = _Texts(table, name, column, lenient)
             if texts[name].is_mostly_numbers:
                 written[table.find(name)] = texts[name].bare.take(texts[name].codes)
     # After a dollar or a pound sign the decimal mark is a point, whatever the other columns have.
@@ -112,7 +113,7 @@ def read_cells(table: Table, columns: Mapping[str, Column], letters: bool = Fals
         if name in plain and (own not in written or mark == "."):
             cells[name] = _number_cells(table, name, column, plain[name])
         else:
-            text = texts.get(name) or _Texts(table, name, column, letters)
+            text = texts.get(name) or _Texts(table, name, column, lenient)
             voters = {name: values for name, values in written.items() if name not in pointed}
             cells[name] = text.cells(mark or ("." if own in pointed else _commonest(marks, voters, table)))
     table.refuse_sums((name, found.numbers) for name, found in cells.items() if found.column.kind in NUMERIC)
@@ -144,10 +145,14 @@ def _number_cells(table: Table, name: str, column: Column, numbers: np.ndarray) 
 
 
 class _Texts:
-    def __init__(self, table: Table, name: str, column: Column, letters: bool) -> None:
-        self.table, self.name, self.column, self.letters = table, name, column, letters
+    def __init__(self, table: Table, name: str, column: Column, lenient: bool) -> None:
+        self.table, self.name, self.column, self.lenient = table, name, column, lenient
         wanted = column.kind in NUMERIC or not column.declared
         self.codes, self.distinct = table.distinct(name, spelled=column.reads_numbers)
+        if lenient:
+            self.distinct = [
+                text[:-1] if text.endswith(".") and text[-2:-1].isalpha() else text for text in self.distinct
+            ]
         self.counts = np.bincount(self.codes)
         self.amounts = list(map(_amount, self.distinct))
         self.is_pointed = any(cell.startswith(("$", "£")) for cell in self.distinct)
@@ -214,7 +219,7 @@ class _Texts:
             if kind is not None:
                 counts[kind] += count
                 lettered += count * (value in _LETTERS)
-        if self.letters and lettered and lettered + counts["yes/no"] > 0.9 * counts.total():
+        if self.lenient and lettered and lettered + counts["yes/no"] > 0.9 * counts.total():
             return "yes/no"
         for family in (NUMERIC, ("date",), ("yes/no",), ("text",)):
             if 2 * sum(counts[kind] for kind in family) > counts.total():
@@ -249,6 +254,8 @@ def _amount(text: str) -> tuple[str, str, float]:
     sign = 1.0
     if text.startswith("(") and text.endswith(")"):  # as accountants write a loss
         sign, text = -1.0, text[1:-1]
+    elif _TRAILING_MINUS.fullmatch(text):
+        sign, text = -1.0, text[:-1]
     if text.endswith("%"):
         return "percentage", text[:-1], sign / 100
     if money := _MONEY.fullmatch(text):

@@ -77,14 +77,14 @@ class Encoding:
         declared = {table.find(str(name)): Column.of(name, entry) for name, entry in (schema or {}).items()}
         columns = {name: declared.get(name, Column()) for name in names}
         used = {name: column for name, column in columns.items() if column.kind != "ignore"}
-        cells = read_cells(table, used, letters=version > 1)
+        cells = read_cells(table, used, lenient=version > 1)
         if not cells:
             raise InputError(f"{table.source} has no column left for a feature")
         encoding = Encoding({name: found.column for name, found in cells.items()}, int(width), int(version))
         return encoding, encoding._features(cells)
 
     def transform(self, table: Table) -> Pieces:
-        return self._features(read_cells(table, self.columns, letters=self.version > 1))
+        return self._features(read_cells(table, self.columns, lenient=self.version > 1))
 
     @property
     def kinds(self) -> dict[str, str]:

@@ -120,10 +120,12 @@ def test_two_spellings_of_a_class(run, labels):
 def test_the_commands_in_the_docs(tmp_path, monkeypatch):
     page = (Path(__file__).resolve().parents[3] / "docs" / "removal-store.md").read_text(encoding="utf-8")
     monkeypatch.chdir(tmp_path)
-    FRAME.rename(columns={"User": "customer", "kind": "plan"}).to_csv("customers.csv", index=False)
+    table = FRAME.rename(columns={"User": "customer", "kind": "plan"}).assign(city=["Oslo", "Lima"] * 45)
+    table[:80].to_csv("customers.csv", index=False)
+    table[80:].to_csv("held-out.csv", index=False)
     Path("requests.txt").write_text("001\n")
     commands = [line.split()[1:] for line in page.splitlines() if line.startswith("circuitc model")]
-    assert [main(command) for command in commands] == [0] * 11
+    assert [main(command) for command in commands] == [0] * 15
 
 
 def test_a_real_table_from_fit_to_an_export_that_predicts_alone(run):

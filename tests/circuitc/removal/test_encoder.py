@@ -53,7 +53,7 @@ def test_nothing_is_learned_from_the_rows():
     "spellings",
     [
         [1200.5, "1200.5", "1,200.50", "$1,200.50", "1200.5 €", "USD 1 200.5", "1.2005e3", "120050%"],
-        [-30, "-$30", "($30.00)", "$-30", "−30"],
+        [-30, "-$30", "($30.00)", "$-30", "−30", "30.00-"],
         [True, "yes", "TRUE", " Yes "],
         [None, np.nan, "", "N/A", pd.NA, pd.NaT, "?"],
         ["New York", "new  york", "NEW YORK "],
@@ -178,6 +178,10 @@ def test_dollars_beside_decimal_commas(tmp_path):
 def test_a_declared_order_holds_for_dotted_dates_too():
     assert (features(["01.02.2024"], {"order": "month"}) == features(["2024-01-02"])).all()
     assert (features(["01.02.2024"]) == features(["2024-02-01"])).all()
+
+
+def test_the_commands_encoding_ignores_a_full_stop():
+    assert (features(["Basic.", "yes."], version=2) == features(["basic", "yes"], version=2)).all()
 
 
 def test_other_marks_for_a_missing_number():
