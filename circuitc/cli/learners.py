@@ -105,7 +105,7 @@ def _table_learner(data: str, recipe: Recipe) -> Learner:
 
 
 def _warn_of_misreadings(classes: list[str], features: list[str]) -> None:
-    from circuitc.removal.owners import id_columns, likeness
+    from circuitc.removal.model.owners import id_columns, likeness
 
     seen: dict[str, str] = {}
     for name in classes:
