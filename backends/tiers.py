@@ -1,5 +1,6 @@
 """The ways to run a circuit, and the choice between them. It is all that the rest knows of targets."""
 
+import contextlib
 import functools
 import importlib
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from circuitc.backends.engine import Engine
 from circuitc.backends.interpreter import interpret
 from circuitc.backends.kernels.lengths import Lengths
 from circuitc.backends.lanes import Lanes, Mode
+from circuitc.backends.racing import Racing
 from circuitc.backends.rings.base import Ring
 from circuitc.backends.rings.series import scalars_of
 from circuitc.backends.tapes.lowering import unrolled_size
@@ -21,7 +23,7 @@ from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import CircuitError, InputError, LimitError, UnsupportedError, located
 from circuitc.ir.idle import idling
 from circuitc.ir.passes.by_order import settle
-from circuitc.ir.passes.inline import inline
+from circuitc.ir.passes.inline import inline, inlined_size
 
 # The targets beside the processor's own, which load on first use: a module, its engine and its lanes.
 _TARGETS = {
@@ -38,6 +40,9 @@ LANGUAGES = {
 MOST_FLAT_GATES = 50_000_000
 MOST_COMPILED_GATES = 2_000_000
 _SMALL_GATES = 2_000  # too few to be worth generating loops for
+_MOST_RACED_NODES = 1_000
+_MOST_RACED_GATES = 200_000
+_MOST_RACED_INSTRUCTIONS = 30_000
 _MANY_NODES = 3_000  # generating loops for more would take longer than most runs
 
 
@@ -76,7 +81,8 @@ def make_engine(circuit: Circuit, ring: Ring, tier: str | None) -> Engine:
         flat = (
             not (indexed or _ends_early(circuit)) and size <= MOST_FLAT_GATES and _is_irregular(circuit, size)
         )
-        return FlatProgram(circuit, ring, None) if flat else Looped(circuit, ring)
+        first = FlatProgram(circuit, ring, None) if flat else Looped(circuit, ring)
+        return first if indexed else Racing(first, functools.cache(lambda: _rivals(first, size)))
     if indexed:
         raise UnsupportedError(f'the {tier} tier has no index inputs or outputs; use tier="tensor"')
     limit = MOST_FLAT_GATES if tier == "tape" else MOST_COMPILED_GATES
@@ -86,6 +92,21 @@ def make_engine(circuit: Circuit, ring: Ring, tier: str | None) -> Engine:
             "leave out the tier to have one chosen"
         )
     return FlatProgram(circuit, ring, tier)
+
+
+def _rivals(first: Engine, size: int) -> list[Engine]:
+    """The other tiers that are ready within a few seconds."""
+    circuit, ring = first.circuit, first.ring
+    rivals: list[Engine] = []
+    if isinstance(first, FlatProgram) and inlined_size(circuit) <= _MOST_RACED_NODES:
+        rivals.append(Looped(circuit, ring))
+    if size <= _MOST_RACED_GATES:
+        with contextlib.suppress(CircuitError):  # unrolling meets an index out of range that no run reaches
+            tape = first if isinstance(first, FlatProgram) else FlatProgram(circuit, ring, "tape")
+            rivals += [] if tape is first else [tape]
+            if len(tape.tape.code) * tape.words**2 <= _MOST_RACED_INSTRUCTIONS:
+                rivals.append(FlatProgram(circuit, ring, "compiled"))
+    return rivals
 
 
 def source_text(circuit: Circuit, ring: Ring, language: str) -> str:

@@ -42,7 +42,6 @@ def taking_functions(of_circuit: Callable[[Circuit, Names], Result]) -> Derivati
     derivative.__signature__ = signature.replace(  # type: ignore[attr-defined]
         return_annotation=inspect.signature(of_circuit).return_annotation
     )
-    derivative.__module__ = __name__
     derivative.__doc__ = (of_circuit.__doc__ or "").replace("\n    Returns\n", _SHAPES, 1)
     return derivative
 

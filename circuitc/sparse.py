@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 
 from circuitc.backends.rings import Ring
 from circuitc.compiler import compile
+from circuitc.derivatives import taking_functions
 from circuitc.evaluation.evaluator import Evaluator
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import UnsupportedError
@@ -75,6 +76,7 @@ def _assembled(circuit: Circuit, entries: Entries, suffix: str) -> SparseMatrix:
     return SparseMatrix(prune(result), pattern)
 
 
+@taking_functions
 def sparse_jacobian(circuit: Circuit, wrt: Names = None) -> SparseMatrix:
     """The Jacobian, at the cost of a few sweeps when most of it is zero.
 
@@ -101,6 +103,7 @@ def sparse_jacobian(circuit: Circuit, wrt: Names = None) -> SparseMatrix:
     return _assembled(circuit, sparse_derivative(circuit, variables, second=False), "sparse_jacobian")
 
 
+@taking_functions
 def sparse_hessian(circuit: Circuit, wrt: Names = None) -> SparseMatrix:
     """The Hessian, at the cost of a few sweeps when most of it is zero. Both triangles are there.
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from circuitc.ir.errors import FormatError, LimitError, Source
+from circuitc.ir.errors import FormatError, InputError, LimitError, Source
 from circuitc.ir.guard import Guard, version_1_guard
 from circuitc.ir.lazy import cached_property
 from circuitc.ir.node import Node, bulk_allocation, make
@@ -126,15 +126,18 @@ class Circuit:
 
     # These import on use: their modules import this one, and some import large libraries.
 
-    def stats(self, exact: bool | None = None) -> Stats:
+    def stats(self, exact: bool | None = None, *, ring: Any = None) -> Stats:
         """Gates by kind, depths, a degree bound and peak live values, of the scalar graph.
 
         A small circuit is flattened and counted exactly; a large one gets upper bounds by formula.
-        `exact` forces the one or the other.
+        `exact` forces the one or the other. Where the algorithm depends on the ring, as that of `solve` does,
+        the one that `ring` would run is counted, and by default the one without comparisons.
         """
         from circuitc.ir.stats import stats
 
-        return stats(self, exact)
+        if ring is not None and not hasattr(ring, "settled"):
+            raise InputError(f"the ring should be an object such as cc.rings.Float64(), not {ring!r}")
+        return stats(self if ring is None else ring.settled(self), exact)
 
     def to_sympy(self, *, expand: bool = False, shared: bool = False, limit: int = 200_000) -> Any:
         """An expression or array for one output, a tuple for several.

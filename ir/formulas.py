@@ -9,6 +9,7 @@ from circuitc.ir import build
 from circuitc.ir.gates.term import Term
 from circuitc.ir.gates.transcendental import PI
 from circuitc.ir.node import Node
+from circuitc.ir.traverse import rebuild
 
 
 def raised(base: Node, exponent: Node) -> Node:
@@ -39,6 +40,24 @@ def floor_quotient(x: Term, y: Term) -> Term:
     return ((x - remainder(x, y)) / y + Fraction(1, 2)).gate("floor")
 
 
+def in_whole_numbers(node: Node, operands: tuple[Node, ...]) -> Node:
+    """A rule for `rewrite`, which spells `fmod` and `floor_quotient` with `floor_divide`."""
+    if node.op == "fmod":
+        x, y = operands
+        return build.formula(
+            lambda x, top, y: sign(x) * (top - y * top.gate("floor_divide", y)),
+            x,
+            build.gate("abs", x),
+            build.gate("abs", y),
+        )
+    if node.op == "floor" and operands[0].op == "add":
+        quotient, half = operands[0].operands
+        if quotient.op == "div" and build.uniform_value(half) == Fraction(1, 2):
+            x, y = quotient.operands
+            return build.gate("floor_divide", build.add(build.add(x, x), y), build.add(y, y))
+    return rebuild(node, operands)
+
+
 def gamma_ratio(above: Sequence[Term], below: Sequence[Term] = ()) -> Term:
     """A product of gamma functions over another, through their logarithms."""
     logarithm = functools.reduce(Term.__add__, (x.gate("gammaln") for x in above))
@@ -51,6 +70,6 @@ def gamma_ratio(above: Sequence[Term], below: Sequence[Term] = ()) -> Term:
 def sinc(x: Term) -> Term:
     """sin(x) / x. Near 0 a polynomial takes over, where the derivatives of the quotient would cancel."""
     series = x.number(1)
-    for order in range(12, 0, -2):
+    for order in range(44, 0, -2):
         series = 1 - Fraction(1, order * (order + 1)) * (series * (x * x))
-    return x.gate("abs").gate("below", Fraction(1, 4)).gate("select", series, x.gate("sin") / x)
+    return x.gate("abs").gate("below", 3).gate("select", series, x.gate("sin") / x)

@@ -18,14 +18,14 @@ from circuitc.ir.errors import ConvergenceError, TraceError, UnsupportedError, l
 from circuitc.ir.gates import CHECKS, GATES
 from circuitc.ir.gates.term import gates_used, run
 from circuitc.ir.ops import OPS, Kind, Shape
-from circuitc.ir.passes.by_order import settle
+from circuitc.ir.passes.by_order import settle, without_pivot_masks
 from circuitc.ir.verify import SMOOTH_SUBSTITUTES, require_smooth
 
 # One ring element in native code: a value for each of the ring's parts, or None where the part is
 # known to be zero. A part that is the same in every lane is a scalar; the others are vectors.
 Element = tuple[Value | None, ...]
 
-ANALYTIC_GATES = frozenset(name for name, op in OPS.items() if op.kind is Kind.ANALYTIC)
+ANALYTIC_GATES = frozenset(name for name, op in OPS.items() if op.kind is Kind.ANALYTIC) - {"unity"}
 ALL_GATES = ANALYTIC_GATES | {name for name, op in OPS.items() if op.kind is Kind.NONSMOOTH}
 # A real ring has no use for the gates that part a complex number: their spellings are exact.
 REAL_GATES = ALL_GATES - {name for name, gate in GATES.items() if gate.mixes}
@@ -172,7 +172,17 @@ class Ring(abc.ABC):
 
     def settled(self, circuit: Circuit) -> Circuit:
         """Where `circuit` has a way with comparisons and one without, the way that suits this ring."""
-        return settle(circuit, "positive" in _with_spelled(frozenset(self.gates)), self.order)
+        compares = {"positive", "div"} <= _with_spelled(frozenset(self.gates))
+        settled = settle(circuit, compares, self.order)
+        return self.prepared(settled if compares or settled is circuit else without_pivot_masks(settled))
+
+    def prepared(self, circuit: Circuit) -> Circuit:
+        """The last changes before this ring runs a circuit."""
+        for node in circuit.walk(special=True):
+            if node.op == "unity":
+                message = f"a Fourier transform needs floats, complex numbers or a prime field, not {self}"
+                raise UnsupportedError(located(circuit.line_of(node), message))
+        return circuit
 
     @property
     def order(self) -> int:
@@ -185,7 +195,10 @@ class Ring(abc.ABC):
         nodes = list(circuit.walk(special=True)) if missing else []
         for node in nodes:
             if node.op in missing and node.op in CHECKS:
-                message = f"find_root approximates, so it needs floats, complex numbers or series, not {self}"
+                function = "expm" if node.op == "unless_huge" else "find_root"
+                message = (
+                    f"{function} approximates, so it needs floats, complex numbers or series, not {self}"
+                )
                 raise UnsupportedError(located(circuit.line_of(node), message))
         for node in nodes:
             if node.op in missing:

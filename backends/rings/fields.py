@@ -1,5 +1,7 @@
 """Prime fields. Callers see residues from 0 to p − 1; native code may hold them in Montgomery form."""
 
+import functools
+import itertools
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -11,9 +13,31 @@ from circuitc.backends.rings.base import Arithmetic
 from circuitc.backends.rings.builder import WORD_DTYPES, Builder
 from circuitc.backends.rings.integers import ExactRing
 from circuitc.backends.rings.modular import ModularArithmetic, reduction_for
-from circuitc.ir.errors import InputError, NumericalError
+from circuitc.ir import build
+from circuitc.ir.circuit import Circuit
+from circuitc.ir.errors import InputError, NumericalError, UnsupportedError, located
+from circuitc.ir.nested import rewrite_everywhere
+from circuitc.ir.node import Node
+from circuitc.ir.traverse import rebuild
 
 _FEW = 200  # up to this many products, Python's integers are quicker than NumPy on limbs
+
+
+@functools.lru_cache(maxsize=8)
+def _powers_of_unity(modulus: int, length: int) -> np.ndarray:
+    """The powers of 1/ω. The forward transform has negative exponents, and so multiplies by those of ω.
+
+    ω is g^((p − 1)/n), for the least generator g of the field.
+    """
+    from flint import fmpz
+
+    primes = [int(prime) for prime, _ in fmpz(modulus - 1).factor()]
+    generator = next(
+        g for g in range(1, modulus) if all(pow(g, (modulus - 1) // q, modulus) != 1 for q in primes)
+    )
+    inverse = pow(generator, (1 - modulus) // length, modulus)
+    powers = itertools.accumulate(range(1, length), lambda power, _: power * inverse % modulus, initial=1)
+    return np.array(list(powers), np.int64 if modulus < 2**63 else object)
 
 
 @dataclass(frozen=True)
@@ -54,6 +78,21 @@ class PrimeField(ExactRing):
     @property
     def gates(self) -> frozenset[str]:
         return frozenset({"reciprocal"})
+
+    def prepared(self, circuit: Circuit) -> Circuit:
+        def rule(node: Node, operands: tuple[Node, ...]) -> Node:
+            if node.op != "unity":
+                return rebuild(node, operands)
+            exponents, length = operands[0], build.uniform_value(operands[1])
+            if exponents.op != "table" or not isinstance(length, int) or length < 1:
+                raise UnsupportedError(located(node.source, "unity takes a table and a whole constant"))
+            if (self.modulus - 1) % length:
+                message = f"{self} has no transform of length {length}, which must divide {self.modulus - 1}"
+                raise UnsupportedError(located(circuit.line_of(node), message))
+            return build.table(_powers_of_unity(self.modulus, length)[exponents.attrs.table.array % length])
+
+        has_transform = any(node.op == "unity" for node in circuit.walk(special=True))
+        return rewrite_everywhere(circuit, rule) if has_transform else circuit
 
     def element(self, value: int | Fraction) -> int:
         if isinstance(value, int):

@@ -10,10 +10,12 @@ from circuitc.backends.rings import elementary
 from circuitc.backends.rings.base import REAL_GATES, Arithmetic, Element, Ring, WordArithmetic
 from circuitc.backends.rings.builder import Builder, Value, VectorBuilder
 from circuitc.ir.build import Number
+from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import UnsupportedError
 from circuitc.ir.gates import GATES
 from circuitc.ir.gates.record import NUMPY
 from circuitc.ir.gates.term import run
+from circuitc.ir.passes.long_sums import in_blocks
 
 _COMPARISONS = {"below": "fcmp olt", "at_most": "fcmp ole", "equals": "fcmp oeq"}
 
@@ -101,6 +103,9 @@ class Float32(Float64):
     @property
     def word(self) -> str:
         return "float"
+
+    def prepared(self, circuit: Circuit) -> Circuit:
+        return in_blocks(super().prepared(circuit))
 
 
 class FloatArithmetic(WordArithmetic):

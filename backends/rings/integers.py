@@ -10,9 +10,12 @@ import numpy as np
 from circuitc.backends.rings.base import ALL_GATES, ANALYTIC_GATES, Arithmetic, Element, Ring, WordArithmetic
 from circuitc.backends.rings.builder import Builder, Value
 from circuitc.ir.build import Number
+from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import CircuitError, NumericalError, TraceError, UnsupportedError
+from circuitc.ir.formulas import in_whole_numbers
 from circuitc.ir.gates import CHECKS, GATES
 from circuitc.ir.gates.record import NUMPY
+from circuitc.ir.nested import rewrite_everywhere
 
 
 class ExactRing(Ring):
@@ -85,8 +88,31 @@ def _plain(number: Any) -> int | Fraction:
     return number.item() if isinstance(number, np.generic | np.ndarray) else number
 
 
+class _OrderedRing(ExactRing):
+    """Python's own numbers, which compare and round exactly."""
+
+    def gate(self, name: str, operand: np.ndarray) -> np.ndarray:
+        if name == "reciprocal" and (operand == 0).any():
+            raise NumericalError(f"division by zero in {self}")
+        return self._on_arrays(name, operand)
+
+    def binary_gate(self, name: str, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        if name == "floor_divide" and (right == 0).any():
+            raise NumericalError(f"division by zero in {self}")
+        return self._on_arrays(name, left, right)
+
+    def _on_arrays(self, name: str, *operands: np.ndarray) -> np.ndarray:
+        # With an axis, NumPy keeps to objects. A bare integer would be taken for a machine word.
+        return self._each(
+            np.asarray(GATES[name].on_arrays(NUMPY, *(own[None] for own in operands)), object)[0, ...]
+        )
+
+    def maximum(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return np.asarray(np.maximum(left, right), object)
+
+
 @dataclass(frozen=True)
-class Integers(ExactRing):
+class Integers(_OrderedRing):
     """Python's integers, of any size. They run in the interpreter.
 
     Examples
@@ -99,6 +125,15 @@ class Integers(ExactRing):
     def dtype(self) -> np.dtype:
         return np.dtype(object)
 
+    @property
+    def gates(self) -> frozenset[str]:
+        return ALL_GATES - ANALYTIC_GATES - {"fmod", *CHECKS}
+
+    def prepared(self, circuit: Circuit) -> Circuit:
+        """`//` and `%` are traced in a form that is exact in floats, and whose steps leave the integers."""
+        has_quotients = any(node.op == "fmod" for node in circuit.walk(special=True))
+        return super().prepared(rewrite_everywhere(circuit, in_whole_numbers) if has_quotients else circuit)
+
     def element(self, value: int | Fraction) -> int:
         if value.denominator != 1:
             raise UnsupportedError(f"{value} is not in {self}; use cc.rings.Rationals()")
@@ -106,7 +141,7 @@ class Integers(ExactRing):
 
 
 @dataclass(frozen=True)
-class Rationals(ExactRing):
+class Rationals(_OrderedRing):
     """Python's fractions. They run in the interpreter.
 
     Examples
@@ -125,20 +160,6 @@ class Rationals(ExactRing):
 
     def element(self, value: int | Fraction) -> Fraction:
         return Fraction(value)
-
-    def gate(self, name: str, operand: np.ndarray) -> np.ndarray:
-        if name == "reciprocal" and (operand == 0).any():
-            raise NumericalError(f"division by zero in {self}")
-        return self._on_arrays(name, operand)
-
-    def binary_gate(self, name: str, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        return self._on_arrays(name, left, right)
-
-    def _on_arrays(self, name: str, *operands: np.ndarray) -> np.ndarray:
-        return self._each(np.asarray(GATES[name].on_arrays(NUMPY, *operands), object))
-
-    def maximum(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        return np.asarray(np.maximum(left, right), object)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from circuitc.backends.rings.builder import WORD_BYTES, Builder, Value
 from circuitc.backends.rings.floats import Float64
 from circuitc.backends.rings.long_series import LongSeriesArithmetic
 from circuitc.ir.build import Number
+from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import InputError
 from circuitc.ir.gates.series import SeriesRules, taylor_coefficients
 from circuitc.ir.ops import Shape
@@ -56,6 +57,9 @@ class Series(SeriesRules, Ring):
     @property
     def order(self) -> int:
         return self.degree + self.base.order
+
+    def prepared(self, circuit: Circuit) -> Circuit:
+        return self.base.prepared(circuit)
 
     @property
     def gates(self) -> frozenset[str]:

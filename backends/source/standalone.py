@@ -1,13 +1,12 @@
 """All that exported code does, in either language: check the arguments and the guards, then run."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 
 import numpy as np
 
 from circuitc.backends.engine import encodes_in_place
 from circuitc.backends.kernels.facts import CONTROL, UNIFORM
+from circuitc.backends.plain_words import in_plain_words
 from circuitc.backends.rings import Float32, Float64, PrimeField, Ring
 from circuitc.backends.rings.builder import Value
 from circuitc.backends.rings.floats import NumPyRing
@@ -75,7 +74,7 @@ class Standalone:
         self.guards = list(guards.values())
         if guards:
             self._check_guards(_first_outside(circuit, guards))
-        main = write_routine(Request(_in_plain_words(circuit, ring.radix), ring), self.functions)
+        main = write_routine(Request(in_plain_words(circuit, ring.radix), ring), self.functions)
         self._call("run", main, {})
         parameters = tuple(own for own in main.function.parameters if not own.name.startswith("table"))
         self.entry = Function(parameters, self._builder.lines(), can_fail=True, role="entry")
@@ -126,19 +125,6 @@ def _require_few_constants(circuit: Circuit) -> None:
             f"{circuit.name} holds {count:,} constants, and source takes {MOST_CONSTANTS:,}; make the large "
             'arrays inputs, or use cc.compile(circuit, ring, tier="numba"), which passes them in'
         )
-
-
-def _in_plain_words(circuit: Circuit, radix: int) -> Circuit:
-    """A word stands for itself over the radix. Scaling by it lets callers give and take plain residues."""
-    if radix == 1:
-        return circuit
-
-    def scaled(nodes: Sequence[Node], factor: Fraction) -> list[Node]:
-        return [node if node.control else build.scale(factor, node) for node in nodes]
-
-    return circuit.with_outputs(
-        scaled(circuit.apply(scaled(circuit.inputs, Fraction(radix))), Fraction(1, radix))
-    )
 
 
 def _first_outside(circuit: Circuit, guards: dict[Node, Guard]) -> Circuit:

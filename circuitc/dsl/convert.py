@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from circuitc.dsl.integers import lifted
+from circuitc.dsl.sharing import Shared
 from circuitc.ir import build
 from circuitc.ir.errors import ShapeError, TraceError
 from circuitc.ir.node import Node
@@ -16,13 +17,10 @@ Axis = int | Sequence[int] | None
 _KINDS = {"b": "b", "i": "i", "u": "i"}
 
 
-class Traced:
+class Traced(Shared):
     """Holds a node. `Tensor` adds the operators."""
 
-    __slots__ = ("node",)
-
-    def __init__(self, node: Node) -> None:
-        self.node = node
+    __slots__ = ()
 
     @property
     def dtype(self) -> np.dtype:

@@ -2,11 +2,13 @@
 
 import difflib
 import inspect
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
+from circuitc.dsl.convert import Traced
 from circuitc.dsl.source import names_line
 from circuitc.ir.errors import CircuitError, ShapeError, TraceError
 
@@ -15,15 +17,21 @@ F = TypeVar("F", bound=Callable[..., Any])
 # Keyed by the name after "numpy.", such as "sum" or "linalg.det". SciPy's ufuncs have their bare names.
 CALLS: dict[str, Callable[..., Any]] = {}
 
+# NumPy gives views for these, and so do the slices, transposes and reshapes that they are made of here.
+_VIEWING = {
+    *("reshape", "ravel", "squeeze", "expand_dims", "atleast_1d", "atleast_2d", "atleast_3d", "astype"),
+    *("transpose", "matrix_transpose", "moveaxis", "swapaxes", "flip", "fliplr", "flipud", "rot90"),
+    *("split", "array_split", "hsplit", "vsplit", "unstack", "copy", "nan_to_num"),
+}
+_MAY_VIEW = {"broadcast_to", "broadcast_arrays", "diag", "diagonal", "einsum", "real", "imag"}
+
 # The nearest call in meaning, where the spelling would not find it.
 _NEAREST = {
-    **dict.fromkeys(["nonzero", "flatnonzero", "argwhere", "extract", "putmask", "place", "copyto"], "where"),
+    **dict.fromkeys(["nonzero", "flatnonzero", "argwhere", "extract", "putmask", "place"], "where"),
     **dict.fromkeys(["unique", "partition"], "sort"),
     **dict.fromkeys(["linalg.lstsq", "linalg.pinv", "linalg.tensorsolve", "polyfit"], "linalg.solve"),
     **dict.fromkeys(["linalg.eig", "linalg.eigh", "linalg.svd", "linalg.qr"], "linalg.cholesky"),
-    **dict.fromkeys(["fft.fft", "fft.ifft", "fft.rfft", "fft.irfft", "fft.fft2"], "matmul"),
     **dict.fromkeys(["histogram", "bincount"], "searchsorted"),
-    "fill_diagonal": "diag",
     "put": "take",
     "insert": "concatenate",
     "isin": "equal",
@@ -59,7 +67,8 @@ def apply(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
             "and docs/dsl.md lists them all"
         )
     try:
-        return CALLS[name](*args, **kwargs)
+        result = CALLS[name](*args, **kwargs)
+        return result if name in _VIEWING else _unshared(result, args if name in _MAY_VIEW else ())
     except CircuitError:
         raise
     except (ValueError, IndexError) as error:  # from NumPy, which works out shapes and positions for us
@@ -72,6 +81,18 @@ def apply(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
             known = ", ".join(signature.parameters)
             raise TraceError(f"{_shown(name)} is traced with the arguments ({known}): {mismatch}") from None
         raise TraceError(f"{_shown(name)}: {error}") from error
+
+
+def _unshared(result: Any, viewed: Sequence[Any]) -> Any:
+    """New arrays, whatever views the call made on its way. In NumPy they may be views of `viewed`."""
+    if type(result) in (tuple, list):
+        pairs = zip(result, viewed if len(viewed) == len(result) else itertools.repeat(None))
+        return type(result)(_unshared(part, [own]) for part, own in pairs)
+    if not isinstance(result, Traced):
+        return result
+    fresh = type(result)(result.node)
+    sources = [own for own in viewed if isinstance(own, Traced)]
+    return sources[0].maybe_viewed_by(fresh) if len(sources) == 1 else fresh  # type: ignore[attr-defined]
 
 
 def require_no_out(out: object) -> None:

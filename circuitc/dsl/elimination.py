@@ -8,6 +8,8 @@ from circuitc.dsl.functions import asarray, concatenate, stop_gradient, where
 from circuitc.dsl.tensor import Tensor, gate
 from circuitc.dsl.tracing import scan
 
+_FEW_ROWS = 6  # for more, it pays to skip the work that only a singular matrix needs
+
 # With pivoting. These compare only through the gate `positive`, which complex numbers have too.
 
 
@@ -51,8 +53,12 @@ class _Step(NamedTuple):
     column: Tensor  # 1 at the pivot's column
 
 
-def _eliminate(matrix: Tensor) -> _Step:
-    """Gaussian elimination with complete pivoting. Of a singular matrix, the zero pivots then come last."""
+def _eliminate(matrix: Tensor, leaves_zeros: bool = False) -> tuple[Tensor, _Step, Tensor]:
+    """Gaussian elimination with complete pivoting. Of a singular matrix, the zero pivots then come last.
+
+    It gives what is left of the matrix, the steps, and with `leaves_zeros` each pivot's row as a 1. A zero
+    pivot then eliminates nothing.
+    """
     order = len(matrix)
 
     def pick(chosen: Tensor, values: Tensor) -> Tensor:
@@ -64,13 +70,14 @@ def _eliminate(matrix: Tensor) -> _Step:
     def without(signs: Tensor, chosen: Tensor) -> Tensor:
         return where(chosen, 0, where(np.tri(order, dtype=int) @ chosen, -signs, signs))
 
-    def eliminate(left: _Remaining, _: None) -> tuple[_Remaining, _Step]:
+    def eliminate(left: _Remaining, _: None) -> tuple[_Remaining, tuple[_Step, Tensor | None]]:
         square = left.matrix[:, :order]
         chosen = _largest(where(left.rows[:, None] * left.columns, size_of(square), -1))
         at_row, at_column = chosen.sum(1), chosen.sum(0)
         row, column = pick(at_row, left.matrix), pick(at_column, square.T)
         pivot = unless_noise(where(chosen, square, 0).sum(), where(chosen, left.bounds, 0).sum(), order)
         factors = column / where(pivot, pivot, 1)
+        factors = where(pivot, factors, 0) if leaves_zeros else factors
         # An entry inherits the rounding of the pivot's row and column. No factor is much above 1.
         down, across = size_of(factors)[:, None], size_of(row[:order] / where(pivot, pivot, 1))
         bounds = larger(left.bounds, down * pick(at_row, left.bounds))
@@ -81,16 +88,45 @@ def _eliminate(matrix: Tensor) -> _Step:
             without(left.rows, at_row),
             without(left.columns, at_column),
         )
-        return following, _Step(pivot, (left.rows @ at_row) * (left.columns @ at_column), row, at_column)
+        step = _Step(pivot, (left.rows @ at_row) * (left.columns @ at_column), row, at_column)
+        return following, (step, at_row if leaves_zeros else None)
 
     signs = asarray((-1) ** np.arange(order))
-    return scan(eliminate, _Remaining(matrix, size_of(matrix[:, :order]), signs, signs), length=order)[1]
+    start = _Remaining(matrix, size_of(matrix[:, :order]), signs, signs)
+    last, (steps, rows) = scan(eliminate, start, length=order)
+    return last.matrix, steps, rows
 
 
 def signed_pivots(matrix: Tensor) -> Tensor:
     """Their product is the determinant."""
-    steps = _eliminate(matrix)
+    _, steps, _ = _eliminate(matrix)
     return steps.pivot * steps.sign
+
+
+def determinant_by_pivots(matrix: Tensor) -> Tensor:
+    """The block that zero pivots leave is zero, but its derivatives are not, and must not be divided by."""
+    rest, steps, rows = _eliminate(matrix, leaves_zeros=True)
+    is_zero = where(steps.pivot, 0, 1)
+    in_block = (is_zero @ rows)[:, None] * (is_zero @ steps.column)
+    places = rows.T @ ((1 - is_zero)[:, None] * steps.column)  # the other pivots, which give the sign
+    is_singular = where(is_zero.sum(), 1, 0)
+    block = _bird(where(in_block, rest - stop_gradient(rest), places), is_singular)
+    factors = where(is_singular, where(is_zero, 1, steps.pivot), steps.pivot * steps.sign)
+    return factors.prod() * where(is_singular, block, 1)
+
+
+def _bird(matrix: Tensor, is_needed: Tensor) -> Tensor:
+    """The determinant by Bird's method, which is one loop of n products of matrices."""
+    order = len(matrix)
+
+    def step(carry: tuple[Tensor, Tensor], _: None) -> tuple[tuple[Tensor, Tensor], None]:
+        needed, x = carry
+        following = (
+            np.triu(x, 1) - np.diag(np.triu(np.ones((order, order), int), 1) @ x.diagonal())
+        ) @ matrix
+        return (needed, where(needed, following, x) if order > _FEW_ROWS else following), None
+
+    return (-1) ** (order - 1) * scan(step, (is_needed, matrix), length=order - 1)[0][1][0, 0]
 
 
 def solve_by_pivots(matrix: Tensor, sides: Tensor) -> Tensor:
@@ -100,7 +136,7 @@ def solve_by_pivots(matrix: Tensor, sides: Tensor) -> Tensor:
         found = (step.row[order:] - step.row[:order] @ solution) / step.pivot
         return where(step.column[:, None], found, solution), None
 
-    steps = _eliminate(concatenate([matrix, sides], 1))
+    _, steps, _ = _eliminate(concatenate([matrix, sides], 1))
     return scan(substitute, asarray(np.zeros(sides.shape, int)), steps, reverse=True)[0]
 
 

@@ -87,7 +87,7 @@ def zeros(shape: int | Sequence[int]) -> Tensor:
     >>> cc.zeros((2, 3))
     Tensor(shape=(2, 3))
     """
-    return broadcast_to(0, shape)
+    return broadcast_to(0, shape).copy()
 
 
 def arange(length: int) -> Tensor:

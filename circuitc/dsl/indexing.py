@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from circuitc.dsl import lookup
+from circuitc.dsl.arithmetic import choose
 from circuitc.dsl.convert import Traced, broadcast_together, holds_traced, kind_of, to_node, to_positions
 from circuitc.ir import build
 from circuitc.ir.errors import IndexRangeError, ShapeError, TraceError
@@ -29,7 +30,7 @@ def take(node: Node, positions: Any, axis: int) -> Node:
 def added(node: Node, key: Any, values: Node) -> Node:
     """`node` with `values` added at `key`. A position that is named twice gains twice."""
     targets = index(_numbered(node.shape), key)
-    values = _fitted(values, targets.shape)
+    values = fitted(values, targets.shape)
     if not targets.control:
         return build.reshape(
             lookup.updated(_flat(node), _flat(targets), _flat(values), replace=False), node.shape
@@ -41,7 +42,7 @@ def replaced(node: Node, key: Any, values: Node) -> Node:
     """`node` with `values` at `key`. Where a position is named twice, the last value stays."""
     entries, in_place = _parsed(key, node.shape)
     targets = _indexed(_numbered(node.shape), entries, in_place)
-    values = _fitted(values, targets.shape)
+    values = fitted(values, targets.shape)
     if not targets.control:
         return build.reshape(
             lookup.updated(_flat(node), _flat(targets), _flat(values), replace=True), node.shape
@@ -56,6 +57,33 @@ def replaced(node: Node, key: Any, values: Node) -> Node:
     return build.add(build.mask(node, untouched), _scattered(build.mask(values, stays), targets, node.shape))
 
 
+def replaced_where(node: Node, mask: Node, values: Node) -> Node:
+    """`node[mask] = values`, for a traced mask. Each place gets the same values."""
+    rank = len(mask.shape)
+    if mask.shape != node.shape[:rank]:
+        raise IndexRangeError(f"a boolean mask of shape {mask.shape} does not fit shape {node.shape}")
+    if math.prod(values.shape[: max(len(values.shape) - len(node.shape) + rank, 0)]) != 1:
+        raise TraceError(
+            "how many entries a traced mask picks depends on the values, so they all take one value; "
+            "write x[...] = cc.where(mask, values, x)"
+        )
+    spread = build.broadcast(build.reshape(mask, mask.shape + (1,) * (len(node.shape) - rank)), node.shape)
+    return choose(spread, build.broadcast(fitted(values, node.shape[rank:]), node.shape), node)
+
+
+def is_basic(key: Any) -> bool:
+    """Whether NumPy gives a view for this key."""
+    parts = key if isinstance(key, tuple) else (key,)
+    return all(may_be_basic(part) and not isinstance(part, Traced) for part in parts)
+
+
+def may_be_basic(part: Any) -> bool:
+    """A traced scalar may stand for an integer, or for an array without axes."""
+    if isinstance(part, Traced):
+        return not part.node.shape
+    return part is Ellipsis or (isinstance(part, int | np.integer | slice | None) and type(part) is not bool)
+
+
 def _flat(node: Node) -> Node:
     return build.reshape(node, (node.size,))
 
@@ -64,7 +92,7 @@ def _numbered(shape: Shape) -> Node:
     return build.reshape(build.iota(math.prod(shape)), shape)
 
 
-def _fitted(values: Node, shape: Shape) -> Node:
+def fitted(values: Node, shape: Shape) -> Node:
     while len(values.shape) > len(shape) and values.shape[0] == 1:
         values = build.reshape(values, values.shape[1:])
     return build.broadcast(values, shape)

@@ -11,6 +11,7 @@ from circuitc.dsl.convert import to_ring
 from circuitc.dsl.elimination import size_of, solve_written_out
 from circuitc.dsl.functions import asarray, concatenate, stop_gradient, where
 from circuitc.dsl.loops import bounded_loop
+from circuitc.dsl.sharing import scope
 from circuitc.dsl.source import names_line
 from circuitc.dsl.tensor import Tensor, gate, traced
 from circuitc.dsl.tracing import name_of
@@ -64,7 +65,8 @@ def find_root(function: Callable[[Any], Any], guess: Any, *, max_steps: int = 20
         )
 
     unknowns = nested.placeholder(start.shape)
-    residual = _joined(function(apart(Tensor(unknowns))))
+    with scope():
+        residual = _joined(function(apart(Tensor(unknowns))))
     if residual.size != start.size or not start.size:
         raise ShapeError(
             f"find_root needs as many equations as unknowns, and at least one; the function gives "

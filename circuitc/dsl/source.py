@@ -11,19 +11,20 @@ from circuitc.ir.errors import CircuitError, Source, located
 P = ParamSpec("P")
 R = TypeVar("R")
 
+LIBRARIES = ("numpy", "scipy", "sklearn")
 _is_library: dict[str, bool] = {}
 _sources: dict[tuple[str, int], Source] = {}
 
 
 def user_line() -> Source | None:
-    """The innermost line on the stack that is not circuitc's, NumPy's or SciPy's. Models count as users."""
+    """The innermost line on the stack that is not circuitc's or a library's. Models count as users."""
     frame: FrameType | None = sys._getframe(2)
     while frame is not None:
         file = frame.f_code.co_filename
         library = _is_library.get(file)
         if library is None:
             package, _, rest = frame.f_globals.get("__name__", "").partition(".")
-            library = package in ("circuitc", "numpy", "scipy") and not rest.startswith("models")
+            library = package in ("circuitc", *LIBRARIES) and not rest.startswith("models")
             _is_library[file] = library
         if not library:
             key = (file, frame.f_lineno)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import math
+import operator
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,7 +13,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from circuitc.dsl import arithmetic, contraction, dispatch, indexing, integers
+from circuitc.dsl import arithmetic, complex_parts, contraction, dispatch, indexing, integers
 from circuitc.dsl.convert import (
     Axis,
     Operand,
@@ -19,11 +21,13 @@ from circuitc.dsl.convert import (
     alike,
     broadcast_together,
     common_kind,
+    holds_traced,
     kind_of,
     to_axes,
     to_ring,
 )
 from circuitc.dsl.integers import lifted
+from circuitc.dsl.sharing import UNREADABLE, Move
 from circuitc.dsl.source import at_user_line, names_line, user_line
 from circuitc.ir import build
 from circuitc.ir.errors import CircuitError, LimitError, ShapeError, TraceError
@@ -33,11 +37,12 @@ from circuitc.ir.ops import Shape
 
 # `numpy.array` of a traced value holds one Python object for each entry.
 MOST_ARRAY_ENTRIES = 100_000
+DEVICE = "circuit"
 
 _NO_BRANCHING = (
     "a traced value has no number yet, so Python's if, while and float() cannot use it, nor can an array of "
-    "floats hold it; choose with cc.where(mask, a, b) or cc.maximum, loop with cc.scan, and make a list or "
-    "an array of traced scalars into one value with cc.asarray"
+    "floats hold it; choose with cc.where(mask, a, b) or cc.maximum, loop with cc.scan or cc.while_loop, "
+    "and make a list or an array of traced scalars into one value with cc.asarray"
 )
 
 
@@ -81,6 +86,8 @@ def elementwise(op: str, left: Operand, right: Operand) -> Tensor:
 
 @names_line
 def gate(name: str, *operands: Operand) -> Tensor:
+    if name in ("real", "imag", "abs") and (pair := complex_parts.transformed_parts(to_ring(operands[0]))):
+        return traced(build.gate("hypot", *pair) if name == "abs" else pair[name == "imag"])
     return traced(arithmetic.gate(name, *operands))
 
 
@@ -114,6 +121,33 @@ def bitwise(op: str, left: Operand, right: Operand) -> Tensor:
     return traced(arithmetic.bitwise(op, left, right), common_kind([left, right]))
 
 
+@names_line
+def shifted(left: Operand, bits: Operand, is_up: bool) -> Tensor:
+    """`<<` or `>>`. A traced count past 62 is an index out of range."""
+    if common_kind([left, bits]) == "f":
+        raise TraceError("<< and >> work on indices, not on values; write x * 2**k or x // 2**k")
+    if not holds_traced(bits) and not np.isin(bits, range(63)).all():
+        raise ShapeError(f"an index can be shifted by 0 to 62 bits, not {bits}")
+    powers = 2 ** np.arange(63, dtype=np.int64)
+    factor = (
+        traced(indexing.take(build.table(powers, True), bits, 0), "i") if holds_traced(bits) else powers[bits]
+    )
+    return elementwise("mul", left, factor) if is_up else floor_division("floordiv", left, factor)
+
+
+def _in_place(operation: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, Any], Tensor]:
+    """A scalar is immutable, as in NumPy. Where NumPy would refuse, the result is a new value too."""
+
+    def method(self: Tensor, other: Any) -> Tensor:
+        result = operation(self, other)
+        if not self.shape or result.shape != self.shape or kind_of(result) != kind_of(self):
+            return result
+        self._change(result.node)
+        return self
+
+    return method
+
+
 def _method(name: str) -> Callable[..., Any]:
     """The method that stands for NumPy's function of the same name."""
 
@@ -126,7 +160,7 @@ def _method(name: str) -> Callable[..., Any]:
 
 
 class Tensor(Traced):
-    """A value in a circuit that is being traced. It behaves like an immutable NumPy array.
+    """A value in a circuit that is being traced. It behaves like a NumPy array.
 
     Parameters
     ----------
@@ -165,11 +199,21 @@ class Tensor(Traced):
 
     @property
     def real(self) -> Tensor:
-        return gate("real", self)
+        return self.maybe_viewed_by(gate("real", self))
 
     @property
     def imag(self) -> Tensor:
-        return gate("imag", self)
+        return self.maybe_viewed_by(gate("imag", self))
+
+    @property
+    def device(self) -> str:
+        return DEVICE
+
+    def to_device(self, device: Any, /, *, stream: Any = None) -> Tensor:
+        return self
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        return importlib.import_module("circuitc.dsl.namespace")
 
     def __repr__(self) -> str:
         return f"Tensor({'index, ' if self.node.control else ''}shape={self.shape})"
@@ -215,12 +259,12 @@ class Tensor(Traced):
         return traced(build.neg(self.node), number_kind(self))
 
     def __pos__(self) -> Tensor:
-        return self
+        return self.copy()
 
     def __abs__(self) -> Tensor:
         if self.node.control:
             return self * (1 - 2 * (self < 0))
-        return traced(build.gate("abs", self.node), kind_of(self))
+        return traced(gate("abs", self).node, kind_of(self))
 
     def __round__(self, ndigits: int | None = None) -> Tensor:
         return self.round().astype(int) if ndigits is None else self.round(ndigits)
@@ -269,6 +313,32 @@ class Tensor(Traced):
 
     __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
 
+    def __lshift__(self, other: Any) -> Tensor:
+        return shifted(self, other, is_up=True)
+
+    def __rshift__(self, other: Any) -> Tensor:
+        return shifted(self, other, is_up=False)
+
+    def __rlshift__(self, other: Any) -> Tensor:
+        return shifted(other, self, is_up=True)
+
+    def __rrshift__(self, other: Any) -> Tensor:
+        return shifted(other, self, is_up=False)
+
+    __iadd__ = _in_place(operator.add)
+    __isub__ = _in_place(operator.sub)
+    __imul__ = _in_place(operator.mul)
+    __itruediv__ = _in_place(operator.truediv)
+    __ifloordiv__ = _in_place(operator.floordiv)
+    __imod__ = _in_place(operator.mod)
+    __ipow__ = _in_place(operator.pow)
+    __imatmul__ = _in_place(operator.matmul)
+    __iand__ = _in_place(operator.and_)
+    __ior__ = _in_place(operator.or_)
+    __ixor__ = _in_place(operator.xor)
+    __ilshift__ = _in_place(operator.lshift)
+    __irshift__ = _in_place(operator.rshift)
+
     @names_line
     def __invert__(self) -> Tensor:
         if isinstance(self, Mask):
@@ -297,19 +367,34 @@ class Tensor(Traced):
                 f"{MOST_ARRAY_ENTRIES:,}; use cc.asarray, which keeps it whole"
             )
         entries = self.ravel() if self.shape else [self]
-        return np.fromiter(entries, object, self.size).reshape(self.shape)
+        objects = np.fromiter(entries, object, self.size).reshape(self.shape)
+        if not copy:
+            self._note_alias(objects)
+        return objects
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        if "out" in kwargs:
-            message = f"numpy.{ufunc.__name__} cannot write into an array; write a = a + b, not +="
+        target, *others = kwargs.pop("out", (None,))
+        if others or not isinstance(target, Tensor | None):
+            message = (
+                f"numpy.{ufunc.__name__} cannot write into a plain array; write a = a + b, not +=, or make "
+                "the array with cc.zeros or numpy.zeros_like"
+            )
             raise at_user_line(TraceError(message))
+        if (ufunc, method) == (np.add, "at") and isinstance(inputs[0], Tensor):
+            inputs[0][...] = inputs[0].at[inputs[1]].add(inputs[2])
+            return None
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-        return dispatch.apply(name, inputs, kwargs)
+        result = dispatch.apply(name, inputs, kwargs)
+        if target is not None:
+            target[...] = result
+        return result if target is None else target
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return dispatch.apply(dispatch.name_of(function), args, kwargs)
 
     def __getattr__(self, name: str) -> Callable[..., Tensor]:
+        if name == "node":
+            raise at_user_line(TraceError(UNREADABLE))
         # On an array of objects, NumPy's `sin` calls the method `sin` of each entry.
         if name in dispatch.CALLS and isinstance(getattr(np, name, None), np.ufunc):
             return functools.partial(_method(name), self)
@@ -327,12 +412,38 @@ class Tensor(Traced):
 
     @names_line
     def __getitem__(self, key: Any) -> Tensor:
-        return self._moved(indexing.index(self.node, key))
+        result = self._moved(indexing.index(self.node, key))
+        if result.shape and indexing.is_basic(key):
+            move = Move(lambda whole: indexing.index(whole, key), lambda *own: _placed(key, *own))
+            self._share(result, move)
+        elif result.shape and all(map(indexing.may_be_basic, key if isinstance(key, tuple) else (key,))):
+            self._share(result, None)
+        return result
 
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise at_user_line(
-            TraceError("a traced value cannot be changed; write x = x.at[key].set(value), or use cc.where")
-        )
+    @names_line
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if kind_of(self) != "f" and kind_of(value) != kind_of(self):
+            value = (value if isinstance(value, Tensor) else np.asarray(value)).astype(self.dtype)
+        node, new = alike([self, value])
+        if isinstance(key, Tensor) and kind_of(key) == "b":
+            self._change(indexing.replaced_where(node, key.node, new))
+        else:
+            self._change(_placed(key, node, new))
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    @names_line
+    def _change(self, node: Node) -> None:
+        if self.node.control and not node.control:
+            raise TraceError("an array of indices cannot take what values decide; start from x.astype(float)")
+        self._write(attribute(node, user_line()))
+
+    def maybe_viewed_by(self, result: Tensor) -> Tensor:
+        """Notes that in NumPy `result` may share this array's memory."""
+        if result.shape:
+            self._share(result, None)
+        return result
 
     @property
     def at(self) -> Updates:
@@ -344,7 +455,7 @@ class Tensor(Traced):
         return traced(node, kind_of(self))
 
     def _numbers(self) -> Tensor:
-        return traced(self.node, "i") if isinstance(self, Mask) else self
+        return traced(self.node, "i") if isinstance(self, Mask) else self.copy()
 
     @names_line
     def reshape(self, *shape: Any, order: str = "C") -> Tensor:
@@ -357,26 +468,47 @@ class Tensor(Traced):
             raise TraceError(f'the order of a traced value is "C" or "F", not {order!r}')
         if order == "F":
             return self.T.reshape(sizes[::-1]).T
-        return self._moved(build.reshape(self.node, tuple(sizes)))
+        old, new = self.shape, tuple(sizes)
+        result = self._moved(build.reshape(self.node, new))
+        long_axes = [[size for size in shape if size != 1] for shape in (old, new)]
+        move = Move(lambda whole: build.reshape(whole, new), lambda _, view: build.reshape(view, old))
+        if old:
+            is_view = self.is_dense or len(long_axes[0]) < 2 or long_axes[0] == long_axes[1]
+            self._share(result, move if is_view else None)
+        result.is_dense = self.is_dense or (self.ndim < 2 and not self._moves)
+        return result
 
     def ravel(self, order: str = "C") -> Tensor:
-        return self.reshape(self.size, order=order)
+        result = self.reshape(self.size, order=order)
+        is_sure = order == "C" and result.is_dense  # NumPy's ravel copies whatever has gaps
+        return result if is_sure else self.maybe_viewed_by(result.copy())
 
-    flatten = ravel
+    def flatten(self, order: str = "C") -> Tensor:
+        return self.ravel(order).copy()
 
     @names_line
     def transpose(self, *order: Any) -> Tensor:
         axes = order[0] if len(order) == 1 and not isinstance(order[0], int | np.integer) else order
         if axes is None or not len(axes):
             axes = range(self.ndim)[::-1]
-        return self._moved(build.transpose(self.node, to_axes(axes, self.ndim)))
+        new = to_axes(axes, self.ndim)
+        result = self._moved(build.transpose(self.node, new))
+        back = np.argsort(new).tolist()
+        if new:
+            move = Move(
+                lambda whole: build.transpose(whole, new), lambda _, view: build.transpose(view, back)
+            )
+            self._share(result, move)
+        return result
 
     @names_line
     def astype(self, dtype: Any, copy: bool = True) -> Tensor:
         """Booleans, integers or values. How wide a value is remains for the ring to say."""
         kind = np.dtype(dtype).kind
+        if not copy and np.dtype(dtype) in (self.dtype, np.float64 if self.dtype.hasobject else self.dtype):
+            return self
         if kind == "b":
-            return self if isinstance(self, Mask) else self != 0
+            return self.copy() if isinstance(self, Mask) else self != 0
         if kind in "fcO":
             return traced(lifted(self.node))
         if np.dtype(dtype) not in (np.int32, np.int64):
@@ -390,7 +522,14 @@ class Tensor(Traced):
         return [row.tolist() for row in self] if self.shape else self
 
     def copy(self) -> Tensor:
-        return self
+        result = type(self)(self.node)
+        result.is_dense = True
+        return result
+
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: Any) -> Tensor:
+        return self.copy()
 
     @names_line
     def sum(self, axis: Axis = None, keepdims: bool = False, *, dtype: Any = None) -> Tensor:
@@ -400,7 +539,11 @@ class Tensor(Traced):
     @names_line
     def mean(self, axis: Axis = None, keepdims: bool = False, *, dtype: Any = None) -> Tensor:
         count = math.prod(self.shape[n] for n in to_axes(axis, self.ndim))
-        return self.sum(axis, keepdims, dtype=dtype) / count
+        total = self.sum(axis, keepdims, dtype=dtype)
+        # A count is divided exactly, so that the mean of 49 ones is 1.
+        is_count = isinstance(total, Whole) or isinstance(self, Mask)
+        mean = gate("div", total, count) if is_count and count & (count - 1) else total / count
+        return mean if dtype is None else mean.astype(dtype)
 
     @names_line
     def max(self, axis: Axis = None, keepdims: bool = False) -> Tensor:
@@ -416,6 +559,9 @@ class Tensor(Traced):
         if dtype is not None and np.dtype(dtype).kind == "b":
             raise TraceError("a sum cannot be taken in booleans; use any()")
         return self if dtype is None else self.astype(dtype)
+
+    def sort(self, axis: int = -1) -> None:
+        self[...] = dispatch.apply("sort", (self, axis), {})
 
     all = _method("all")
     any = _method("any")
@@ -438,6 +584,12 @@ class Tensor(Traced):
     take = _method("take")
     trace = _method("trace")
     var = _method("var")
+
+
+def _placed(key: Any, whole: Node, values: Node) -> Node:
+    if key is Ellipsis or (isinstance(key, slice) and whole.shape and key == slice(None)):
+        return indexing.fitted(values, whole.shape)
+    return indexing.replaced(whole, key, values)
 
 
 class Mask(Tensor):

@@ -13,6 +13,7 @@ from circuitc.dsl.convert import common_kind, constant_kind, kind_of, to_node
 from circuitc.dsl.foreign import explain_foreign_errors
 from circuitc.dsl.integers import lifted
 from circuitc.dsl.randomness import warn_of_random_draws
+from circuitc.dsl.sharing import scope
 from circuitc.dsl.source import at_user_line, names_line
 from circuitc.dsl.tensor import Tensor, traced
 from circuitc.ir import build, nested
@@ -67,12 +68,12 @@ def trace(function: Callable[..., Any], /, **shapes: Any) -> Circuit:
     """
     inputs: list[Node] = []
     arguments = {}
-    for name in _in_parameter_order(function, shapes):
-        specs = pytree.named_leaves(shapes[name], name, _is_shape)
-        nodes = [build.input_(path, *_type(spec, path)) for path, spec in specs]
-        arguments[name] = pytree.rebuild(shapes[name], map(Tensor, nodes), _is_shape)
-        inputs += nodes
-    with bulk_allocation():
+    with bulk_allocation(), scope():
+        for name in _in_parameter_order(function, shapes):
+            specs = pytree.named_leaves(shapes[name], name, _is_shape)
+            nodes = [build.input_(path, *_type(spec, path)) for path, spec in specs]
+            arguments[name] = pytree.rebuild(shapes[name], map(Tensor, nodes), _is_shape)
+            inputs += nodes
         with warn_of_random_draws(function), explain_foreign_errors():
             returned = _called(function, arguments)
         outputs = _nodes(returned)
@@ -245,7 +246,8 @@ def named_scan(
         )
 
     count = _common_length(sequences, length, "scan")
-    final, stacked = nested.scan(body, _nodes(init), sequences, count, bool(reverse), title, names)
+    with scope():
+        final, stacked = nested.scan(body, _nodes(init), sequences, count, bool(reverse), title, names)
     return pytree.rebuild(init, map(traced, final, kinds)), tensors_like(results[0], stacked)
 
 
@@ -319,13 +321,30 @@ def function(body: Callable[..., Any]) -> Callable[..., Any]:
             for i, leaf in enumerate(leaves)
             if isinstance(leaf, Tensor)
         }
-        inner = [type(leaf)(slots[i]) if i in slots else leaf for i, leaf in enumerate(leaves)]
-        inner_args, inner_kwargs = pytree.rebuild((args, kwargs), inner)
-        result = body(*inner_args, **inner_kwargs)
-        circuit, captured = nested.enclose(list(slots.values()), _nodes(result), name_of(body))
-        return tensors_like(result, nested.call(circuit, [*(leaves[i].node for i in slots), *captured]))
+        with scope():
+            inner = [type(leaf)(slots[i]) if i in slots else leaf for i, leaf in enumerate(leaves)]
+            inner_args, inner_kwargs = pytree.rebuild((args, kwargs), inner)
+            result = body(*inner_args, **inner_kwargs)
+        given = [leaves[i].node for i in slots]
+
+        def applied(outputs: list[Node]) -> list[Node]:
+            circuit, captured = nested.enclose(list(slots.values()), outputs, name_of(body))
+            return nested.call(circuit, [*given, *captured])
+
+        returned = tensors_like(result, applied(_nodes(result)))
+        _write_back([(leaves[i], inner[i], slot) for i, slot in slots.items()], applied)
+        return returned
 
     return wrapper
+
+
+def _write_back(
+    arguments: Sequence[tuple[Any, Tensor, Node]], applied: Callable[[list[Node]], list[Node]]
+) -> None:
+    """Each is the caller's argument, what the body got for it, and the node that that had at first."""
+    for outer, inner, first in arguments:
+        if inner.current is not first and isinstance(outer, Tensor):
+            outer[...] = traced(applied([inner.node])[0], kind_of(inner))
 
 
 def vmap(body: Callable[..., Any]) -> Callable[..., Any]:
@@ -353,9 +372,17 @@ def vmap(body: Callable[..., Any]) -> Callable[..., Any]:
         batched = [to_node(leaf, index=True) for leaf in pytree.leaves((args, kwargs))]
         size = _common_length(batched, None, "vmap")
         slots = [nested.placeholder(node.shape[1:], node.control) for node in batched]
-        inner_args, inner_kwargs = tensors_like((args, kwargs), slots)
-        result = body(*inner_args, **inner_kwargs)
-        circuit, captured = nested.enclose(slots, _nodes(result), name_of(body))
-        return tensors_like(result, apply_batched(circuit, batched + captured, size))
+        with scope():
+            inner_args, inner_kwargs = tensors_like((args, kwargs), slots)
+            inner = pytree.leaves((inner_args, inner_kwargs))
+            result = body(*inner_args, **inner_kwargs)
+
+        def applied(outputs: list[Node]) -> list[Node]:
+            circuit, captured = nested.enclose(slots, outputs, name_of(body))
+            return apply_batched(circuit, batched + captured, size)
+
+        returned = tensors_like(result, applied(_nodes(result)))
+        _write_back(list(zip(pytree.leaves((args, kwargs)), inner, slots)), applied)
+        return returned
 
     return wrapper

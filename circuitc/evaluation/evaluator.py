@@ -40,7 +40,7 @@ class Evaluator:
 
     @property
     def tier(self) -> str:
-        """The tier in use. Left to choose, "tape" turns into "compiled" once that pays."""
+        """The tier in use. Left to choose, it changes to a quicker one once the circuit is in steady use."""
         return self._engine.tier
 
     @property

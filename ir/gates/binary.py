@@ -24,6 +24,10 @@ def _length_or_one(x: Term, y: Term) -> Term:
     return length + length.gate("at_zero")
 
 
+def _over_square(top: Term, x: Term, y: Term) -> Term:
+    return top / x.gate("hypot", y) / x.gate("hypot", y)
+
+
 def _logaddexp(x: Term, y: Term) -> Term:
     gap = x.gate("equals", y).gate("select", 0, (x - y).gate("abs"))  # equal infinities have none
     return x.gate("maximum", y) + (-gap).gate("softplus")
@@ -48,10 +52,11 @@ GATES = (
     ),
     Gate(
         "arctan2",
-        (lambda y, x: x / (x * x + y * y), lambda y, x: -(y / (x * x + y * y))),
+        (lambda y, x: _over_square(x, x, y), lambda y, x: -_over_square(y, x, y)),
         real_only=True,
         library="atan2",
         near=_angle_from_start,
+        homogeneous=0,
         ball=lambda y, x: type(y).atan2(y, x),
     ),
     Gate(
@@ -59,6 +64,7 @@ GATES = (
         (lambda x, y: x / _length_or_one(x, y), lambda x, y: y / _length_or_one(x, y)),
         real_only=True,
         spelling=lambda x, y: (x * x + y * y).gate("sqrt"),
+        homogeneous=1,
         ball=lambda x, y: (x * x + y * y).sqrt(),
         sympy=lambda sympy, x, y: sympy.sqrt(x**2 + y**2),
         image=(0, math.inf),
@@ -72,6 +78,9 @@ GATES = (
         ball=lambda x, y: x.max(y) + (-abs(x - y)).exp().log1p(),
         sympy=lambda sympy, x, y: sympy.log(sympy.exp(x) + sympy.exp(y)),
     ),
+    # (k, n): the kth power of a primitive nth root of unity, of constants. Only a prime field has this gate,
+    # which it replaces by its values before it runs.
+    Gate("unity", (None, None), real_only=True),
     # Two ways to one value: see passes/by_order.py. It has a rule of its own for adjoints.
     Gate(
         "by_order",

@@ -20,5 +20,6 @@ def _check(name: str, fault: str) -> Gate:
 GATES = (
     _check("unless_endless", "a while_loop has not ended within its max_steps"),
     _check("unless_rootless", "find_root found no root from this guess"),
+    _check("unless_huge", "the matrix is too large for expm, which takes norms up to 2**66"),
     _check("unless_singular", "the Jacobian is singular at the root, so the root has no derivative"),
 )

@@ -60,6 +60,16 @@ GATES = (
         spelling=lambda x, y: x - truncated(x / y) * y,
         sympy=lambda sympy, x, y: sympy.sign(x) * sympy.Mod(sympy.Abs(x), sympy.Abs(y)),
     ),
+    # The floor of x / y as one gate, which the integers have too.
+    Gate(
+        "floor_divide",
+        (None, None),
+        smooth=False,
+        spelling=lambda x, y: (x / y).gate("floor"),
+        in_floats=lambda x, y: (x / y).gate("floor"),
+        arrays=lambda xp, x, y: x // y,
+        sympy=lambda sympy, x, y: sympy.floor(x / y),
+    ),
     # The lowest bit of the floor. In a prime field, that of the residue: with it a witness finds its bits.
     Gate(
         "parity",

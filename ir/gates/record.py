@@ -68,6 +68,8 @@ class Gate:
     long_slope: Formula | None = None
     # A formula that differs from the gate by a constant, near the constant terms of the operands.
     near: Formula | None = None
+    # With 0 or 1, gate(s·x, s·y) is that power of s times gate(x, y). Scaling keeps squares in range.
+    homogeneous: int | None = None
     # For a gate that is linear over the reals alone: the signs with which the result's real and imaginary
     # parts take the operand's two, and the gate that carries an adjoint back.
     mixes: tuple[tuple[int, int], tuple[int, int]] | None = None

@@ -59,7 +59,16 @@ class SeriesRules(abc.ABC):
             return self.termwise(value, lambda term: base.mul(value, term), self._relative_power(*operands))
         formula = gate.near or gate.spelling
         assert formula is not None
-        return self.termwise(value, lambda term: term, run(formula, own, *operands))
+        if gate.homogeneous is None:
+            return self.termwise(value, lambda term: term, run(formula, own, *operands))
+        length = base.evaluate("hypot", *firsts)
+        scale = base.add(length, base.evaluate("at_zero", length))
+
+        def shrunk(term: Any) -> Any:
+            return base.evaluate("div", term, scale)
+
+        result = run(formula, own, *(self.termwise(shrunk(a), shrunk, x) for a, x in zip(firsts, operands)))
+        return self.termwise(value, lambda term: base.mul(scale, term) if gate.homogeneous else term, result)
 
     def _relative_power(self, x: Any, y: Any) -> Any:
         """x^y over its constant term: exp(y·log(x/x₀) + (y − y₀)·log x₀).

@@ -44,8 +44,8 @@ def digamma(x: Term) -> Term:
     result = far.gate("log") - _HALF * inverse - tail
     for step in reversed(range(_DIGAMMA_START)):
         result = result - (reflected + step).gate("reciprocal")
-    off_whole = negative.gate("select", x - (x + _HALF).gate("floor"), _HALF)
-    return negative.gate("select", result - PI / (PI * off_whole).gate("tan"), result)
+    angle = PI * negative.gate("select", x - (x + _HALF).gate("floor"), _HALF)
+    return negative.gate("select", result - PI * angle.gate("cos") / angle.gate("sin"), result)
 
 
 def _one_plus_square(x: Term) -> Term:
@@ -113,7 +113,7 @@ GATES = (
         image=(0, 3.1416),
         falls=True,
     ),
-    Gate("arcsinh", (lambda x: _one_plus_square(x).gate("rsqrt"),), library="asinh"),
+    Gate("arcsinh", (lambda x: x.gate("hypot", 1).gate("reciprocal"),), library="asinh"),
     Gate(
         "arccosh",
         (lambda x: (x - 1).gate("rsqrt") * (x + 1).gate("rsqrt"),),

@@ -8,11 +8,12 @@ from collections.abc import Callable, Sequence
 
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
-from circuitc.ir.nested import rewrite_everywhere
+from circuitc.ir.nested import rewrite_everywhere, with_body
 from circuitc.ir.node import Node
+from circuitc.ir.ops import NESTED
 from circuitc.ir.passes.implicit import without_roots
 from circuitc.ir.passes.prune import prune
-from circuitc.ir.traverse import rebuild
+from circuitc.ir.traverse import rebuild, rewrite
 
 Way = Callable[..., Node]
 
@@ -37,3 +38,29 @@ def settle(circuit: Circuit, compares: bool, order: int = 0) -> Circuit:
         return operands[0] if compares else operands[1]
 
     return prune(rewrite_everywhere(circuit, rule))
+
+
+def without_pivot_masks(circuit: Circuit) -> Circuit:
+    """Drop what a gradient keeps of the way with comparisons, once that way itself is gone.
+
+    It chooses zero for adjoints that no pivot reached, lest they be NaN. An exact ring has no NaN.
+    """
+    done: dict[Circuit, Circuit] = {}
+    comparing: set[Node] = set()
+
+    def rule(node: Node, operands: tuple[Node, ...]) -> Node:
+        if node.op == "select" and operands[0] in comparing and build.uniform_value(operands[2]) == 0:
+            return operands[1]
+        new = (
+            with_body(node, operands, done[node.attrs.body]) if node.op in NESTED else rebuild(node, operands)
+        )
+        inner = new.attrs.body.walk(special=True) if node.op in NESTED else [node]
+        if not comparing.isdisjoint(operands) or any(own.op == "positive" for own in inner):
+            comparing.add(new)
+        return new
+
+    if not any(node.op == "positive" for node in circuit.walk(special=True)):
+        return circuit
+    for body in [*circuit.bodies_first(), circuit]:
+        done[body] = prune(body.with_outputs(rewrite(body.outputs, rule)))
+    return done[circuit]

@@ -150,6 +150,7 @@ class _Search:
         self.circuit, self.context, self.budget = circuit, context, budget
         self.needs_depth = reporting or context.objective == "depth"
         self.size = self.measure(circuit)
+        self.mul_depth = depth(circuit, products_only=True) if context.objective == "depth" else 0
         self.steps: list[Step] = []
 
     def measure(self, circuit: Circuit) -> Size:
@@ -169,6 +170,9 @@ class _Search:
             context = replace(self.context, applied=Counter())
             candidate = variant(start, context)
             if candidate == start:
+                continue
+            # A shorter chain of sums is no gain if it takes a longer one of products.
+            if context.objective == "depth" and depth(candidate, products_only=True) > self.mul_depth:
                 continue
             size = self.measure(candidate)
             if self.cost(size) < self.cost(self.size) or (

@@ -29,7 +29,7 @@ def circuit_of(name, shape=()):
 
 
 def all_gates(names):
-    names = [name for name in names if name not in CHECKS]
+    names = [name for name in names if name not in (*CHECKS, "unity")]
     inputs = [build.input_(f"x{i}", (3,)) for i in range(3)]
     shifted = {
         name: [build.add(x, build.full(at, x)) for x, at in zip(inputs, point_for(name))] for name in names
@@ -37,7 +37,7 @@ def all_gates(names):
     return cc.Circuit(inputs, [build.gate(name, *shifted[name]) for name in names])
 
 
-@pytest.mark.parametrize("name", sorted(set(GATES) - {"at_zero", "imag_adjoint", *CHECKS}))
+@pytest.mark.parametrize("name", sorted(set(GATES) - {"at_zero", "imag_adjoint", "unity", *CHECKS}))
 def test_value_slope_and_series_agree_with_sympy(name):
     gate, point, direction = GATES[name], point_for(name), [Fraction(1, 2), Fraction(-1, 4)]
     z = sympy.Symbol("z", real=True)

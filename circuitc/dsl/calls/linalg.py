@@ -8,9 +8,9 @@ import numpy as np
 
 from circuitc.dsl import elimination
 from circuitc.dsl.calls.movement import diagonal
-from circuitc.dsl.calls.reductions import prod
+from circuitc.dsl.calls.reductions import prod, rows_first
 from circuitc.dsl.convert import Axis, Operand, to_axes
-from circuitc.dsl.dispatch import traces
+from circuitc.dsl.dispatch import CALLS, traces
 from circuitc.dsl.functions import arange, asarray, broadcast_to, log, sqrt, where
 from circuitc.dsl.tensor import Tensor, traced
 from circuitc.dsl.tracing import scan, vmap
@@ -25,18 +25,16 @@ LARGEST_ORDER = 512
 FEWEST_FOR_LAPACK = 16  # rows. Smaller systems are quicker side by side, in the lanes of a vector
 
 
-def _square(value: Operand, name: str) -> Tensor:
+def square_matrices(value: Operand, name: str, largest: float = LARGEST_ORDER) -> Tensor:
     matrix = asarray(value).astype(float)
     if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2] or not matrix.shape[-1]:
-        raise ShapeError(f"numpy.linalg.{name} needs square matrices with entries, not shape {matrix.shape}")
-    if matrix.shape[-1] > LARGEST_ORDER:
-        raise LimitError(
-            f"numpy.linalg.{name} is traced up to {LARGEST_ORDER} rows, not {matrix.shape[-1]:,}"
-        )
+        raise ShapeError(f"{name} needs square matrices with entries, not shape {matrix.shape}")
+    if matrix.shape[-1] > largest:
+        raise LimitError(f"{name} is traced up to {largest} rows, not {matrix.shape[-1]:,}")
     return matrix
 
 
-def _for_each(function: Callable[..., Tensor], *matrices: Tensor) -> Tensor:
+def for_each(function: Callable[..., Tensor], *matrices: Tensor) -> Tensor:
     stack = np.broadcast_shapes(*(matrix.shape[:-2] for matrix in matrices))
     for _ in stack:
         function = vmap(function)
@@ -45,7 +43,7 @@ def _for_each(function: Callable[..., Tensor], *matrices: Tensor) -> Tensor:
 
 def _either(pivoting: Callable[..., Tensor], plain: Callable[..., Tensor], *matrices: Tensor) -> Tensor:
     first, second = (
-        lambda *nodes, way=way: _for_each(way, *map(Tensor, nodes)).node for way in (pivoting, plain)
+        lambda *nodes, way=way: for_each(way, *map(Tensor, nodes)).node for way in (pivoting, plain)
     )
     return traced(by_order(first, second, [matrix.node for matrix in matrices]))
 
@@ -53,15 +51,15 @@ def _either(pivoting: Callable[..., Tensor], plain: Callable[..., Tensor], *matr
 @traces("linalg.det")
 def det(a: Operand) -> Tensor:
     return _either(
-        lambda matrix: prod(elimination.signed_pivots(matrix)),
+        elimination.determinant_by_pivots,
         elimination.determinant_by_products,
-        _square(a, "det"),
+        square_matrices(a, "numpy.linalg.det"),
     )
 
 
 @traces("linalg.slogdet")
 def slogdet(a: Operand) -> tuple[Tensor, Tensor]:
-    pivots = _for_each(elimination.signed_pivots, _square(a, "slogdet"))
+    pivots = for_each(elimination.signed_pivots, square_matrices(a, "numpy.linalg.slogdet"))
     return prod(np.sign(pivots), -1), log(abs(pivots)).sum(-1)
 
 
@@ -71,7 +69,7 @@ def _solve_by_adjugate(matrix: Tensor, sides: Tensor) -> Tensor:
 
 @traces("linalg.solve")
 def solve(a: Operand, b: Operand) -> Tensor:
-    matrix, sides = _square(a, "solve"), asarray(b).astype(float)
+    matrix, sides = square_matrices(a, "numpy.linalg.solve"), asarray(b).astype(float)
     if sides.shape[-2:][:1] != matrix.shape[-1:]:
         raise ShapeError(f"cannot solve matrices of shape {matrix.shape} for a right side of {sides.shape}")
     if sides.ndim == 1:
@@ -82,20 +80,20 @@ def solve(a: Operand, b: Operand) -> Tensor:
     operands = [broadcast_to(own, stack + own.shape[-2:]).node for own in (matrix, sides)]
     return traced(
         by_order(
-            _known_solve, lambda *nodes: _for_each(_solve_by_adjugate, *map(Tensor, nodes)).node, operands
+            _known_solve, lambda *nodes: for_each(_solve_by_adjugate, *map(Tensor, nodes)).node, operands
         )
     )
 
 
 def _known_solve(*operands: Node) -> Node:
     inputs = [build.input_(name, node.shape) for name, node in zip("ab", operands)]
-    solution = _for_each(elimination.solve_by_pivots, *map(Tensor, inputs))
+    solution = for_each(elimination.solve_by_pivots, *map(Tensor, inputs))
     return nested.call(Circuit(inputs, [solution.node], solves.NAME), operands)[0]
 
 
 @traces("linalg.inv")
 def inv(a: Operand) -> Tensor:
-    matrix = _square(a, "inv")
+    matrix = square_matrices(a, "numpy.linalg.inv")
     return solve(matrix, np.eye(matrix.shape[-1], dtype=int))
 
 
@@ -113,12 +111,12 @@ def _cholesky(matrix: Tensor) -> Tensor:
 
 @traces("linalg.cholesky")
 def cholesky(a: Operand) -> Tensor:
-    return _for_each(_cholesky, _square(a, "cholesky"))
+    return for_each(_cholesky, square_matrices(a, "numpy.linalg.cholesky"))
 
 
 @traces("linalg.matrix_power")
 def matrix_power(a: Operand, n: int) -> Tensor:
-    matrix = inv(a) if n < 0 else _square(a, "matrix_power")
+    matrix = inv(a) if n < 0 else square_matrices(a, "numpy.linalg.matrix_power")
     if n == 0:
         return broadcast_to(np.eye(matrix.shape[-1], dtype=int), matrix.shape)
     result = matrix
@@ -146,3 +144,9 @@ def norm(x: Operand, ord: Any = None, axis: Axis = None, keepdims: bool = False)
     if ord == 0:
         return (value != 0).sum(axes, keepdims).astype(float)
     return (abs(value) ** ord).sum(axes, keepdims) ** (1 / ord)
+
+
+CALLS["linalg.vector_norm"] = lambda x, axis=None, keepdims=False, ord=2: norm(
+    rows_first(asarray(x), axis, keepdims), ord, 0
+)
+CALLS["linalg.matrix_norm"] = lambda x, keepdims=False, ord="fro": norm(x, ord, (-2, -1), keepdims)

@@ -47,7 +47,7 @@ def squeeze(a: Tensor, axis: Any = None) -> Tensor:
 
 
 @traces("expand_dims")
-def expand_dims(a: Tensor, axis: Any) -> Tensor:
+def expand_dims(a: Tensor, axis: Any = 0) -> Tensor:
     return a.reshape(np.expand_dims(_blank(a), axis).shape)
 
 
@@ -263,6 +263,19 @@ def diag(v: Tensor, k: int = 0) -> Tensor:
     return _kept(np.eye(size, k=k, dtype=bool), pad(v, (max(k, 0), max(-k, 0))))
 
 
+@traces("fill_diagonal")
+def fill_diagonal(a: Tensor, val: Operand) -> None:
+    if not isinstance(a, Tensor) or a.ndim != 2:
+        raise TraceError("numpy.fill_diagonal is traced for a traced matrix; make one with cc.asarray")
+    places, values = np.arange(min(a.shape)), asarray(val).ravel()
+    a[places, places] = values[places % len(values)]
+
+
+@traces("copyto")
+def copyto(dst: Tensor, src: Operand, *, where: Operand = True) -> None:
+    dst[...] = src if where is True else functions.where(where, src, dst)
+
+
 @traces("tril")
 def tril(m: Tensor, k: int = 0) -> Tensor:
     return _kept(np.tril(np.ones(m.shape[-2:], bool), k), m)
@@ -308,8 +321,8 @@ CALLS.update(
     shape=lambda a: a.shape,
     ndim=lambda a: a.ndim,
     size=lambda a, axis=None: np.size(_blank(a), axis),
-    copy=lambda a: a,
-    astype=lambda x, dtype: x.astype(dtype),
+    copy=lambda a: a.copy(),
+    astype=lambda x, dtype, copy=True: x.astype(dtype, copy),
     ravel=lambda a, order="C": a.ravel(order),
     reshape=lambda a, shape, order="C": a.reshape(shape, order=order),
     transpose=lambda a, axes=None: a.transpose(axes),

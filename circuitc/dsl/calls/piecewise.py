@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from circuitc.dsl import functions, tensor
 from circuitc.dsl.convert import Operand, kind_of
 from circuitc.dsl.dispatch import CALLS, traces
@@ -56,6 +58,9 @@ CALLS.update(
     bitwise_or=functools.partial(tensor.bitwise, "or"),
     bitwise_xor=functools.partial(tensor.bitwise, "xor"),
     invert=operator.invert,
+    left_shift=functools.partial(tensor.shifted, is_up=True),
+    right_shift=functools.partial(tensor.shifted, is_up=False),
+    signbit=lambda x: copysign(1, x) < 0,
     floor_divide=functools.partial(tensor.floor_division, "floordiv"),
     remainder=functools.partial(tensor.floor_division, "mod"),
     divmod=lambda x1, x2: divmod(asarray(x1), x2),
@@ -121,8 +126,14 @@ def piecewise(x: Operand, condlist: Any, funclist: Sequence[Any]) -> Tensor:
 def nan_to_num(
     x: Tensor, copy: bool = True, nan: float = 0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
-    ends = sys.float_info.max if posinf is None else posinf, -sys.float_info.max if neginf is None else neginf
-    return select([x != x, x == math.inf, x == -math.inf], [nan, *ends], x)
+    largest = functions.stop_gradient(sys.float_info.max)  # which no pass folds, so that the ring rounds it
+    largest = where(largest < math.inf, largest, float(np.finfo(np.float32).max))
+    ends = largest if posinf is None else posinf, -largest if neginf is None else neginf
+    result = select([x != x, x == math.inf, x == -math.inf], [nan, *ends], x)
+    if copy or not x.shape:
+        return result
+    x[...] = result
+    return x
 
 
 @traces("clip")

@@ -1,5 +1,6 @@
 """Calls that sum or multiply along axes."""
 
+import functools
 import math
 from collections.abc import Callable
 from fractions import Fraction
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from circuitc.dsl import functions
-from circuitc.dsl.calls.movement import along, flat_or_whole, moveaxis, ones_like
+from circuitc.dsl.calls.movement import along, flat_or_whole, moveaxis, ones_like, pad
 from circuitc.dsl.convert import Axis, Operand, to_axes, to_axis
 from circuitc.dsl.dispatch import CALLS, require_no_out, traces
 from circuitc.dsl.functions import asarray, broadcast_to, concatenate
@@ -44,7 +45,8 @@ def total(
 def mean(
     a: Operand, axis: Axis = None, dtype: Any = None, out: None = None, keepdims: bool = False
 ) -> Tensor:
-    return _numbers(a, dtype, out).mean(axis, keepdims)
+    require_no_out(out)
+    return asarray(a).mean(axis, keepdims, dtype=dtype)
 
 
 @traces("prod")
@@ -86,10 +88,34 @@ def cumprod(a: Operand, axis: int | None = None, dtype: Any = None, out: None = 
     return accumulated(Tensor.__mul__, _numbers(a, dtype, out).astype(float), axis)
 
 
+def _cumulative(
+    running: Callable[..., Tensor],
+    start: int,
+    x: Operand,
+    *,
+    axis: int | None = None,
+    dtype: Any = None,
+    include_initial: bool = False,
+) -> Tensor:
+    if axis is None and asarray(x).ndim > 1:
+        raise ShapeError("a cumulative sum or product of a matrix needs an axis")
+    result = running(x, axis, dtype)
+    widths = [
+        (int(include_initial and own == to_axis(axis or 0, result.ndim)), 0) for own in range(result.ndim)
+    ]
+    return pad(result, widths, constant_values=start)
+
+
+CALLS["cumulative_sum"] = functools.partial(_cumulative, cumsum, 0)
+CALLS["cumulative_prod"] = functools.partial(_cumulative, cumprod, 1)
+
+
 @traces("var")
 def var(
     a: Operand, axis: Axis = None, dtype: Any = None, out: None = None, ddof: int = 0, keepdims: bool = False
 ) -> Tensor:
+    if dtype is not None and np.dtype(dtype).kind in "biu":
+        raise TraceError(f"a variance cannot be taken in {np.dtype(dtype)}; leave out the dtype")
     value = _numbers(a, dtype, out)
     count = math.prod(value.shape[own] for own in to_axes(axis, value.ndim))
     if count <= ddof:

@@ -42,7 +42,7 @@ def _in_floats(gate: Gate, *values: Number) -> float:
 _REAL = {
     name: functools.partial(_in_floats, gate)
     for name, gate in GATES.items()
-    if not (gate.mixes or gate.fault) and name != "by_order"
+    if not (gate.mixes or gate.fault) and name not in ("by_order", "unity")
 } | _EXACT
 FOLDABLE = frozenset(_RING | _REAL)
 

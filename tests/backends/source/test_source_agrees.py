@@ -98,7 +98,7 @@ def test_batches_of_random_scalar_circuits_in_numba(name):
 @pytest.mark.parametrize("name", ["float64", "float32", "complex"])
 def test_every_gate(target, name):
     ring, x, y = WRITTEN[name], build.input_("x"), build.input_("y")
-    gates = [gate for gate in GATES.values() if gate.name in ring.gates or gate.mixes]
+    gates = [gate for gate in GATES.values() if (gate.name in ring.gates or gate.mixes) and not gate.fault]
     results = [build.gate(gate.name, *[x if gate.domain[0] < 1 else y, y][: gate.arity]) for gate in gates]
     point = np.array([0.6 - 0.7j, 1.3 + 0.2j] if name == "complex" else [0.6, 1.3], ring.dtype)
     check(target, Circuit([x, y], [build.stack(results)]), ring, point)

@@ -292,6 +292,58 @@ ARRAYS = {
     "asarray": lambda x: np.sqrt(np.asarray(x) ** 2 + 1).mean(),
 }
 
+
+def written(change):
+    def case(x):
+        copy = x.copy()
+        change(copy, x)
+        return copy
+
+    return case
+
+
+def spectrum(name, *arguments):
+    def case(x):
+        result = getattr(np.fft, name)(x, *arguments)
+        return [result.real, result.imag]
+
+    return case
+
+
+SPECIAL |= {
+    "entr": lambda x: special.entr(positive(x)),
+    "rel_entr": lambda x: special.rel_entr(positive(x), positive(x[::-1, ::-1])),
+    "xlog1py": lambda x: special.xlog1py(x, x * x),
+}
+PIECEWISE |= {
+    "left_shift": lambda x: x[0, 0] * np.left_shift(indices(x), 3),
+    "right_shift": lambda x: x[0, 0] * np.right_shift(indices(x) - 9, indices(x)),
+    "signbit": lambda x: x * np.signbit(x),
+}
+REDUCTIONS |= {
+    "cumulative_sum": lambda x: [
+        np.cumulative_sum(x[0]),
+        np.cumulative_sum(x, axis=-1, include_initial=True),
+    ],
+    "cumulative_prod": lambda x: np.cumulative_prod(x, axis=0, include_initial=True),
+}
+LINEAR_ALGEBRA |= {
+    "linalg.vector_norm": lambda x: [
+        np.linalg.vector_norm(x),
+        np.linalg.vector_norm(x, axis=1, keepdims=True, ord=3),
+    ],
+    "linalg.matrix_norm": lambda x: np.linalg.matrix_norm(cube(x)),
+}
+MOVEMENT |= {
+    "copyto": written(lambda copy, x: np.copyto(copy, x[0], where=x > 0)),
+    "fill_diagonal": written(lambda copy, x: np.fill_diagonal(copy, x[2, :2])),
+}
+FOURIER = {
+    f"fft.{name}": spectrum(name)
+    for name in ["fftshift", "ifftshift"]
+    + [kind + axes for kind in ("fft", "ifft", "rfft", "irfft") for axes in ("", "2", "n")]
+}
+
 GROUPS = {
     "smooth functions": SMOOTH,
     "`scipy.special`": SPECIAL,
@@ -300,6 +352,7 @@ GROUPS = {
     "reductions": REDUCTIONS,
     "products": PRODUCTS,
     "linear algebra": LINEAR_ALGEBRA,
+    "Fourier transforms": FOURIER,
     "data movement": MOVEMENT | ARRAYS,
 }
 TABLE = {name: case for group in GROUPS.values() for name, case in group.items()}
@@ -344,7 +397,7 @@ REFUSED = [
     (lambda x: linalg.inv(x[:, 1:]), "SciPy's inv cannot be traced; the nearest .* numpy.linalg.inv"),
     (lambda x: np.linalg.inv(np.array([[x[0, 0]]])), "with cc.asarray first"),
     (lambda x: np.eye(4)[x.argmax(1)], "with cc.asarray first"),
-    (lambda x: np.zeros(2).__setitem__(0, x[0, 0]), r"x.at\[key\].set"),
+    (lambda x: np.zeros(2).__setitem__(0, x[0, 0]), "with cc.asarray first"),
     (lambda x: special.erfinv(x), "scipy.special.erfinv cannot be traced; the nearest .* scipy.special.erf"),
     (lambda x: np.emath.sqrt(x), "scimath.*sqrt cannot be traced"),
     (lambda x: np.sum(x, where=X > 0), r"numpy.sum is traced with the arguments \(a, axis.*'where'"),
@@ -355,7 +408,6 @@ REFUSED = [
     (lambda x: np.repeat(x, cc.asindex(2)), "decide the result's shape"),
     (lambda x: np.array([x[0, 0]], dtype=float), "leave out the dtype"),
     (lambda x: np.asarray(cc.zeros(10**6)), "limit is 100,000"),
-    (lambda x: x.__setitem__(0, 1), r"x.at\[key\].set"),
 ]
 
 

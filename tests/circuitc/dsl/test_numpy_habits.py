@@ -1,7 +1,11 @@
 """The DSL gives what NumPy gives for the same expression."""
 
 import inspect
+import json
 import math
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -208,3 +212,14 @@ def test_a_derived_circuit_keeps_its_lines(refuse):
     cc.trace(lambda x: cc.exp(x), x=())
     with pytest.raises(cc.CircuitError, match=f"py:{first.__code__.co_firstlineno + 1}:"):
         refuse(circuit)
+
+
+def test_functions_of_scipy_and_scikit_learn():
+    script = Path(__file__).parents[2] / "support/library_functions.py"
+    outcomes = json.loads(subprocess.check_output([sys.executable, script]))
+    refused = {name: text for name, text in outcomes.items() if text != "traced"}
+    assert len(outcomes) - len(refused) >= 24 and refused.keys().isdisjoint(
+        ["logsumexp", "softmax", "zscore"]
+    )
+    for name, text in refused.items():
+        assert "library_functions.py:" in text and f"{name} cannot be traced" in text

@@ -4,6 +4,7 @@ import sympy
 from random_circuits import evaluate, flat_circuit, random_point, tensor_circuit
 
 import circuitc as cc
+from circuitc import derivatives
 from circuitc.backends.interpreter import interpret
 
 
@@ -53,3 +54,23 @@ def test_directions_get_fresh_names():
 def test_second_derivatives_need_a_scalar(derivative):
     with pytest.raises(cc.CircuitError, match=f"{derivative.__name__} needs one scalar output"):
         derivative(tensor_circuit(0))
+
+
+def test_forward_mode_and_functions_with_shapes():
+    def curve(p, t):
+        return p[0] * np.exp(-p[1] * t * np.arange(50)), p * t
+
+    p, t, direction = np.array([2.0, 0.5]), 0.1, np.array([1.0, -3.0])
+    blocks = cc.compile(derivatives.jacobian(curve, p=(2,), t=()))(p, t)
+    decay = np.exp(-p[1] * t * np.arange(50))
+    np.testing.assert_allclose(blocks[0], np.stack([decay, -p[0] * t * np.arange(50) * decay], 1))
+    np.testing.assert_allclose(blocks[3], p)
+    forward = derivatives.jvp(curve, "p", p=(2,), t=())
+    assert forward.input_names == ("p", "t", "d_p")
+    expected = [*curve(p, t), blocks[0] @ direction, blocks[2] @ direction]
+    for found, wanted in zip(cc.compile(forward)(p, t, direction), expected, strict=True):
+        np.testing.assert_allclose(found, wanted)
+    tall = cc.trace(lambda p: np.sin(np.outer(np.arange(4000), p)).sum(1), p=(3,))
+    assert cc.jacobian(tall).stats().gates < 20 * tall.stats().gates
+    with pytest.raises(cc.CircuitError, match="a function and its shapes"):
+        derivatives.jacobian(curve)

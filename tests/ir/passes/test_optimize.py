@@ -282,3 +282,9 @@ def test_focusing_keeps_the_values(seed, monkeypatch):
     monkeypatch.setattr("circuitc.ir.passes.rewrites.focus._REACH", seed % 3)
     circuit = with_gradient(flat_circuit(seed, 80))
     assert cc.equivalent(circuit, cc.optimize(circuit))
+
+
+def test_less_depth_takes_no_longer_chain_of_products():
+    circuit = cc.polynomialize(cc.trace(cc.tanh, x=()), ranges={"x": (-8, 8)}, degree=63).circuit
+    for each in (circuit, cc.flatten(circuit)):
+        assert cc.optimize(each, "depth").stats().mul_depth <= each.stats().mul_depth

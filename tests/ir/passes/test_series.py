@@ -39,7 +39,7 @@ def test_gates_softmax_and_gradients(seed):
     assert_pass_is_ring(circuit, 3, rings.Float64() if real else rings.Complex128(), seed=seed)
 
 
-@pytest.mark.parametrize("name", [name for name in GATES if name not in CHECKS])
+@pytest.mark.parametrize("name", [name for name in GATES if name not in (*CHECKS, "unity")])
 def test_every_gate(name):
     inputs = [build.input_(f"x{n}", (2,)) for n in range(GATES[name].arity)]
     circuit = Circuit(inputs, [build.gate(name, *inputs)])

@@ -1,0 +1,115 @@
+"""Item assignment and in-place operators give NumPy's results, or are refused."""
+
+import numpy as np
+import pytest
+
+import circuitc as cc
+from circuitc.ir.errors import TraceError
+
+X = np.arange(-5.0, 7).reshape(3, 4)
+
+
+def run(function, x=X):
+    return cc.compile(cc.trace(function, x=x.shape), tier="interpreter")(x)
+
+
+def halve(v):
+    v *= 0.5
+
+
+VIEWS = [
+    *(
+        lambda a: a,
+        lambda a: a.T,
+        lambda a: a[1:],
+        lambda a: a[::-1],
+        lambda a: a[..., ::2],
+        lambda a: a[None],
+    ),
+    *(lambda a: a.reshape(-1), np.ravel, np.flip, np.atleast_2d, np.real, lambda a: np.array_split(a, 1)[0]),
+    *(np.copy, lambda a: +a, lambda a: a.flatten(), lambda a: a * 1, lambda a: 0 + a, lambda a: a[[0]]),
+    *(lambda a: np.roll(a, 0), lambda a: a.astype(float), np.conj, lambda a: np.pad(a, 0), np.sort),
+    *(lambda a: np.concatenate([a]), lambda a: a.astype(float, copy=False), lambda a: np.diff(a)),
+]
+WRITES = [
+    halve,
+    lambda a: a.__setitem__(0, 9),
+    lambda a: a.__setitem__(a < 0, 3),
+    lambda a: a.__iadd__(a[::-1]),
+    lambda a: np.negative(a, out=a),
+    lambda a: a.sort(),
+]
+
+
+def test_random_programs_of_views_and_writes():
+    agreed = 0
+    for seed in range(400):
+
+        def program(x, seed=seed):
+            generator, arrays = np.random.default_rng(seed), [x]
+            for _ in range(7):
+                array = arrays[generator.integers(len(arrays))]
+                if generator.random() < 0.4:
+                    WRITES[generator.integers(len(WRITES))](array)
+                elif (view := VIEWS[generator.integers(len(VIEWS))](array)).size:
+                    arrays.append(view)
+            return np.concatenate([array.flatten() for array in arrays])
+
+        try:
+            found = run(program)
+        except TraceError as error:
+            assert "may share memory" in str(error)
+            continue
+        np.testing.assert_array_equal(found, program(X.copy()), err_msg=str(seed))
+        agreed += 1
+    assert agreed > 280
+
+
+def through_rows(x):
+    for row in x:
+        row -= row.mean()
+    x[1][2] += 4
+    first = x[0, 0]
+    first += 1  # a scalar is a copy
+    np.add.at(x, ([0, 0], [1, 1]), 1)
+    np.fill_diagonal(x, 7)
+    return x
+
+
+def integers_stay_integers(x):
+    places = np.argmax(x, 1)
+    places[0] = 1.9
+    return places
+
+
+@pytest.mark.parametrize("function", [through_rows, integers_stay_integers])
+def test_habits(function):
+    np.testing.assert_allclose(run(function), function(X.copy()))
+
+
+@pytest.mark.parametrize("wrap", [cc.function, cc.vmap])
+def test_a_subcircuit_changes_its_argument(wrap):
+    def twice(v):
+        v *= 2
+        return v.sum()
+
+    np.testing.assert_array_equal(run(lambda x: (wrap(twice)(x), x)[1]), 2 * X)
+
+
+def test_what_cannot_be_as_in_numpy():
+    def from_a_loop(x):
+        return cc.scan(lambda total, _: (total, halve(x)), 0, length=2)[0]
+
+    def one_each(x):
+        x[x > 0] = np.arange(6)
+
+    def through_objects(x):
+        np.asarray(x)[0, 0] = 1
+        return x
+
+    with pytest.raises(TraceError, match=r"test_writing.py:\d+: this array was made outside"):
+        run(from_a_loop)
+    with pytest.raises(TraceError, match="all take one value"):
+        run(one_each)
+    with pytest.warns(UserWarning, match="numpy.asarray made a copy"):
+        run(through_objects)
