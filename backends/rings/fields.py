@@ -77,7 +77,7 @@ class PrimeField(ExactRing):
 
     @property
     def gates(self) -> frozenset[str]:
-        return frozenset({"reciprocal"})
+        return frozenset({"reciprocal", "parity"})
 
     def prepared(self, circuit: Circuit) -> Circuit:
         def rule(node: Node, operands: tuple[Node, ...]) -> Node:
@@ -133,6 +133,8 @@ class PrimeField(ExactRing):
         return self._montgomery(self._montgomery(left, right), self.constant(2**128))
 
     def gate(self, name: str, operand: np.ndarray) -> np.ndarray:
+        if name == "parity":
+            return np.asarray(operand % 2, self.dtype)
         if (operand == 0).any():
             raise NumericalError(f"division by zero in {self}")
         inverses = [pow(entry, -1, self.modulus) for entry in operand.ravel().tolist()]

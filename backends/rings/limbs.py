@@ -184,12 +184,12 @@ class LimbArithmetic(Arithmetic):
         def write(inner: VectorBuilder) -> None:
             buffer = inner.parameter("ptr")
             loaded = [load(inner, buffer, number) for number in range(len(factors))]
-            store(inner, buffer, LimbArithmetic(self.ring, inner, self.modulus)._product(*loaded))
+            store(inner, buffer, type(self)(self.ring, inner, self.modulus)._product(*loaded))
 
         if width not in self._buffers:
             self._buffers[width] = builder.allocate("i64", 2 * count * width)
         store(builder, self._buffers[width], [limb for factor in factors for limb in factor])
-        name = builder.subroutine("product", ("limb product", self.modulus, width, len(factors)), write)
+        name = builder.subroutine("product", ("limb product", self.ring, width, len(factors)), write)
         builder.call(name, [self._buffers[width]])
         return tuple(load(builder, self._buffers[width], 0))
 
@@ -229,8 +229,21 @@ class LimbArithmetic(Arithmetic):
         residue = self._reduced(self._limbs(element))
         return self.builder.compare("icmp eq", self._total(residue), self.zero_word())
 
+    def differences_from_zero(self, operand: Element) -> list[Value]:
+        """The limbs of p stand for zero too."""
+        return [self.builder.binary("xor", self.is_zero(operand), self.builder.const("i1", 1))]
+
     def gate(self, name: str, operand: Element) -> Element:
-        """The reciprocal, as the power p − 2, a word of the exponent at a time."""
+        return self._parity(operand) if name == "parity" else self._reciprocal(operand)
+
+    def _parity(self, operand: Element) -> Element:
+        """A product with the limbs of 1 takes an element out of Montgomery form."""
+        residue = self._reduced(self._limbs(self.mul(operand, tuple(self._literal(1)))))
+        is_odd = self.builder.compare("icmp ne", self._op("and", residue[0], 1), self.zero_word())
+        return self.choose(is_odd, self.constant(1), self.zero)
+
+    def _reciprocal(self, operand: Element) -> Element:
+        """The power p − 2, a word of the exponent at a time."""
         builder, count, square = self.builder, self.count, self._limbs(operand)
         builder.fail_if(self.is_zero(operand), DIVISION_BY_ZERO)
         power = [builder.widen(limb, square[0].width) for limb in self._limbs(self.constant(1))]

@@ -69,9 +69,18 @@ class ModularArithmetic(WordArithmetic):
         return (word,) if self.RADIX == 1 else self.mul((word,), self.constant(self.RADIX))
 
     def gate(self, name: str, operand: Element) -> Element:
-        """The reciprocal, as the power p − 2."""
+        word = operand[0] or self.zero_word()
+        return self._parity(word) if name == "parity" else self._reciprocal(word)
+
+    def _parity(self, word: Value) -> Element:
+        """A product with the word 1 takes an element out of Montgomery form."""
+        residue = word if self.RADIX == 1 else self.mul_words(word, self.builder.const(self.WORD, 1))
+        is_odd = self.builder.compare("icmp ne", self.op("and", residue, 1), self.zero_word())
+        return self.choose(is_odd, self.constant(1), self.zero)
+
+    def _reciprocal(self, base: Value) -> Element:
+        """The power p − 2."""
         builder, exponent = self.builder, self.modulus - 2
-        base = operand[0] or self.zero_word()
         builder.fail_if(builder.compare("icmp eq", base, self.zero_word()), DIVISION_BY_ZERO)
         (one,) = self.constant(1)
         assert one is not None

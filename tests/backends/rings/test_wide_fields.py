@@ -10,6 +10,8 @@ from random_circuits import tensor_circuit
 from ring_cases import check_against_interpreter, random_elements
 
 import circuitc as cc
+from circuitc.backends.rings.packed import PackedField
+from circuitc.dsl.tensor import gate
 
 BN254 = 21888242871839275222246405745257275088548364400416034343698204186575808495617
 # 85 and 259 bits leave no spare room in the last limb.
@@ -65,3 +67,22 @@ def test_tensors_and_loops():
 def test_a_wider_field_runs_in_the_interpreter():
     run = cc.compile(cc.trace(lambda x: x * x, x=()), cc.rings.PrimeField(2**521 - 1))
     assert (run.tier, run(2**300)) == ("interpreter", 2**79)
+
+
+@pytest.mark.parametrize("tier", ["tape", "tensor"])
+@pytest.mark.parametrize(
+    "modulus", [PRIMES[0], *PRIMES[-2:], 2**255 - 19, 2**256 - 189], ids=lambda p: p.bit_length()
+)
+def test_packed_words_and_parity(modulus, tier):
+    ring, rng = PackedField(modulus), random.Random(0)
+    edges = [sign * (2**bits + step) for bits in (0, 64) for step in (-1, 0) for sign in (1, -1)]
+    edges += [n * pow(ring.radix, -1, modulus) for n in edges]
+    values = sorted({n % modulus for n in edges + [rng.getrandbits(400) for _ in range(8)]})
+    pairs = list(itertools.product(values, values))
+    expected = [[own % modulus for own in (*operations(x, y), (x + y) % modulus % 2)] for x, y in pairs]
+    circuit = cc.trace(lambda x, y: cc.stack([*operations(x, y), gate("parity", x + y)]), x=(), y=())
+    arguments = [np.array(own, object) for own in zip(*pairs)]
+    assert cc.compile(circuit, cc.rings.PrimeField(modulus), tier=tier)(*arguments).tolist() == expected
+    run = cc.compile(circuit, ring, tier=tier)
+    found = [[int.from_bytes(own, "little") for own in run(*pair).tolist()] for pair in pairs]
+    assert found == [[own * ring.radix % modulus for own in row] for row in expected]
