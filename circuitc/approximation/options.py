@@ -34,19 +34,24 @@ def make_request(tolerance: Any, degree: Any, minimize: Any, derivatives: Any, m
     return Request(tolerance, degree, minimize, derivatives, method)
 
 
-def declared_ranges(circuit: Circuit, ranges: Mapping[str, Any]) -> dict[Node, Span]:
-    """The name of a pytree stands for its leaves, and a leaf's own range comes first."""
+def inputs_named(circuit: Circuit, name: Any) -> list[Node]:
+    """The name of a pytree stands for its leaves."""
+    found = [node for node in circuit.inputs if f"{node.attrs.name}.".startswith(f"{name}.")]
+    if not found:
+        raise InputError(f"{circuit.name} has no input {name!r}; its inputs are {list(circuit.input_names)}")
+    return found
+
+
+def by_input(circuit: Circuit, ranges: Mapping[str, Any]) -> dict[Node, Any]:
+    """A leaf's own range comes before that of its pytree."""
     if not isinstance(ranges, Mapping):
         raise TraceError(f"ranges should map an input's name to (low, high), not be {type(ranges).__name__}")
-    declared: dict[Node, Span] = {}
-    for key in sorted(ranges, key=lambda key: len(str(key))):
-        found = [node for node in circuit.inputs if f"{node.attrs.name}.".startswith(f"{key}.")]
-        if not found:
-            raise InputError(
-                f"{circuit.name} has no input {key!r}; its inputs are {list(circuit.input_names)}"
-            )
-        declared |= {node: _span(node, ranges[key]) for node in found}
-    return declared
+    keys = sorted(ranges, key=lambda key: len(str(key)))
+    return {node: ranges[key] for key in keys for node in inputs_named(circuit, key)}
+
+
+def declared_ranges(circuit: Circuit, ranges: Mapping[str, Any]) -> dict[Node, Span]:
+    return {node: _span(node, pair) for node, pair in by_input(circuit, ranges).items()}
 
 
 def _span(node: Node, pair: Any) -> Span:
@@ -61,7 +66,7 @@ def _span(node: Node, pair: Any) -> Span:
             f"the range of {name!r} should be (low, high): real numbers, or arrays of shape {node.shape}"
         ) from None
     if not (np.isfinite(low).all() and np.isfinite(high).all()):
-        raise InputError(f"the range of {name!r} is unbounded or NaN; a polynomial needs two finite ends")
+        raise InputError(f"the range of {name!r} is unbounded or NaN; it needs two finite ends")
     if (low > high).any():
         raise InputError(f"the range of {name!r} has its low end above its high end")
     # A fraction or a long integer may have been rounded inwards.

@@ -114,7 +114,7 @@ def calibrated(
         return Polynomialized(prepared, Report((), measured_error=0.0))
     seen = ranges_seen(prepared, gates, samples).tolist()
     choices = choose_all(
-        {gate: _widened(gate, low, high, margin) for gate, (low, high) in zip(gates, seen)}, request, {}
+        {gate: widened(gate, low, high, margin) for gate, (low, high) in zip(gates, seen)}, request, {}
     )
     result = substitute(prepared, choices)
     guards_of(result).check(samples)
@@ -128,7 +128,7 @@ def calibrated(
     return Polynomialized(result, Report(describe(choices), measured_error=float(max(gaps))))
 
 
-def _widened(gate: Node, low: float, high: float, margin: float) -> tuple[float, float]:
+def widened(gate: Node, low: float, high: float, margin: float) -> tuple[float, float]:
     if low == np.inf and high == -np.inf:
         return 1.0, 2.0  # nothing reached it, and its guard says so if anything does
     if not np.isfinite(high - low):

@@ -79,7 +79,7 @@ class Report:
             )
         else:
             lines.append(
-                f"end-to-end error: at most {_rounded_up(self.error_bound)}, proved in exact arithmetic"
+                f"end-to-end error: at most {rounded_up(self.error_bound)}, proved in exact arithmetic"
             )
             lines.append(f"float64 rounding in the replacements: about {self.rounding:.1g} more, an estimate")
         return "\n".join(lines)
@@ -128,13 +128,13 @@ def describe(choices: Mapping[Node, Choice]) -> tuple[GateReport, ...]:
 def _cells(gate: GateReport) -> list[str]:
     place = [gate.gate, _line(gate.source), "[{:g}, {:g}]".format(*gate.range)]
     cost = [gate.method, str(gate.degree), f"{gate.products:.3g}", str(gate.depth)]
-    return [*place, *cost, *map(_rounded_up, gate.errors), f"{gate.rounding:.0e}"]
+    return [*place, *cost, *map(rounded_up, gate.errors), f"{gate.rounding:.0e}"]
 
 
 def _line(source: Source | None) -> str:
     return "" if source is None else f"{Path(source.file).name}:{source.line}"
 
 
-def _rounded_up(bound: float) -> str:
+def rounded_up(bound: float) -> str:
     """A printed bound is still a bound."""
     return f"{float(Context(2, ROUND_CEILING).create_decimal(bound)):.1e}"

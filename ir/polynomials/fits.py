@@ -113,4 +113,4 @@ class _Search:
             for baby in chebyshev.baby_sizes(degree)
         ]
         cost, emit = min(zip(map(cost_of, plans), plans), key=lambda plan: plan[0].rank(request.minimize))
-        return Replacement("minimax", degree, cost, errors, self.rounding(coefficients), emit)
+        return Replacement("minimax", degree, cost, errors, self.rounding(coefficients), emit, terms)

@@ -153,9 +153,7 @@ def _contract(analysis: Analysis, values: Values, node: Node, *operands: Span) -
     summed = tuple(axis for axis, label in enumerate(left) if label not in kept)
     result = spans.contract(operands[0], operands[1], node.attrs)
     if node.operands[0] is node.operands[1] and left == right:
-        order = [label for label in left if label in kept]
-        squares = spans.add_up(spans.square(operands[0]), summed)
-        return squares.moved(lambda array: array.transpose([order.index(label) for label in kept]))
+        return spans.sum_of_squares(operands[0], node.attrs)
     for own in (0, 1):
         if node.operands[own].op == "softmax" and len(summed) == 1 and node.attrs[own][-1] not in kept:
             labels = (node.attrs[own], node.attrs[1 - own], kept)
@@ -178,12 +176,6 @@ def _averaged(result: Span, weights: Span, value: Span, labels: Sequence[Sequenc
     if error is not None and result.error is not None:
         result = result._replace(error=np.minimum(result.error, error))
     return result.within(-up(placed(-hull.low) + slack), up(placed(hull.high) + slack))
-
-
-def _joined(join: Callable[[list[np.ndarray]], np.ndarray], parts: Sequence[Span]) -> Span:
-    errors = [np.zeros(part.low.shape) if part.error is None else part.error for part in parts]
-    error = join(errors) if any(part.error is not None for part in parts) else None
-    return Span(join([part.low for part in parts]), join([part.high for part in parts]), error)
 
 
 def _gather(analysis: Analysis, values: Values, node: Node, source: Span, index: Span) -> Span:
@@ -220,7 +212,7 @@ def _scan(analysis: Analysis, values: Values, node: Node, *operands: Span) -> li
         outputs = analysis.run(loop.body, [*carries, *entries, *operands[end:]])
         carries, rows[step] = outputs[: loop.carries], outputs[loop.carries :]
     return carries + [
-        _joined(np.stack, [rows[step][position] for step in sorted(rows)])
+        spans.joined(np.stack, [rows[step][position] for step in sorted(rows)])
         if rows
         else uniform((0, *result.shape), 0, 0)
         for position, result in enumerate(loop.body.outputs[loop.carries :])
@@ -257,7 +249,7 @@ RULES: dict[str, Callable[..., Any]] = {
         ]
     ),
     "concat": _plain(
-        lambda node, *parts: _joined(lambda arrays: np.concatenate(arrays, node.attrs.axis), parts)
+        lambda node, *parts: spans.joined(lambda arrays: np.concatenate(arrays, node.attrs.axis), parts)
     ),
     "gather": _gather,
     "scatter": _scatter,

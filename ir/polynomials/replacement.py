@@ -46,6 +46,7 @@ class Replacement:
     errors: tuple[float, ...]  # proved, in exact arithmetic: for the value, and then for each derivative
     rounding: float  # an estimate of what float64 adds to the value's error
     emit: Callable[..., Node]  # from the gate's operands to its result
+    coefficients: tuple[float, ...] = ()  # of a fit: in the Chebyshev basis of its range
 
 
 class UnreachableError(LimitError):

@@ -66,6 +66,12 @@ def total_error(terms: Iterable[np.ndarray | float | None], roundings: int = 4) 
     return up(sum(present), roundings) if present else None
 
 
+def joined(join: Callable[[list[np.ndarray]], np.ndarray], parts: Sequence[Span]) -> Span:
+    errors = [np.zeros(part.low.shape) if part.error is None else part.error for part in parts]
+    error = join(errors) if any(part.error is not None for part in parts) else None
+    return Span(join([part.low for part in parts]), join([part.high for part in parts]), error)
+
+
 def add(left: Span, right: Span) -> Span:
     return Span(
         down(left.low + right.low), up(left.high + right.high), total_error([left.error, right.error])
@@ -115,6 +121,14 @@ def contract(left: Span, right: Span, labels: Sequence[Sequence[int]]) -> Span:
     size = up(product(left.size, right.size), count)
     error = _product_error(left, right, product, count)
     return Span(-at_least_sum(negate(left), right), at_least_sum(left, right), error).within(-size, size)
+
+
+def sum_of_squares(value: Span, labels: Sequence[Sequence[int]]) -> Span:
+    """The contraction of a value with itself, with the same labels on both sides."""
+    own, _, kept = labels
+    squares = add_up(square(value), tuple(axis for axis, label in enumerate(own) if label not in kept))
+    order = [label for label in own if label in kept]
+    return squares.moved(lambda array: array.transpose([order.index(label) for label in kept]))
 
 
 def einsum(left: np.ndarray, right: np.ndarray, labels: Sequence[Sequence[int]]) -> np.ndarray:
