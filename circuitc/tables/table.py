@@ -228,9 +228,8 @@ class Table:
             rest = {name: values for name, values in columns.items() if name not in marks}
             kept = [mark for name, mark in marks.items() if name not in pointed]
             marks |= dict.fromkeys(rest, self.decimal_mark(rest, statistics.mode(kept) if kept else None))
-        for name, mark in marks.items():
-            if self.declared_decimal or numerals.has_marks(columns[name]):
-                expected.setdefault(name, mark)
+        if self.declared_decimal or any(map(numerals.has_marks, columns.values())):
+            self.decimal_marks = {**marks, **expected}
         return marks
 
     def _kept_mark(self, name: str, values: Any) -> str:

@@ -42,18 +42,16 @@ def read_ids(source: str, store: ModelStore) -> list[str]:
             return parse_table(content, source, [name]).ids(name, missing=False)
     if numbered and (strangers := [id_ for id_ in ids if not id_.isdecimal() and id_ not in store]):
         raise _not_row_numbers(source, strangers[0])
-    unquoted = set(lines)
     for id_ in ids:
-        if (is_rounded(id_) or (_DELIMITER.search(id_) and id_ in unquoted)) and not _is_known(id_, store):
-            several = (
-                f"has several cells; keep only the ids, or add a header that calls their column {name!r}"
-            )
-            fault = (
-                "is a number that has lost its last digits; export the ids as text"
-                if is_rounded(id_)
-                else several
-            )
-            raise InputError(f"{source}: the line {id_!r} {fault}. Nothing was changed")
+        cells = [cell.strip(' "') for cell in _DELIMITER.split(id_)]
+        if (len(cells) > 1 or is_rounded(id_)) and not _is_known(id_, store):
+            if len(cells) == 1:
+                raise InputError(f"{source}: {id_!r} has lost its last digits; export the ids as text")
+            if any(_is_known(cell, store) for cell in cells):
+                raise InputError(
+                    f"{source}: the line {id_!r} has several cells; keep only the ids, or add a header that "
+                    f"calls their column {name!r}. Nothing was changed"
+                )
     return ids
 
 

@@ -34,8 +34,14 @@ def encoded_features(
     return Encoding.fit(table, columns, schema, width, version)
 
 
-def features_of(X: Any, names: Sequence[str], encoding: Encoding | None) -> Any:
+def features_of(
+    X: Any, names: Sequence[str], encoding: Encoding | None, decimals: Mapping[str, str] | None
+) -> Any:
     """More rows for a fitted model. Columns are matched by name wherever both sides have names."""
+    if "," in (decimals or {}).values() and (encoding is not None or hasattr(X, "columns")):
+        X = as_table(X, decimal=None)
+    if isinstance(X, Table):
+        X.expect_marks(decimals or {})
     if encoding is not None:
         return encoding.transform(as_table(X))
     given = list(getattr(X, "columns", ()))

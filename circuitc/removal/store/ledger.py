@@ -82,8 +82,8 @@ def record(database: Database, receipt: Mapping[str, Any], described: Descriptio
 
 
 def append(database: Database, entry: Mapping[str, Any], key: str) -> int:
-    before = database.column("SELECT json_extract(json, '$.hash') FROM receipts ORDER BY number DESC LIMIT 1")
-    text = json.dumps({**entry, "hash": _link("".join(before), entry, key)})
+    last = database.column("SELECT json FROM receipts ORDER BY number DESC LIMIT 1")
+    text = json.dumps({**entry, "hash": _link(json.loads(last[0])["hash"] if last else "", entry, key)})
     return database.execute("INSERT INTO receipts (json) VALUES (?)", text).lastrowid or 0
 
 

@@ -23,7 +23,7 @@ from circuitc.removal.store.description import targets_of
 from circuitc.removal.store.features import features_of
 from circuitc.tables.decoding import decode
 from circuitc.tables.frames import as_table
-from circuitc.tables.table import Table, folded
+from circuitc.tables.table import folded
 
 _FORMAT = "circuitc released weights"
 # The oldest that will do is written. 2 brought a softmax and an encoding; 3, more on reading cells.
@@ -82,9 +82,8 @@ class Release:
 
     def scores(self, X: Any) -> np.ndarray:
         """For each row and head. The columns of a DataFrame are matched by name."""
-        if isinstance(X, Table):
-            X.expect_marks(self.decimals or {})
-        features, coef = features_of(X, self.features, self.encoding), np.ascontiguousarray(self.coef.T)
+        features = features_of(X, self.features, self.encoding, self.decimals)
+        coef = np.ascontiguousarray(self.coef.T)
         with np.errstate(over="ignore", invalid="ignore"):
             pieces = features.read() if isinstance(features, Pieces) else [features]
             scores = np.concatenate([piece @ coef for piece in pieces]) + self.intercept

@@ -384,9 +384,7 @@ class ModelStore:
         contents = self._contents
         with contents.transaction(write=True):
             described, roster = self.description, contents.model(loaded=False)
-            if isinstance(X, Table):
-                X.expect_marks(described.decimals or {})
-            features = features_of(X, described.features, described.encoder)
+            features = features_of(X, described.features, described.encoder, described.decimals)
             count = features.shape[0]
             if described.encoder is None:  # the file holds all its rows in one layout
                 features = as_layout(features, described.sparse)

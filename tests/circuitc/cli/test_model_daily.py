@@ -43,6 +43,8 @@ def test_every_file_of_ids_counts_and_removing_nobody_fails(fitted):
     Path("b").write_text('{"customer": "c0-0002"}\n')
     assert fitted("remove s --file a --file b --json")["ids"] == ["c0-0001", "c0-0002"]
     assert "nobody was removed" in fitted("remove s ghost --skip-unknown", status=1)
+    Path("a").write_text("c0-0005\nportal|77\n")
+    assert fitted("remove s --file a --skip-unknown --json")["unknown"] == ["portal|77"]
     for line, message in [("c0-0003,2024-01-01", "several cells"), ("3.90E+16", "lost its last digits")]:
         Path("a").write_text(f"c0-0004\n{line}\n")
         assert message in fitted("remove s --file a --skip-unknown", status=1)
@@ -125,6 +127,8 @@ def test_the_decimal_mark_of_the_fit_is_kept(run, flags):
     )
     run(f"fit train.csv --label y --decimal , -o s {flags}")
     run("export s -o s.json")
+    scores = [Release.load("s.json").scores(pd.DataFrame({"x": [cell]})) for cell in ("123.370", 123370)]
+    assert scores[0] == scores[1]
     for others in ("", "5,5\n"):
         Path("one.csv").write_text(f"x\tz\n123.370\t0\n{others}".replace("5\n", "5\t0\n"))
         Path("plain.csv").write_text("x\tz\n123370\t0\n")
