@@ -1,5 +1,7 @@
 """Loops, roots, linear algebra, transforms and the choice of a tier. It needs casadi and galois."""
 
+import time
+import timeit
 from collections.abc import Callable
 from typing import Any
 
@@ -16,13 +18,13 @@ GENERATOR = np.random.default_rng(0)
 
 
 def microseconds(*functions: Callable[[], object]) -> list[float]:
-    """The least time of a call of each, over runs of about 20 ms that take turns."""
+    """The least processor time of a call of each, over runs of about 20 ms that take turns."""
 
     def measure(function: Callable[[], object]) -> Callable[[], float]:
-        calls = max(int(0.02 / harness.best_time(function, 1)), 1)
-        return lambda: harness.timed(lambda: [None for _ in range(calls) if function() is None]) / calls * 1e6
+        calls = max(int(0.02 / harness.best_time(function)), 1)
+        return lambda: timeit.timeit(function, timer=time.process_time, number=calls) / calls * 1e6
 
-    return harness.best_in_turns(*map(measure, functions))
+    return harness.best_in_turns(*map(measure, functions), turns=9)
 
 
 def compare(

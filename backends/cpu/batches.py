@@ -10,7 +10,7 @@ from circuitc.backends.cpu import jit
 from circuitc.backends.cpu.builder import STATUS, LLVMBuilder, Module
 from circuitc.backends.cpu.flat import driver
 from circuitc.backends.cpu.flat.driver import BlockShape
-from circuitc.backends.cpu.program import LONG_RUN, Program
+from circuitc.backends.cpu.program import LONG_RUN, Program, lanes_for
 from circuitc.backends.engine import RUN
 from circuitc.backends.kernels.facts import UNIFORM, VARYING
 from circuitc.backends.memory import aligned_empty
@@ -26,6 +26,34 @@ _LARGE_TENSOR = 2**12  # entries
 _THREAD_WORK = 2**20  # less than this is not worth a thread
 
 
+def _define_move_of_one(module: Module, blocks: BlockShape, inward: bool) -> str:
+    """Between one point, whose elements are whole, and a plane for each part."""
+    builder, word, parts = LLVMBuilder(module), blocks.ring.word, blocks.ring.parts
+    arena, rows, array = (builder.parameter("ptr") for _ in range(3))
+    size, stride, point, _ = (builder.parameter("i64") for _ in range(4))
+    planes = builder.offset(arena, word, builder.cast("zext", builder.load(rows, "i32"), "i64"))
+    elements = builder.offset(array, word, builder.binary("mul", point, stride))
+    count, widest = builder.binary("udiv", size, builder.index(parts)), lanes_for(blocks.ring)
+    whole = builder.binary("and", count, builder.index(-widest))
+    for start, stop, width in ((builder.index(0), whole, widest), (whole, count, 1)):
+        with builder.loop(start, stop, width) as loop:
+            outer = builder.offset(elements, word, builder.times(loop.index, parts))
+            inner = [
+                builder.offset(planes, word, builder.plus(builder.times(count, part), loop.index))
+                for part in range(parts)
+            ]
+            if inward:
+                words = builder.load(outer, word, width * parts)
+                for part, place in enumerate(inner):
+                    builder.store(builder.shuffle(words, range(part, width * parts, parts)), place)
+            else:
+                vectors = [builder.load(place, word, width) for place in inner]
+                builder.store(
+                    builder.vector([builder.lane(own, n) for n in range(width) for own in vectors]), outer
+                )
+    return module.define("move", builder)
+
+
 @functools.lru_cache(maxsize=16)
 def _mover(blocks: BlockShape) -> jit.Library:
     """The tapes' loop over blocks. In place of constants it gets a program's function and its arguments."""
@@ -37,7 +65,7 @@ def _mover(blocks: BlockShape) -> jit.Library:
         builder.line(f"call void {function.name}({STATUS}, {pointers}, {arena})")
         return [module.define("call", builder)]
 
-    text = driver.module_text(blocks, define_call)
+    text = driver.module_text(blocks, define_call, _define_move_of_one if blocks.lanes == 1 else None)
     return jit.load(None, lambda: (text, {}))
 
 
@@ -77,10 +105,7 @@ def run_batch(
     ] + [None] * len(results)
     sizes = [array.size // count for array in inputs + results]
     offsets = np.cumsum([0, *sizes])
-    rows = np.arange(offsets[-1], dtype=np.int32)
-    if lanes == 1:  # each part then has a plane of its own
-        for own in np.split(rows, offsets[1:-1]):
-            own[:] = own.reshape(ring.parts, -1).T.flatten()
+    rows = np.arange(offsets[-1] + 1, dtype=np.int32)
 
     def run_piece(points: range, status: np.ndarray) -> None:
         staged = aligned_empty((len(rows), lanes), word)

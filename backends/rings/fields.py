@@ -84,12 +84,13 @@ class PrimeField(ExactRing):
             if node.op != "unity":
                 return rebuild(node, operands)
             exponents, length = operands[0], build.uniform_value(operands[1])
-            if exponents.op != "table" or not isinstance(length, int) or length < 1:
-                raise UnsupportedError(located(node.source, "unity takes a table and a whole constant"))
+            if exponents.op not in ("table", "const") or not isinstance(length, int) or length < 1:
+                raise UnsupportedError(located(node.source, "unity takes whole constants"))
             if (self.modulus - 1) % length:
                 message = f"{self} has no transform of length {length}, which must divide {self.modulus - 1}"
                 raise UnsupportedError(located(circuit.line_of(node), message))
-            return build.table(_powers_of_unity(self.modulus, length)[exponents.attrs.table.array % length])
+            numbers = exponents.attrs.value if exponents.op == "const" else exponents.attrs.table.array
+            return build.table(np.asarray(_powers_of_unity(self.modulus, length)[numbers % length]))
 
         has_transform = any(node.op == "unity" for node in circuit.walk(special=True))
         return rewrite_everywhere(circuit, rule) if has_transform else circuit

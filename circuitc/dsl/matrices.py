@@ -97,8 +97,8 @@ def expm(a: Operand) -> Tensor:
 
     Examples
     --------
-    >>> cc.compile(cc.trace(cc.expm, a=(2, 2)))([[0, 3], [0, 0]]).round(12).tolist()
-    [[1.0, 3.0], [0.0, 1.0]]
+    >>> cc.compile(cc.trace(cc.expm, a=(2, 2)))([[0, 1], [1, 0]]).round(4).tolist()
+    [[1.5431, 1.1752], [1.1752, 1.5431]]
     """
     return for_each(_exponential, square_matrices(a, "expm"))
 

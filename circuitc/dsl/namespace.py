@@ -5,6 +5,7 @@ A ring value has the dtype `object`, which here stands for every floating type: 
 
 import builtins
 import functools
+import operator
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -87,11 +88,12 @@ def reshape(x: Tensor, /, shape: Any, *, copy: builtins.bool | None = None) -> T
 
 
 def sort(x: Tensor, /, *, axis: int = -1, descending: builtins.bool = False, stable: Any = True) -> Tensor:
-    return np.flip(np.sort(x, axis), axis) if descending else np.sort(x, axis)  # type: ignore[call-overload]
+    ascending = dispatch.apply("sort", (x, axis), {})
+    return dispatch.apply("flip", (ascending, axis), {}) if descending else ascending
 
 
 def argsort(x: Tensor, /, *, axis: int = -1, descending: builtins.bool = False, stable: Any = True) -> Tensor:
-    return np.argsort(-x.astype(float) if descending else x, axis)  # type: ignore[return-value]
+    return dispatch.apply("argsort", (-x.astype(float) if descending else x, axis), {})
 
 
 def __array_namespace_info__() -> SimpleNamespace:
@@ -128,7 +130,7 @@ def _function(name: str) -> Callable[..., Any]:
         if args and not holds_traced(args[0]) and not any(map(holds_traced, args[1:])):
             if name not in dispatch.CALLS and not name.endswith("freq"):
                 raise TraceError(f"{name} cannot be traced; docs/dsl.md lists the calls that can")
-            result = functools.reduce(getattr, name.split("."), np)(*args, **kwargs)
+            result = operator.attrgetter(name)(np)(*args, **kwargs)
             return asarray(result)
         return dispatch.apply(name, args, kwargs)
 

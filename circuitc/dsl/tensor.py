@@ -122,7 +122,7 @@ def bitwise(op: str, left: Operand, right: Operand) -> Tensor:
 
 
 @names_line
-def shifted(left: Operand, bits: Operand, is_up: bool) -> Tensor:
+def shifted(left: Operand, bits: Any, is_up: bool) -> Tensor:
     """`<<` or `>>`. A traced count past 62 is an index out of range."""
     if common_kind([left, bits]) == "f":
         raise TraceError("<< and >> work on indices, not on values; write x * 2**k or x // 2**k")

@@ -1,7 +1,9 @@
 """The smooth gates of two operands."""
 
 import math
+from typing import NoReturn
 
+from circuitc.ir.errors import UnsupportedError
 from circuitc.ir.gates.record import Gate
 from circuitc.ir.gates.term import Term
 
@@ -31,6 +33,10 @@ def _over_square(top: Term, x: Term, y: Term) -> Term:
 def _logaddexp(x: Term, y: Term) -> Term:
     gap = x.gate("equals", y).gate("select", 0, (x - y).gate("abs"))  # equal infinities have none
     return x.gate("maximum", y) + (-gap).gate("softplus")
+
+
+def _not_in_sympy(*_: object) -> NoReturn:
+    raise UnsupportedError("a Fourier transform depends on the ring, and has no one form in SymPy")
 
 
 GATES = (
@@ -80,7 +86,7 @@ GATES = (
     ),
     # (k, n): the kth power of a primitive nth root of unity, of constants. Only a prime field has this gate,
     # which it replaces by its values before it runs.
-    Gate("unity", (None, None), real_only=True),
+    Gate("unity", (None, None), real_only=True, sympy=_not_in_sympy),
     # Two ways to one value: see passes/by_order.py. It has a rule of its own for adjoints.
     Gate(
         "by_order",

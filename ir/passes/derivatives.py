@@ -1,6 +1,6 @@
 """Jacobians, Hessians and their products with a direction, from the gradient pass and the series pass."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from circuitc.ir import build, nested
 from circuitc.ir.circuit import Circuit
@@ -9,7 +9,7 @@ from circuitc.ir.node import Node, make
 from circuitc.ir.passes.batch import apply_batched
 from circuitc.ir.passes.gradient import backpropagate, inputs_named
 from circuitc.ir.passes.prune import prune
-from circuitc.ir.passes.series import apply_to_series
+from circuitc.ir.passes.tangents import tangents
 
 Names = str | Sequence[str] | None
 
@@ -64,7 +64,7 @@ def jvp(circuit: Circuit, wrt: Names = None) -> Circuit:
     if len(set(variables)) < len(variables):
         raise InputError("an input to differentiate by is listed twice")
     directions = _directions(circuit, variables)
-    values, slopes = _tangents(circuit, dict(zip(variables, directions)))
+    values, slopes = tangents(circuit, dict(zip(variables, directions)))
     result = Circuit([*circuit.inputs, *directions], values + slopes, f"{circuit.name}_jvp")
     return prune(result.with_lines_of(circuit))
 
@@ -187,20 +187,14 @@ def _rows(circuit: Circuit, output: Node, variables: Sequence[Node]) -> list[Nod
 
 def _columns(circuit: Circuit, variable: Node) -> list[Node]:
     if not variable.shape:
-        return _tangents(circuit, {variable: build.const(1)})[1]
+        return tangents(circuit, {variable: build.const(1)})[1]
     seed = nested.placeholder(variable.shape)
-    sweep = Circuit([*circuit.inputs, seed], _tangents(circuit, {variable: seed})[1])
+    sweep = Circuit([*circuit.inputs, seed], tangents(circuit, {variable: seed})[1])
     columns = apply_batched(prune(sweep), [*circuit.inputs, _units(variable)], variable.size)
     return [
         build.reshape(build.move_axis(column, 0, len(output.shape)), output.shape + variable.shape)
         for column, output in zip(columns, circuit.outputs)
     ]
-
-
-def _tangents(circuit: Circuit, directions: Mapping[Node, Node]) -> tuple[list[Node], list[Node]]:
-    """The outputs and their derivatives: a series of degree 1."""
-    results = apply_to_series(circuit, 1, [(node, directions.get(node)) for node in circuit.inputs])
-    return [value for value, _ in results], [slope or build.full(0, value) for value, slope in results]
 
 
 def _finished(circuit: Circuit, outputs: list[Node], suffix: str) -> Circuit:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -70,11 +70,19 @@ def series(circuit: Circuit, degree: int, wrt: str | Iterable[str] | None = None
     return Circuit(inputs, outputs, f"{circuit.name}_series")
 
 
-def apply_to_series(circuit: Circuit, degree: int, arguments: Sequence[Terms]) -> list[Terms]:
-    """The coefficients of each output from those of each input, with None for one known to be zero."""
+def apply_to_series(
+    circuit: Circuit,
+    degree: int,
+    arguments: Sequence[Terms],
+    rules: Mapping[str, Callable[..., Terms]] | None = None,
+) -> list[Terms]:
+    """The coefficients of each output from those of each input, with None for one known to be zero.
+
+    `rules` stand in for some of `RULES`.
+    """
     _require_size(circuit, degree)
     with bulk_allocation():
-        return _Expansion(degree, circuit).run(circuit, arguments)
+        return _Expansion(degree, circuit, {**RULES, **(rules or {})}).run(circuit, arguments)
 
 
 def _chosen(circuit: Circuit, wrt: str | Iterable[str] | None) -> set[Node]:
@@ -151,7 +159,8 @@ class _NodeSeries(Coefficients):
 
 
 class _Expansion:
-    def __init__(self, degree: int, whole: Circuit) -> None:
+    def __init__(self, degree: int, whole: Circuit, rules: Mapping[str, Callable[..., Terms]]) -> None:
+        self.rules = rules
         self.degree = degree
         self.line_of = whole.line_of
         self.body = functools.cache(self._body)
@@ -175,7 +184,7 @@ class _Expansion:
                         *[None] * self.degree,
                     )
                 else:
-                    terms = RULES[node.op](self.algebra(node), node, *operands)
+                    terms = self.rules[node.op](self.algebra(node), node, *operands)
                     values[node] = tuple(term and attribute(term, self.line_of(node)) for term in terms)
         return [values[node] for node in circuit.outputs]
 

@@ -59,11 +59,15 @@ class Slots:
             builder.store(value, builder.offset(address, ring.word, n * ring.block * self.blocks.lanes))
 
 
-def module_text(blocks: BlockShape, define_body: Callable[[Module], Sequence[str]]) -> str:
+def module_text(
+    blocks: BlockShape,
+    define_body: Callable[[Module], Sequence[str]],
+    define_move: Callable[[Module, BlockShape, bool], str] | None = None,
+) -> str:
     """`define_body` gives the functions to call in turn, each with (arena, code, length, constants)."""
     module = Module()
     body = define_body(module)
-    move_in, move_out = (_define_move(module, blocks, inward) for inward in (True, False))
+    move_in, move_out = ((define_move or _define_move)(module, blocks, inward) for inward in (True, False))
     builder = LLVMBuilder(module)
     pointers, arena = builder.parameter("ptr"), builder.parameter("ptr")
     job, rows, code, constants = (_read(builder, pointers, "ptr", table) for table in range(TABLES))

@@ -180,11 +180,6 @@ def _shift(sign: int, x: Tensor, axes: Any = None) -> Tensor:
 
 CALLS.update({"fft.fft": fft, "fft.ifft": ifft})
 CALLS.update({"fft.fftshift": functools.partial(_shift, 1), "fft.ifftshift": functools.partial(_shift, -1)})
-for _name, _ways in {
-    "fft": (fft, fft),
-    "ifft": (ifft, ifft),
-    "rfft": (fft, rfft),
-    "irfft": (ifft, irfft),
-}.items():
-    CALLS[f"fft.{_name}n"] = functools.partial(_over_axes, *_ways)
-    CALLS[f"fft.{_name}2"] = functools.partial(_over_two, *_ways)
+for _name, _each in (("fft", fft), ("ifft", ifft), ("rfft", fft), ("irfft", ifft)):
+    CALLS[f"fft.{_name}n"] = functools.partial(_over_axes, _each, CALLS[f"fft.{_name}"])
+    CALLS[f"fft.{_name}2"] = functools.partial(_over_two, _each, CALLS[f"fft.{_name}"])

@@ -60,7 +60,6 @@ CALLS.update(
     invert=operator.invert,
     left_shift=functools.partial(tensor.shifted, is_up=True),
     right_shift=functools.partial(tensor.shifted, is_up=False),
-    signbit=lambda x: copysign(1, x) < 0,
     floor_divide=functools.partial(tensor.floor_division, "floordiv"),
     remainder=functools.partial(tensor.floor_division, "mod"),
     divmod=lambda x1, x2: divmod(asarray(x1), x2),
@@ -92,6 +91,11 @@ def rounded(a: Tensor, decimals: int = 0) -> Tensor:
 def copysign(x1: Operand, x2: Operand) -> Tensor:
     sign = asarray(x2).astype(float)
     return where((sign < 0) | (1 / sign < 0), -functions.abs(x1), functions.abs(x1))  # 1/x tells −0 from 0
+
+
+@traces("signbit")
+def signbit(x: Operand) -> Tensor:
+    return copysign(1, x) < 0
 
 
 @traces("where")

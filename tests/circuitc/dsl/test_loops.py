@@ -7,6 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from exported import CFault, built, needs_gcc
 from scipy.special import binom
 
 import circuitc as cc
@@ -187,3 +188,12 @@ def test_failures_name_the_line():
             run(a, b)
         with pytest.raises(NumericalError, match=f"{line_of(both, text)}.*{fault}.*point 2 of"):
             run([4, 9, a, 1], [0, 0, b, 0])
+
+
+@needs_gcc
+def test_exported_c():
+    circuit = value_and_grad(cc.trace(lambda a: cube_root(a) + shrunk(a, 3), a=()))
+    run = built(circuit)
+    np.testing.assert_allclose(run(np.array(8.0)), np.add(by_hand(8), [2, 1 / 12]))
+    with pytest.raises(CFault, match="5"):
+        run(np.array(1e9))

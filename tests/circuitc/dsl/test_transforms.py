@@ -141,3 +141,17 @@ def test_derivatives_of_linear_algebra_in_a_prime_field():
             cc.compile(circuit, ring, tier="interpreter")(a)[-1] for ring in (rings.Rationals(), field)
         )
         assert found.ravel().tolist() == [field.element(Fraction(entry)) for entry in exact.ravel()]
+
+
+def test_a_transform_through_other_passes():
+    circuit = cc.trace(lambda x: np.fft.fft(x).real, x=(4,))
+    for each in (cc.flatten(circuit), cc.optimize(circuit), cc.parse(str(circuit))):
+        assert cc.compile(each, rings.PrimeField(17), tier="interpreter")([1, 2, 3, 4]).tolist() == [
+            10,
+            6,
+            15,
+            7,
+        ]
+        assert cc.compile(each, tier="interpreter")([1, 2, 3, 4]).tolist() == [10, -2, -2, -2]
+    with pytest.raises(UnsupportedError, match="SymPy"):
+        circuit.to_sympy()

@@ -74,3 +74,15 @@ def test_forward_mode_and_functions_with_shapes():
     assert cc.jacobian(tall).stats().gates < 20 * tall.stats().gates
     with pytest.raises(cc.CircuitError, match="a function and its shapes"):
         derivatives.jacobian(curve)
+
+
+def test_both_modes_agree_at_ties_and_zeros():
+    def kinks(x):
+        pieces = [x.max(), abs(x[0]), np.maximum(*x), x[0] ** 2.5, np.hypot(*x), cc.nn.relu(x[1])]
+        return np.stack([*pieces, np.where(x[0] > 0, np.sqrt(x[0]), x[1])])
+
+    forward = cc.compile(cc.jacobian(cc.trace(kinks, x=(2,))))([0, 0])
+    for n, row in enumerate(forward):
+        gradient = cc.value_and_grad(cc.trace(lambda x, n=n: kinks(x)[n], x=(2,)))
+        np.testing.assert_array_equal(row, cc.compile(gradient)([0, 0])[1])
+    assert forward[0].tolist() == [0.5, 0.5] and np.isfinite(forward).all()
