@@ -21,7 +21,6 @@ from circuitc.ir.circuit import Circuit
 from circuitc.ir.ops import VIEWS
 from circuitc.ir.traverse import dependents
 
-_PIECE_WORK = 2**26  # operations in one native call
 _LARGE_TENSOR = 2**12  # entries
 _THREAD_WORK = 2**20  # less than this is not worth a thread
 
@@ -62,6 +61,7 @@ def _mover(blocks: BlockShape) -> jit.Library:
         builder = LLVMBuilder(module)
         table = driver.body_parameters(builder)[-1]
         function, pointers, arena = (builder.load(builder.offset(table, "ptr", n), "ptr") for n in range(3))
+        builder.return_if(builder.is_cancelled())
         builder.line(f"call void {function.name}({STATUS}, {pointers}, {arena})")
         return [module.define("call", builder)]
 
@@ -128,7 +128,7 @@ def run_batch(
     if threads == 1 and work * count <= LONG_RUN:
         run_piece(range(count), new_status())
     else:
-        piece = lanes * math.ceil(max(min(count / threads, _PIECE_WORK / work), count / threads / 16) / lanes)
+        piece = lanes * math.ceil(count / threads / lanes)
         pieces = [range(start, min(start + piece, count)) for start in range(0, count, piece)]
         for _ in run_on_threads(run_piece, pieces, threads):
             pass

@@ -21,7 +21,14 @@ CALLS: dict[str, Callable[..., Any]] = {}
 _VIEWING = {
     *("reshape", "ravel", "squeeze", "expand_dims", "atleast_1d", "atleast_2d", "atleast_3d", "astype"),
     *("transpose", "matrix_transpose", "moveaxis", "swapaxes", "flip", "fliplr", "flipud", "rot90"),
-    *("split", "array_split", "hsplit", "vsplit", "unstack", "copy", "nan_to_num"),
+    *("split", "array_split", "hsplit", "vsplit", "unstack", "nan_to_num"),
+    *(
+        "copy",
+        "empty_like",
+        "full_like",
+        "ones_like",
+        "zeros_like",
+    ),  # these are new already, and have a layout
 }
 _MAY_VIEW = {"broadcast_to", "broadcast_arrays", "diag", "diagonal", "einsum", "real", "imag"}
 

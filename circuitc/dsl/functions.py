@@ -128,7 +128,8 @@ def broadcast_to(value: Operand, shape: int | Sequence[int]) -> Tensor:
     Tensor(shape=(2, 3))
     """
     sizes = tuple(int(size) for size in np.atleast_1d(shape))
-    return traced(build.broadcast(to_node(value), sizes), constant_kind(value))
+    result = traced(build.broadcast(to_node(value), sizes), constant_kind(value))
+    return value.maybe_viewed_by(result) if isinstance(value, Tensor) and value.shape else result
 
 
 def reshape(value: Operand, shape: int | Sequence[int]) -> Tensor:

@@ -413,7 +413,9 @@ class Tensor(Traced):
     @names_line
     def __getitem__(self, key: Any) -> Tensor:
         result = self._moved(indexing.index(self.node, key))
-        if result.shape and indexing.is_basic(key):
+        # With an ellipsis NumPy gives an array without axes, which is a view, in place of a scalar.
+        is_array = result.shape or (isinstance(key, tuple) and any(part is Ellipsis for part in key))
+        if is_array and indexing.is_basic(key):
             move = Move(lambda whole: indexing.index(whole, key), lambda *own: _placed(key, *own))
             self._share(result, move)
         elif result.shape and all(map(indexing.may_be_basic, key if isinstance(key, tuple) else (key,))):
@@ -515,6 +517,11 @@ class Tensor(Traced):
             raise TraceError(f"a traced value cannot become {np.dtype(dtype)}; use bool, int or float")
         return traced(build.formula(truncated, self.node) if kind_of(self) == "f" else self.node, "i")
 
+    def conj(self) -> Tensor:
+        return self.maybe_viewed_by(gate("conj", self))  # NumPy gives a real array itself
+
+    conjugate = conj
+
     def item(self) -> Tensor:
         return self.reshape(())
 
@@ -569,7 +576,6 @@ class Tensor(Traced):
     argmin = _method("argmin")
     argsort = _method("argsort")
     clip = _method("clip")
-    conj = conjugate = _method("conjugate")
     cumprod = _method("cumprod")
     cumsum = _method("cumsum")
     diagonal = _method("diagonal")

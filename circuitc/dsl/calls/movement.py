@@ -304,7 +304,18 @@ def _filled(like: Tensor, fill: Any, shape: int | Sequence[int]) -> Tensor:
 @traces("full_like")
 def full_like(a: Tensor, fill_value: Operand, dtype: Any = None, shape: Any = None) -> Tensor:
     like = a if dtype is None else asindex(0).astype(dtype)
-    return _filled(like, fill_value, a.shape if shape is None else shape)
+    return _laid_out_like(a, _filled(like, fill_value, a.shape if shape is None else shape))
+
+
+@traces("copy")
+def copy(a: Tensor) -> Tensor:
+    return _laid_out_like(a, a)
+
+
+def _laid_out_like(a: Tensor, value: Tensor) -> Tensor:
+    result = value.copy()
+    result.is_dense = a.is_dense
+    return result
 
 
 @traces("zeros_like", "empty_like")
@@ -321,7 +332,6 @@ CALLS.update(
     shape=lambda a: a.shape,
     ndim=lambda a: a.ndim,
     size=lambda a, axis=None: np.size(_blank(a), axis),
-    copy=lambda a: a.copy(),
     astype=lambda x, dtype, copy=True: x.astype(dtype, copy),
     ravel=lambda a, order="C": a.ravel(order),
     reshape=lambda a, shape, order="C": a.reshape(shape, order=order),

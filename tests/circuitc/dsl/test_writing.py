@@ -28,7 +28,15 @@ VIEWS = [
     ),
     *(lambda a: a.reshape(-1), np.ravel, np.flip, np.atleast_2d, np.real, lambda a: np.array_split(a, 1)[0]),
     *(np.copy, lambda a: +a, lambda a: a.flatten(), lambda a: a * 1, lambda a: 0 + a, lambda a: a[[0]]),
-    *(lambda a: np.roll(a, 0), lambda a: a.astype(float), np.conj, lambda a: np.pad(a, 0), np.sort),
+    *(
+        lambda a: a.conj(),
+        np.zeros_like,
+        lambda a: np.roll(a, 0),
+        lambda a: a.astype(float),
+        np.conj,
+        lambda a: np.pad(a, 0),
+        np.sort,
+    ),
     *(lambda a: np.concatenate([a]), lambda a: a.astype(float, copy=False), lambda a: np.diff(a)),
 ]
 WRITES = [
@@ -43,7 +51,7 @@ WRITES = [
 
 def test_random_programs_of_views_and_writes():
     agreed = 0
-    for seed in range(400):
+    for seed in range(800):
 
         def program(x, seed=seed):
             generator, arrays = np.random.default_rng(seed), [x]
@@ -62,7 +70,7 @@ def test_random_programs_of_views_and_writes():
             continue
         np.testing.assert_array_equal(found, program(X.copy()), err_msg=str(seed))
         agreed += 1
-    assert agreed > 280
+    assert agreed > 560
 
 
 def through_rows(x):
