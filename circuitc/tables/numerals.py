@@ -47,6 +47,12 @@ def votes(values: Any, decimal: str) -> int:
     return int((_reads(cells, decimal) & ~_reads(cells, _OTHER_MARK[decimal])).sum())
 
 
+def shown_mark(values: Any) -> str | None:
+    """The decimal mark that has more votes, if either has."""
+    point, comma = votes(values, "."), votes(values, ",")
+    return None if point == comma else "." if point > comma else ","
+
+
 def first_ambiguous(values: Any) -> int | None:
     """The first row that is one number with one decimal mark, and another with the other."""
     cells = _tidy(values)

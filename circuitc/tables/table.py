@@ -224,7 +224,18 @@ class Table:
             marks = dict.fromkeys(columns, self.declared_decimal)
         else:
             marks = dict.fromkeys(pointed, ".")
-            marks |= {name: self._kept_mark(name, columns[name]) for name in columns if name in expected}
+            # The marks that some column shows, and did not have in the fit.
+            shown = (
+                {name: numerals.shown_mark(values) for name, values in columns.items()} if expected else {}
+            )
+            new = {mark for name, mark in shown.items() if name not in pointed and mark != expected.get(name)}
+            for name in filter(expected.__contains__, columns):
+                other = "," if expected[name] == "." else "."
+                if shown[name] == other or (other in new and shown[name] is None and name not in pointed):
+                    self._refuse_ambiguous(name, columns[name], other)
+                    marks[name] = other
+                else:
+                    marks[name] = expected[name]
             rest = {name: values for name, values in columns.items() if name not in marks}
             kept = [mark for name, mark in marks.items() if name not in pointed]
             marks |= dict.fromkeys(rest, self.decimal_mark(rest, statistics.mode(kept) if kept else None))
@@ -232,19 +243,14 @@ class Table:
             self.decimal_marks = {**marks, **expected}
         return marks
 
-    def _kept_mark(self, name: str, values: Any) -> str:
-        """The expected mark. The other is taken only where no cell could be read in both ways."""
-        kept = self.decimal_marks[name]
-        other = "," if kept == "." else "."
-        if numerals.votes(values, other) <= numerals.votes(values, kept):
-            return kept
+    def _refuse_ambiguous(self, name: str, values: Any, other: str) -> None:
+        """Another mark than the fit's is taken only where no cell could be read in both ways."""
         if (row := numerals.first_ambiguous(values)) is not None:
             raise InputError(
-                f"{self.place(row, name)}: the model was fitted with the decimal mark {kept!r}, but this "
-                f"column seems to have {other!r}, and {values[row].as_py()!r} could be either; name the "
-                "file's mark with --decimal"
+                f"{self.place(row, name)}: the model was fitted with the decimal mark "
+                f"{self.decimal_marks[name]!r}, but this file seems to have {other!r}, and "
+                f"{values[row].as_py()!r} could be either; name the file's mark with --decimal"
             )
-        return other
 
     def decimal_mark(self, columns: dict[str, Any], otherwise: str | None = None) -> str:
         """The mark that was declared, or else the one that these columns of text settle on."""

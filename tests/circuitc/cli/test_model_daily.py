@@ -137,6 +137,17 @@ def test_the_decimal_mark_of_the_fit_is_kept(run, flags):
     assert "fitted with the decimal mark ','" in run("predict s one.csv", status=1)
 
 
+def test_one_columns_new_decimal_mark_puts_the_others_in_doubt(run):
+    Path("train.csv").write_text("count,share,y\n" + "1234,0.5,a\n7,0.25,b\n" * 10)
+    run("fit train.csv --label y -o s")
+    Path("new.csv").write_text("count;share\n1.234;0,5\n")
+    assert "'1.234' could be either" in run("predict s new.csv", status=1)
+    expected = run("predict s train.csv --json")[0]
+    assert run("predict s new.csv --decimal , --json") == [expected]
+    Path("new.csv").write_text("count;share\n1234;0,5\n")
+    assert run("predict s new.csv --json") == [expected]
+
+
 @pytest.mark.parametrize("first", [(True, False), ("Y", "N")])
 def test_answers_in_any_spelling(run, first):
     def write(name, frame, spelling):
