@@ -23,6 +23,7 @@ SCRIPTS = [
     "exported_c",
     "fields",
     "poseidon2",
+    "proofs",
     "sparse",
     "long_series",
     "optimizer",

@@ -59,6 +59,8 @@ if TYPE_CHECKING:
     from circuitc.ir.passes.series import series
     from circuitc.ir.sympy_bridge import from_sympy
     from circuitc.ir.text import parse
+    from circuitc.proofs.quantizing import fixed_point
+    from circuitc.proofs.systems import r1cs
     from circuitc.pytorch.importing import from_torch
     from circuitc.sparse import sparse_hessian, sparse_jacobian
     from circuitc.training.batches import Batches
@@ -86,6 +88,7 @@ __all__ = [
     "erf",
     "exp",
     "export",
+    "fixed_point",
     "flatten",
     "from_networkx",
     "from_sympy",
@@ -108,6 +111,7 @@ __all__ = [
     "parse",
     "plan_sketch",
     "polynomialize",
+    "r1cs",
     "reciprocal",
     "reshape",
     "rings",
@@ -150,6 +154,8 @@ _LAZY = {
     "from_networkx": "circuitc.ir.networkx_bridge",
     "equivalent": "circuitc.equivalence",
     "polynomialize": "circuitc.approximation",
+    "fixed_point": "circuitc.proofs.quantizing",
+    "r1cs": "circuitc.proofs.systems",
     "Learner": "circuitc.deletion.learner",
     "Batches": "circuitc.training.batches",
     "sketch": "circuitc.deletion.api",

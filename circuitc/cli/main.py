@@ -13,7 +13,7 @@ from circuitc.ir.errors import CircuitError
 COMMANDS = {
     "inspect": ("circuitc.cli.inspect", "show a circuit file's statistics, text or drawing"),
     "run": ("circuitc.cli.run", "evaluate a circuit file over a ring"),
-    "export": ("circuitc.cli.export", "write a circuit file as Numba or C source"),
+    "export": ("circuitc.cli.export", "write a circuit file as Numba or C source, or for a prover"),
     "sketch": ("circuitc.cli.sketch", "predict what deleting training data would do"),
     "model": ("circuitc.cli.model", "keep a model that honours deletion requests, with certificates"),
 }

@@ -1,3 +1,4 @@
+import functools
 import re
 import runpy
 from pathlib import Path
@@ -22,12 +23,19 @@ def test_permanent(capsys):
 
 def test_poseidon_against_plain_integers(capsys):
     printed, example = run("poseidon", capsys)
-    prime, state = example["PRIME"], list(range(8))
-    for number, constants in enumerate(example["ROUND_CONSTANTS"]):
-        state = [value + constant for value, constant in zip(state, constants)]
-        state = [value**7 if at == 0 or not 4 <= number < 26 else value for at, value in enumerate(state)]
-        state = [sum(a * b for a, b in zip(row, state)) % prime for row in example["MIX"]]
-    assert str(state) in printed and "\nequivalent" in printed
+
+    def plain(left, right):
+        state = [0, left, right]
+        for number, constants in enumerate(example["ROUND_CONSTANTS"]):
+            state = [value + constant for value, constant in zip(state, constants)]
+            state = [value**5 if at == 0 or not 4 <= number < 61 else value for at, value in enumerate(state)]
+            state = [sum(a * b for a, b in zip(row, state)) % example["PRIME"] for row in example["MIX"]]
+        return state[0]
+
+    # The value that circomlib gives.
+    assert plain(1, 2) == 7853200120776062878684798364095072458815029376092732009249414926327459813530
+    assert f"is {plain(1, 2)}\n" in printed and "4,800 constraints" in printed
+    assert f"{functools.reduce(plain, range(21))}; satisfied: True" in printed
 
 
 def test_sympy_mechanics_conserves_energy(capsys):
