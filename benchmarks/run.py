@@ -18,6 +18,8 @@ SCRIPTS = [
     "flips",
     "removal",
     "removal_tasks",
+    "store",
+    "store_accuracy",
     "circuits",
     "targets",
     "exported_c",
