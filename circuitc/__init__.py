@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from circuitc import nn
 from circuitc.backends import rings
+from circuitc.derivatives import hessian, hvp, jacobian, jvp, value_and_grad
 from circuitc.dsl import calls as _calls  # noqa: F401 (registers NumPy's functions)
 from circuitc.dsl.functions import (
     abs,
@@ -37,11 +38,13 @@ from circuitc.dsl.functions import (
     where,
     zeros,
 )
+from circuitc.dsl.loops import while_loop
+from circuitc.dsl.matrices import expm, solve_triangular
+from circuitc.dsl.roots import find_root
 from circuitc.dsl.tensor import Tensor
 from circuitc.dsl.tracing import Index, call, function, scan, trace, vmap
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import CircuitError
-from circuitc.ir.passes.gradient import value_and_grad
 from circuitc.ir.verify import verify
 
 if TYPE_CHECKING:
@@ -53,7 +56,6 @@ if TYPE_CHECKING:
     from circuitc.equivalence import equivalent
     from circuitc.exporting import export
     from circuitc.ir.networkx_bridge import from_networkx
-    from circuitc.ir.passes.derivatives import hessian, hvp, jacobian
     from circuitc.ir.passes.flatten import flatten
     from circuitc.ir.passes.optimize import optimize
     from circuitc.ir.passes.series import series
@@ -87,7 +89,9 @@ __all__ = [
     "equivalent",
     "erf",
     "exp",
+    "expm",
     "export",
+    "find_root",
     "fixed_point",
     "flatten",
     "from_networkx",
@@ -98,6 +102,7 @@ __all__ = [
     "hessian",
     "hvp",
     "jacobian",
+    "jvp",
     "load_sketch",
     "log",
     "logsumexp",
@@ -120,6 +125,7 @@ __all__ = [
     "series",
     "sin",
     "sketch",
+    "solve_triangular",
     "sparse_hessian",
     "sparse_jacobian",
     "sqrt",
@@ -133,6 +139,7 @@ __all__ = [
     "verify",
     "vmap",
     "where",
+    "while_loop",
     "zeros",
 ]
 
@@ -143,9 +150,6 @@ _LAZY = {
     "flatten": "circuitc.ir.passes.flatten",
     "optimize": "circuitc.ir.passes.optimize",
     "series": "circuitc.ir.passes.series",
-    "jacobian": "circuitc.ir.passes.derivatives",
-    "hessian": "circuitc.ir.passes.derivatives",
-    "hvp": "circuitc.ir.passes.derivatives",
     "sparse_jacobian": "circuitc.sparse",
     "sparse_hessian": "circuitc.sparse",
     "parse": "circuitc.ir.text",
