@@ -13,7 +13,11 @@ from circuitc.backends.engine import Engine
 from circuitc.backends.rings import Float32, Float64, Ring, Series
 from circuitc.backends.rings.complexes import Complexified
 from circuitc.backends.rings.series import HIGHEST_UNROLLED
+from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
+from circuitc.ir.node import Node
+from circuitc.ir.table import Table
+from circuitc.ir.traverse import rewrite
 from circuitc.ir.ops import Shape
 
 # Trainings are computed and stored eight at a time on every processor, so that neither the vector width
@@ -70,7 +74,7 @@ def joined(bundles: Sequence[Bundle], sizes: Sequence[int], mode: Mode, grid: tu
 
 
 class Lanes:
-    """`circuit` has no index inputs. `engine_for(circuit, ring)` compiles it."""
+    """`engine_for(circuit, ring)` compiles `circuit`. Its index inputs are shared by all lanes."""
 
     # Whether `run` takes `steps`: some of the steps of the loop that gives the circuit's first output.
     resumes = False
@@ -82,12 +86,22 @@ class Lanes:
         self.mode = mode
         self.ring = mode.ring(dtype)
         self._engine_for = engine_for
-        self._engine: Engine | None = None
+        self._engines: dict[tuple[Table, ...], Engine] = {}
 
     def prepare(self, inputs: Sequence[Bundle]) -> None:
         """Compile now for inputs of this form, and not in each thread that will run them."""
-        if self._engine is None:
-            self._engine = self._engine_for(self.circuit, self.ring)
+        self._engine_at(inputs)
+
+    def _engine_at(self, inputs: Sequence[Bundle]) -> Engine:
+        """Not every engine takes indices, so they become constants."""
+        indices = {node: self.argument(own, node) for own, node in zip(inputs, self.circuit.inputs) if node.control}
+        key = tuple(map(Table, indices.values()))
+        if key not in self._engines:
+            tables = {node: build.table(array, control=True) for node, array in indices.items()}
+            others = [node for node in self.circuit.inputs if not node.control]
+            circuit = Circuit(others, rewrite(self.circuit.outputs, replace=tables), self.circuit.name)
+            self._engines[key] = self._engine_for(circuit if tables else self.circuit, self.ring)
+        return self._engines[key]
 
     def filled(self, lanes: int) -> int:
         """The number of lanes to pad that many to, so that they run side by side."""
@@ -102,15 +116,21 @@ class Lanes:
     ) -> list[Bundle]:
         """Whoever passes `status` takes care of Ctrl-C."""
         assert steps is None
-        self.prepare(inputs)
-        assert self._engine is not None
-        arguments = [self.elements(bundle, node.shape) for bundle, node in zip(inputs, self.circuit.inputs)]
-        batched, grid = [own is not None for _, own in inputs], grid_of(inputs)
+        engine = self._engine_at(inputs)
+        given = [(bundle, node) for bundle, node in zip(inputs, self.circuit.inputs) if not node.control]
+        arguments = [self.elements(bundle, node.shape) for bundle, node in given]
+        batched, grid = [bundle.own is not None for bundle, _ in given], grid_of(inputs)
         if any(batched):
-            results = self._engine.batch(arguments, batched, grid[0] * grid[1], 1, None)
+            results = engine.batch(arguments, batched, grid[0] * grid[1], 1, None)
         else:
-            results = [result[None] for result in self._engine.point(arguments)]
+            results = [result[None] for result in engine.point(arguments)]
         return [self.bundle(np.asarray(result), grid, any(batched)) for result in results]
+
+    def argument(self, bundle: Bundle, node: Node) -> np.ndarray:
+        """The `elements` of an input, or its integers."""
+        if node.control:
+            return np.ascontiguousarray(bundle.shared, np.int64).reshape(node.shape)
+        return self.elements(bundle, node.shape)
 
     def elements(self, bundle: Bundle, shape: Shape) -> np.ndarray:
         """A bundle as elements of the ring, with a first axis of all the lanes unless they are alike."""
@@ -119,6 +139,8 @@ class Lanes:
         if own is None:
             return common
         parts, size, components, lanes = own.shape
+        if shared is None and not self.mode.degree:
+            return own.transpose(0, 3, 1, 2).reshape(parts * lanes, *shape).astype(self.ring.dtype, copy=False)
         result = np.repeat(common.reshape(1, size, self.mode.degree + 1), parts * lanes, axis=0)
         first = 0 if not self.mode.degree else 2 if self.mode.is_complex else 1
         words = result.view(result.real.dtype).reshape(parts, lanes, size, -1)

@@ -19,7 +19,7 @@ MODE = Mode(3, is_complex=True)
 
 
 def one_part(learner: cc.Learner) -> np.ndarray:
-    return learner.training.trainer.part(MODE, DIRECTIONS)
+    return learner.training.driver.part(MODE, DIRECTIONS)
 
 
 def terms(learner: cc.Learner) -> np.ndarray:

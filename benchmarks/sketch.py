@@ -49,13 +49,13 @@ def steady_time(function: Callable[[], object]) -> float:
 
 
 def direction_seconds(learner: cc.Learner, mode: Mode, directions: np.ndarray) -> float:
-    return steady_time(lambda: learner.training.trainer.part(mode, directions)) / PART
+    return steady_time(lambda: learner.training.driver.part(mode, directions)) / PART
 
 
 def against_baseline(case: str, degree: int, cpu: str = "native") -> float:
     learner, mode = microgpt.learner(NAMES, WEIGHTS), Mode(degree, is_complex=True)
     trained = np.concatenate([array.ravel() for array in learner.training.trained])
-    one_part = functools.partial(learner.training.trainer.part, mode, DIRECTIONS)
+    one_part = functools.partial(learner.training.driver.part, mode, DIRECTIONS)
     found = measure_parts(learner.measurement(QUERY), learner.training.layout, mode, [one_part()], trained)
     with tempfile.TemporaryDirectory() as folder:
         baseline = baseline_run(folder, degree, DIRECTIONS, cpu)
@@ -74,7 +74,7 @@ def jax_seconds(function: Callable[..., Any], argument: np.ndarray) -> tuple[flo
 
 
 def initial_parameters(learner: cc.Learner) -> Any:
-    return learner.training.layout.tree(learner.training.trainer.state)
+    return learner.training.layout.tree(learner.training.course.state)
 
 
 def against_jax(case: str, learner: cc.Learner, training: jax_models.Training) -> float:
@@ -82,7 +82,7 @@ def against_jax(case: str, learner: cc.Learner, training: jax_models.Training) -
     directions = trainings.unit_directions(PART, len(learner.ids)).real
     ours, third_order = (
         direction_seconds(learner, Mode(3), directions),
-        learner.training.trainer.part(Mode(3), directions)[:, 2, 0],
+        learner.training.driver.part(Mode(3), directions)[:, 2, 0],
     )
     expected = jax.tree.leaves(learner.training.layout.tree(learner.training.layout.split(third_order)))
     times = []

@@ -17,7 +17,7 @@ def main() -> None:
     # Own terms and no groups were the default of version 0.1.0, whose probe ran eight directions too.
     earlier = {"directions": 8, "own_terms": True, "progress": False}
     cc.sketch(microgpt.learner(names[:1000], trainings.microgpt_weights()), directions=1, progress=False)
-    learner.training.trainer.prepare(cc.plan_sketch(learner, **earlier).design.mode("own"))
+    learner.training.driver.prepare(cc.plan_sketch(learner, **earlier).design.mode("own"))
     sketches = []
     seconds = harness.timed(lambda: sketches.append(cc.sketch(learner, progress=False)))
     sketch = sketches[0]

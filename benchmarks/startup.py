@@ -18,14 +18,14 @@ start = time.perf_counter()
 learner = microgpt.learner(names)
 made = time.perf_counter()
 for mode in {modes}:
-    learner.training.trainer.prepare(mode)
+    learner.training.driver.prepare(mode)
 print(time.perf_counter() - {since})
 """
 JAX = """
 import functools, jax, jax_models
 from circuitc.models import microgpt
 learner = microgpt.learner(names)
-params = learner.training.layout.tree(learner.training.trainer.state)
+params = learner.training.layout.tree(learner.training.course.state)
 vocabulary = learner.training.layout.context["vocabulary"]
 training = jax_models.microgpt(params, *microgpt.encode(names, vocabulary, 16))
 jax.jit(lambda x: x + 1)(1.0)

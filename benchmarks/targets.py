@@ -19,8 +19,8 @@ def main() -> None:
     print("| tier | time | over the default's | compiling |\n|---|---|---|---|")
     expected, default = None, None
     for tier, turns in ((None, 5), ("numba", 3), ("jax", 1)):
-        trainer = microgpt.learner(NAMES, WEIGHTS, tier=tier).training.trainer
-        part, results = functools.partial(trainer.part, MODE, DIRECTIONS), []
+        driver = microgpt.learner(NAMES, WEIGHTS, tier=tier).training.driver
+        part, results = functools.partial(driver.part, MODE, DIRECTIONS), []
         with harness.empty_cache():
             first = harness.timed(lambda part=part, results=results: results.append(part()))
         seconds = min(harness.timed(part) for _ in range(turns))

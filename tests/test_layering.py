@@ -96,8 +96,8 @@ def test_no_packages_import_each_other():
 @pytest.mark.parametrize(
     ("name", "imported", "package"),
     [
-        ("circuitc.training.trainer", "circuitc.deletion.routes", "circuitc.training"),
-        ("circuitc.training.trainer", "circuitc", "circuitc.training"),
+        ("circuitc.training.driver", "circuitc.deletion.routes", "circuitc.training"),
+        ("circuitc.training.driver", "circuitc", "circuitc.training"),
         ("circuitc.pytree", "circuitc.dsl.tensor.Tensor", "circuitc.dsl"),
         ("circuitc.ir.build", "circuitc.ir.passes.flatten", "circuitc.ir.passes"),
         ("circuitc.backends.cpu.jit", "circuitc.backends.tiers", "circuitc.backends.cpu"),

@@ -8,9 +8,10 @@ from circuitc.backends.cpu import packing
 from circuitc.backends.cpu.blas import is_mostly_wide
 from circuitc.backends.cpu.packing import Packed
 from circuitc.backends.cpu.program import Program, cached_program, lanes_for
-from circuitc.backends.kernels.facts import UNIFORM, VARYING, ZERO, Facts
+from circuitc.backends.kernels.facts import CONTROL, UNIFORM, VARYING, ZERO, Facts
 from circuitc.backends.lanes import PART, Bundle, Lanes, grid_of
 from circuitc.backends.rings.builder import WORD_DTYPES
+from circuitc.backends.rings.indices import INDICES
 from circuitc.ir.lazy import cached_property
 from circuitc.ir.node import Node
 
@@ -48,7 +49,9 @@ class VectorLanes(Lanes):
 
     def program(self, inputs: Sequence[Bundle]) -> Program:
         width = self._width(grid_of(inputs)[1])
-        key = width, tuple(self._facts(bundle, width) for bundle in inputs)
+        key = width, tuple(
+            CONTROL if node.control else self._facts(bundle, width) for bundle, node in zip(inputs, self.circuit.inputs)
+        )
         if key not in self._programs:
             self._programs[key] = cached_program(self.circuit, self.ring, *key)
         return self._programs[key]
@@ -85,9 +88,13 @@ class VectorLanes(Lanes):
     def _pack(self, bundle: Bundle, node: Node, facts: Facts, width: int) -> Packed:
         shared, own = bundle
         ring, word = self.ring, WORD_DTYPES[self.ring.word]
+        if node.control:
+            return packing.pack_uniform(INDICES, self.argument(bundle, node))
         if ring.block > 1:
             groups = () if own is None else (own.shape[0] * own.shape[3],)
             return packing.pack_uniform(ring, self.elements(bundle, node.shape), groups)
+        if own is not None and shared is None and not self.mode.degree and own.shape[3] == 1:
+            return Packed(facts, np.ascontiguousarray(own, word).reshape(len(own), 1, -1, 1), _NOTHING)
         common = np.ascontiguousarray(np.zeros(node.size) if shared is None else shared, word).reshape(-1, 1)
         if own is None:
             return Packed(facts, common[None], _NOTHING)

@@ -168,7 +168,9 @@ class NumbaLanes(Lanes):
         self._engine_with(inputs).compiled()
 
     def _engine_with(self, inputs: Sequence[Bundle]) -> NumbaEngine:
-        facts = tuple(map(self._facts, inputs))
+        facts = tuple(
+            (UNIFORM,) if node.control else self._facts(own) for own, node in zip(inputs, self.circuit.inputs)
+        )
         if facts not in self._engines:
             self.ring.check(self.circuit)
             self._engines[facts] = NumbaEngine(self.circuit, self.ring, facts)
@@ -184,7 +186,7 @@ class NumbaLanes(Lanes):
     def run(
         self, inputs: Sequence[Bundle], status: np.ndarray | None = None, steps: range | None = None
     ) -> list[Bundle]:
-        arguments = [self.elements(bundle, node.shape) for bundle, node in zip(inputs, self.circuit.inputs)]
+        arguments = [self.argument(bundle, node) for bundle, node in zip(inputs, self.circuit.inputs)]
         batched, grid = [own is not None for _, own in inputs], grid_of(inputs)
         results = self._engine_with(inputs).evaluate(arguments, batched, grid[0] * grid[1], 1, status, steps)
         return [self.bundle(result, grid, any(batched)) for result in results]

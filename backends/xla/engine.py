@@ -139,7 +139,9 @@ class JaxLanes(Lanes):
         if orders not in self._programs:
             self.ring.check(self.circuit)
             arguments: list[Terms] = [
-                tuple(build.input_(f"a{n}_{k}", node.shape) if k <= last else None for k in range(degree + 1))
+                (node,)
+                if node.control
+                else tuple(build.input_(f"a{n}_{k}", node.shape) if k <= last else None for k in range(degree + 1))
                 for n, (node, last) in enumerate(zip(self.circuit.inputs, orders))
             ]
             results = apply_to_series(self.circuit, degree, arguments)
@@ -157,8 +159,8 @@ class JaxLanes(Lanes):
         terms, width = self.mode.degree + 1, 1 + self.mode.is_complex
         arguments, batched = [], []
         for bundle, node in zip(inputs, self.circuit.inputs):
-            elements, varies = self.elements(bundle, node.shape), bundle.own is not None
-            if terms == 1:
+            elements, varies = self.argument(bundle, node), bundle.own is not None
+            if terms == 1 or node.control:
                 arguments.append(elements)
                 batched.append(varies)
                 continue

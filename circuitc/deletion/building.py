@@ -6,7 +6,7 @@ import os
 import shutil
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -33,23 +33,34 @@ from circuitc.deletion.planning import (
 )
 from circuitc.deletion.prediction import UnreliablePrediction
 from circuitc.deletion.progress import progress_bar
+from circuitc.ir.circuit import Circuit
+from circuitc.training.measuring import measure
 from circuitc.ir.errors import InputError, LimitError
 from circuitc.training.training import Training
 
 _LONG_SECONDS = 10
 # These hash circuits, which another version of circuitc may trace into other gates.
 _TRACED = {"loss", "optimiser", "polynomial option"}
+_SAME_RESULT = {"float64": 1e-12, "float32": 1e-5}
 
 
-def require_made_by(container: Container, training: Training) -> None:
-    stored = container.manifest["fingerprint"]
-    changed = [name for name, value in training.fingerprint.items() if stored.get(name, value) != value]
-    if changed and set(changed) <= _TRACED and not container.design.entries and container.has((PLAIN, 0)):
-        parameters = container.read((PLAIN, 0))["parameters"]
-        if np.linalg.norm(flat(training.trained) - parameters) <= 1e-12 * np.linalg.norm(parameters):
+def require_made_by(container: Container, training: Training, family: Sequence[Circuit] = ()) -> None:
+    """A sketch of `queries=` holds no parameters, so its training is known by the values of that `family`."""
+    stored, own = container.manifest["fingerprint"], training.fingerprint
+    changed = [name for name, value in own.items() if stored.get(name, value) != value]
+    # An earlier release read a loader's data into arrays, and hashed those.
+    is_read_otherwise = ("batches" in own) != ("batches" in stored)
+    if not (changed or is_read_otherwise):
+        return
+    if set(changed) <= _TRACED and container.has((PLAIN, 0)):
+        part, trained = container.read((PLAIN, 0)), training.trained
+        before = part["values" if container.design.entries else "parameters"]
+        now = flat([measure(circuit, trained) for circuit in family] if family else trained)
+        tolerance = _SAME_RESULT[training.layout.dtype] * np.linalg.norm(before)
+        if now.shape == before.shape and np.linalg.norm(now - before) <= tolerance:
             return
-    if changed:
-        raise InputError(f"{container.name} was made by another learner; what differs: {', '.join(changed)}")
+    differences = ", ".join(changed + ["batches"] * is_read_otherwise)
+    raise InputError(f"{container.name} was made by another learner; what differs: {differences}")
 
 
 @dataclass
@@ -149,7 +160,7 @@ class SketchBuilder:
         return [*declared.items(), *values.items()]
 
     def _require_same(self, container: Container) -> None:
-        require_made_by(container, self.training)
+        require_made_by(container, self.training, list(self.request.family.values()) if container.design.entries else ())
         wanted, family = self.request.settings, container.manifest.get("family")
         changed = wanted.differences(SketchSettings(**container.manifest["request"]))
         if wanted.directions is not None and wanted.directions >= container.design.directions:
@@ -180,7 +191,7 @@ class SketchBuilder:
         maker = PartMaker(
             design,
             training.layout,
-            [own.trainer for own in trainings],
+            [own.driver for own in trainings],
             [own.first_use for own in trainings],
             [training.measurement(circuit) for circuit in self.request.family.values()],
         )

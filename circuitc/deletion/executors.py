@@ -27,8 +27,8 @@ def compute_parts(
     """Each part as it finishes. `report` gets the work done so far, in the units of `work`."""
     if executor is None:
         for kind in {kind for kind, _ in keys} - {PLAIN, SLOPES}:
-            for trainer in maker.trainers:
-                trainer.prepare(maker.design.mode(kind))
+            for driver in maker.drivers:
+                driver.prepare(maker.design.mode(kind))
         yield from run_on_threads(maker, keys, workers, report, lambda key: maker.design.part_cost(key[0]))
         return
     done = 0.0

@@ -52,7 +52,7 @@ def value_groups(training: Training, most: int) -> dict[str, np.ndarray]:
     Columns with few values come first, and within a column the common values.
     """
     count, columns = training.units.count, []
-    for path, column in training.columns.items():
+    for path, column in training.source.columns.items():
         if column.dtype.kind == "i" and column.size:
             values, codes = np.unique(column, return_inverse=True)
             pairs = np.unique(codes.reshape(len(column), -1) * count + training.unit_of_row[:, None])

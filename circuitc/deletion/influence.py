@@ -85,9 +85,9 @@ def _checked_error(
         masks = np.array([generator.permutation(count) < max(count // 100, 1) for _ in range(PART)])
         steps = masks * (1 - point)
         checks.clear()
-        checks[point.tobytes()] = steps, training.trainer.part(Mode(0), point + steps)
+        checks[point.tobytes()] = steps, training.driver.part(Mode(0), point + steps)
     steps, models = checks[point.tobytes()]
-    before = measure(circuit, training.trainer.train(point) if point.any() else training.trained)
+    before = measure(circuit, training.driver.train(point) if point.any() else training.trained)
     changes = measure_parts(circuit, training.layout, Mode(0), [models])[:, 0] - before
     missed = steps @ slopes - changes
     return relative_error(

@@ -18,6 +18,7 @@ from circuitc.ir.errors import InputError
 from circuitc.optim import Optimizer
 from circuitc.training.batches import Batches
 from circuitc.training.parameters import Measurement, listed
+from circuitc.training.setting_up import from_arrays, make_training
 from circuitc.training.training import Training
 from circuitc.training.units import UnitId
 
@@ -84,23 +85,23 @@ class Learner:
         frozen: str | Iterable[str] = (),
         clip: float | None = None,
     ) -> None:
-        self.training = Training(
+        training = make_training(
             params,
-            loss,
-            data,
+            from_arrays(loss, data, batches or Batches(), batched),
             optimizer,
-            batches,
             units=units,
             labels=labels,
             context=context,
             polynomial=polynomial,
             tier=tier,
             dtype=dtype,
-            batched=batched,
             frozen=frozen,
             clip=clip,
         )
-        self._routes = Routes(self.training)
+        self._adopt(training)
+
+    def _adopt(self, training: Training) -> None:
+        self.training, self._routes = training, Routes(training)
 
     @property
     def ids(self) -> Sequence[UnitId]:
@@ -244,3 +245,10 @@ class Learner:
     ) -> Stability:
         """How fast the Taylor coefficients of the measurement, or else the parameters, fall off."""
         return check_stability(self.training, query, degree, directions, seed)
+
+
+def learner_of(training: Training) -> Learner:
+    """For a front end that sets up its own training."""
+    learner = object.__new__(Learner)
+    learner._adopt(training)
+    return learner

@@ -12,9 +12,11 @@ from circuitc.deletion.grouping import Group
 from circuitc.deletion.streams import PROJECTION_STREAM, calibration_sets, random_directions
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import NumericalError
+from circuitc.ir.lazy import cached_property
+from circuitc.training.reversal import Reversal
 from circuitc.training.measuring import measure, measure_parts, measurement_gradients
 from circuitc.training.parameters import ParameterTree
-from circuitc.training.trainer import Trainer
+from circuitc.training.driver import Driver
 
 
 def flat(arrays: Sequence[np.ndarray]) -> np.ndarray:
@@ -25,13 +27,13 @@ def flat(arrays: Sequence[np.ndarray]) -> np.ndarray:
 class PartMaker:
     """Computes any part of one sketch. It can be sent to another process.
 
-    `trainers` and `first_uses` have an entry for each seed. `family` is the measurements of a sketch
+    `drivers` and `first_uses` have an entry for each seed. `family` is the measurements of a sketch
     that holds no parameters. The first `declared` of the `groups` are the user's.
     """
 
     design: Design
     layout: ParameterTree
-    trainers: Sequence[Trainer]
+    drivers: Sequence[Driver]
     first_uses: Sequence[np.ndarray]
     family: Sequence[Circuit] = ()
     groups: Sequence[Group] = ()
@@ -42,10 +44,14 @@ class PartMaker:
         # Units first used close together share a part, which can then skip the steps before them.
         self._orders = [np.argsort(first_use, kind="stable") for first_use in self.first_uses]
 
+    @cached_property
+    def _reversals(self) -> list[Reversal]:
+        return list(map(Reversal, self.drivers))
+
     def turns(self, key: PartKey) -> int:
         """The progress that this part's status shows at its end."""
         kind, seed, index = self._locate(key)
-        return 0 if kind == PLAIN else self.trainers[seed].turns(self._start(kind, seed, index))
+        return 0 if kind == PLAIN else self.drivers[seed].turns(self._start(kind, seed, index))
 
     def __call__(self, key: PartKey, status: np.ndarray | None = None) -> Part:
         (kind, seed, index), design = self._locate(key), self.design
@@ -58,7 +64,7 @@ class PartMaker:
             return {"slopes": self._slopes(seed, index, status)}
         if kind == RANDOM:
             directions = random_directions(design.units, design.seed, index)
-            series = self.trainers[seed].part(design.mode(kind), directions, 0, status)
+            series = self.drivers[seed].part(design.mode(kind), directions, 0, status)
             return {"parameters": series, "directions": np.stack([directions.real, directions.imag], axis=-1)}
         if kind == GROUPS:
             return self._without_groups(seed, index, status)
@@ -68,7 +74,7 @@ class PartMaker:
             masks = calibration_sets(design.units, 1 + design.left_out, design.seed, index)
         start = self._start(kind, seed, index)
         if kind == OWN:
-            return {"parameters": self.trainers[seed].part(design.mode(kind), 1.0 * masks, start, status)}
+            return {"parameters": self.drivers[seed].part(design.mode(kind), 1.0 * masks, start, status)}
         return self._retrained(seed, masks, start, status)
 
     def _locate(self, key: PartKey) -> tuple[str, int, int]:
@@ -87,11 +93,11 @@ class PartMaker:
 
     def _parameters(self, seed: int, at: float = 0.0) -> list[np.ndarray]:
         if (seed, at) not in self._trained:
-            self._trained[seed, at] = self.trainers[seed].train(np.full(self.design.units, at))
+            self._trained[seed, at] = self.drivers[seed].train(np.full(self.design.units, at))
         return self._trained[seed, at]
 
     def _retrained(self, seed: int, masks: np.ndarray, start: int, status: np.ndarray | None) -> Part:
-        lanes = self.trainers[seed].part(Mode(0), 1.0 * masks, start, status)
+        lanes = self.drivers[seed].part(Mode(0), 1.0 * masks, start, status)
         if self.design.version == 1:
             return {"parameters": lanes, "deleted": masks}
         members = np.packbits(masks, axis=1)
@@ -120,7 +126,8 @@ class PartMaker:
 
     def _slopes(self, seed: int, index: int, status: np.ndarray | None) -> np.ndarray:
         design = self.design
-        record, first = self.trainers[seed].record(np.full(design.units, design.at), status), index * PART
+        reversal = self._reversals[seed]
+        record, first = reversal.record(np.full(design.units, design.at), status), index * PART
         blocks = []
         for circuit in self.family:
             size = circuit.outputs[0].size
@@ -132,7 +139,7 @@ class PartMaker:
         generator = np.random.default_rng([design.seed, PROJECTION_STREAM, index])
         blocks.append([generator.normal(size=(spare, *shape)) for shape in self.layout.shapes])
         adjoints = [np.concatenate(arrays) for arrays in zip(*blocks)]
-        slopes = self.trainers[seed].pull_back(adjoints, record, status)
+        slopes = reversal.pull_back(adjoints, record, status).units
         return _single(np.pad(slopes, ((0, PART - lanes), (0, 0))))
 
 

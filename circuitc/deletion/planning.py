@@ -114,7 +114,7 @@ class SketchRequest:
             )
         if settings.at and not self.family:
             raise InputError("at= says where influences are taken, so it needs queries=")
-        self._remaining = 1 - float(training.first_use.mean()) / training.steps
+        self._remaining = 1 - float(training.first_use.mean()) / training.course.batches
 
     def choose(self, probe: "Probe | None" = None, threads: int = 1) -> Design:
         """The most accurate design within the budget. Without a probe, any time is within it."""
@@ -175,17 +175,17 @@ def probe_training(training: Training, design: Design, quick: bool = False) -> P
     """
     generator = np.random.default_rng([design.seed, PROBE_STREAM])
     units, steps = generator.permutation(design.units), training.steps
-    products = training.circuit.stats(exact=False).muls
+    products = training.products
     needs_series = design.own or design.directions > 0
-    if quick and products > _LONG_TRAINING:
+    if quick and products > _LONG_TRAINING and training.source.can_drop:
         kept = max(math.ceil(design.units * _LONG_TRAINING / products), _FEWEST_PROBED_UNITS)
         training, units = training.reseeded(0, units[kept:]), units[:kept]
     share, plain = training.steps / steps, flat(training.trained)
 
     def timed(mode: Mode, downweights: np.ndarray) -> tuple[np.ndarray, float]:
-        training.trainer.prepare(mode)
+        training.driver.prepare(mode)
         start = time.perf_counter()
-        part = training.trainer.part(mode, downweights)
+        part = training.driver.part(mode, downweights)
         return part, (time.perf_counter() - start) / share / step_cost(mode)
 
     # Four small sets, and four pairs of them.

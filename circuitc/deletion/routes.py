@@ -15,7 +15,7 @@ from circuitc.deletion.sketches import Sketch
 from circuitc.ir.errors import InputError
 from circuitc.training.measuring import measure
 from circuitc.training.parameters import Measurement
-from circuitc.training.trainer import ROUGH_ADVICE
+from circuitc.training.driver import ROUGH_ADVICE
 from circuitc.training.training import Training
 from circuitc.training.units import Deletion
 

@@ -13,7 +13,7 @@ from circuitc.checks import thread_count, whole_number
 from circuitc.deletion.progress import progress_bar
 from circuitc.deletion.streams import random_directions
 from circuitc.training.parameters import Measurement
-from circuitc.training.trainer import ROUGH_ADVICE
+from circuitc.training.driver import ROUGH_ADVICE
 from circuitc.training.training import Training
 
 # Deleting one unit moves the downweights a distance of 1, so the norms must not grow with the order.
@@ -88,7 +88,7 @@ class Stability:
 
     @classmethod
     def of_parts(cls, parts: list[np.ndarray], units: int) -> Stability:
-        """From parts of complex directions, as `Trainer.part` gives them."""
+        """From parts of complex directions, as `Driver.part` gives them."""
         lanes = np.concatenate([part.T for part in parts])
         return cls.of_terms(np.hypot(lanes[:, 0::2], lanes[:, 1::2]), units)
 
@@ -100,16 +100,16 @@ def check_stability(
     parts = -(-whole_number("directions", count) // PART)
     directions = [random_directions(units, whole_number("the seed", seed, least=0), i) for i in range(parts)]
     if query is None:
-        return Stability.of_parts([training.trainer.part(mode, part) for part in directions], units)
-    circuit, trainer = training.measurement(query), training.trainer
+        return Stability.of_parts([training.driver.part(mode, part) for part in directions], units)
+    circuit, driver = training.measurement(query), training.driver
     lines = np.concatenate(directions)[:count]
     with progress_bar(None) as report:
         terms = dict(
             run_on_threads(
-                lambda i, status: trainer.series(circuit, lines[i], degree, status),
+                lambda i, status: driver.series(circuit, lines[i], degree, status),
                 range(count),
                 thread_count(None),
-                lambda steps: report(steps / (count * trainer.steps)),
+                lambda steps: report(steps / (count * training.course.batches)),
             )
         )
     return Stability.of_terms(np.array([terms[i][1:] for i in range(count)]), units)

@@ -2,7 +2,7 @@
 
 import contextlib
 import contextvars
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,7 +25,9 @@ class Step:
     weights: Node  # 1 − w, and 0 for the padding of a short batch
     keys: Node  # odd integers, a pure function of the seed, the step and the row
     updates: dict[Node, Node] = field(default_factory=dict)  # new values of running statistics
-    draws: int = 0
+    drawn: list[tuple[int, ...]] = field(default_factory=list)  # the shape of each random mask so far
+    # For a short batch, those shapes in a full one. Its masks are cut from them, so a row keeps its own.
+    full_shapes: Sequence[tuple[int, ...]] = ()
 
 
 _current: contextvars.ContextVar[Step | None] = contextvars.ContextVar("step", default=None)
@@ -42,6 +44,12 @@ def during(step: Step | None) -> Iterator[None]:
 
 def is_training() -> bool:
     return _current.get() is not None
+
+
+def batch_rows() -> int | None:
+    """The rows of the batch, in a loss that takes a whole one."""
+    step = _current.get()
+    return step.weights.shape[0] if step and step.weights.shape else None
 
 
 def update(parameter: Tensor, value: Tensor) -> None:
@@ -86,15 +94,21 @@ def kept_at_random(shape: tuple[int, ...], share: float) -> Tensor:
     """
     step = _current.get()
     assert step is not None
+    draw, wanted = len(step.drawn), shape
+    step.drawn.append(shape)
+    full = step.full_shapes[draw] if draw < len(step.full_shapes) else shape
+    if len(full) == len(shape) and all(size >= own for size, own in zip(full, shape)):
+        shape = full
     keys, places = step.keys, shape
     if keys.shape and keys.shape == shape[:1]:
         keys, places = build.reshape(keys, keys.shape + (1,) * (len(shape) - 1)), shape[1:]
     elif keys.shape:
         keys = build.select(keys, 0, 0)
     # NumPy promises that RandomState's stream never changes.
-    numbers = np.random.RandomState(step.draws).randint(-(2**63), 2**63, places, np.int64)
-    step.draws += 1
+    numbers = np.random.RandomState(draw).randint(-(2**63), 2**63, places, np.int64)
     mixed = build.mul(build.broadcast(keys, shape), build.broadcast(build.table(numbers, True), shape))
+    for axis, size in enumerate(wanted):
+        mixed = build.slice_(mixed, axis, 0, size)
     threshold = min(int(share * 2**64), 2**64 - 1) - 2**63
     return traced(make("lift", (make("less", (mixed, build.full(threshold, mixed))),)))
 

@@ -9,7 +9,7 @@ from torch.utils import data as loading
 
 from circuitc import pytree
 from circuitc.ir.errors import InputError, ShapeError
-from circuitc.training.batches import Batches
+from circuitc.pytorch.objectives import warn
 
 _PAD = "pad them to one length, and pass a mask beside them"
 
@@ -17,10 +17,23 @@ _PAD = "pad them to one length, and pass a mask beside them"
 def as_one_batch(data: Any) -> Any:
     """A pytree of tensors with a row for each example, in the form that a batch has."""
     if isinstance(data, loading.DataLoader):
+        _warn_of_sampler(data)
         data = _collated(data.dataset, data.collate_fn)
     elif isinstance(data, loading.Dataset) or _is_rows(data):
-        data = _collated(data, loading.default_collate)
+        data = _collated(data, _stacked)
     return pytree.rebuild(data, (_tensor(path, leaf) for path, leaf in pytree.named_leaves(data, "data")))
+
+
+def _stacked(rows: list[Any]) -> Any:
+    """A field that is a list of numbers is a vector, where PyTorch's collator would make a list of columns."""
+    if isinstance(rows[0], Mapping):
+        return {key: _stacked([_as_vector(row[key]) for row in rows]) for key in rows[0]}
+    return loading.default_collate(rows)
+
+
+def _as_vector(field: Any) -> Any:
+    is_numbers = isinstance(field, list) and all(isinstance(own, int | float) for own in pytree.leaves(field))
+    return torch.tensor(field) if is_numbers else field
 
 
 def _is_rows(data: Any) -> bool:
@@ -55,14 +68,16 @@ def _tensor(path: str, leaf: Any) -> torch.Tensor:
     )
 
 
-def batches_of(data: Any, rows: int) -> Batches:
-    """One epoch as a `DataLoader` would go through it. The shuffling is our own."""
-    if not isinstance(data, loading.DataLoader):
-        return Batches()
-    is_plain = type(data.sampler) in (loading.SequentialSampler, loading.RandomSampler)
-    if data.batch_size is None or not is_plain or (data.drop_last and rows % data.batch_size):
-        raise InputError(
-            "this DataLoader has a sampler of its own, or drops its last rows; give cc.Batches(size, epochs, "
-            "seed) too, which uses every row"
+def _warn_of_sampler(loader: loading.DataLoader) -> None:
+    """With `cc.Batches` the order is ours, so a sampler that says more than "all rows" would be lost."""
+    sampler = loader.sampler
+    is_plain = type(sampler) is loading.SequentialSampler or (
+        type(sampler) is loading.RandomSampler and not sampler.replacement and len(sampler) == len(loader.dataset)  # type: ignore[arg-type]
+    )
+    has_own = loader.batch_sampler is not None and loader.batch_size is None
+    if (has_own or not is_plain) and not isinstance(loader.dataset, loading.IterableDataset):
+        name = type(loader.batch_sampler if has_own else sampler).__name__
+        warn(
+            f"cc.Batches trains on every row of the data set in an order of its own, and ignores the loader's "
+            f"{name}; leave it out, and give epochs=, to train on the loader's own batches"
         )
-    return Batches(data.batch_size, seed=0 if isinstance(data.sampler, loading.RandomSampler) else None)

@@ -1,243 +1,216 @@
-"""A function of a module, exported once by PyTorch, and then replayed on traced values."""
+"""A function of a module, recorded once from PyTorch, and then replayed on traced values."""
 
-import contextlib
 import functools
-import operator
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
-from torch.export.graph_signature import InputKind, OutputKind
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
-from torch.fx.node import map_aggregate
 
+from circuitc.dsl import step
 from circuitc.dsl.functions import zeros
 from circuitc.dsl.source import at_user_line
 from circuitc.dsl.tensor import Tensor
 from circuitc.ir import build
-from circuitc.ir.errors import TraceError, UnsupportedError
+from circuitc.ir.errors import CircuitError, IndexRangeError, TraceError, UnsupportedError
+from circuitc.ir.nested import placeholder
+from circuitc.ir.node import Node
 from circuitc.pytorch import tensors
-from circuitc.pytorch.operators import KEPT_WHOLE, RULES
+from circuitc.pytorch.draws import Draw
+from circuitc.pytorch.layouts import channels_first, channels_last, has_channels_last
+from circuitc.pytorch.operators import RULES, with_type
+from circuitc.pytorch.recording import record
+from circuitc.pytorch.state import state_of
+from circuitc.pytorch.tape import Backward, Call, Value, mapped, values_in
+from circuitc.training.custom import CustomGradient
 
 # How and where a tensor is stored means nothing to a circuit.
 _IGNORED_KEYWORDS = frozenset({"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"})
-_PREFIX = "model."
 
 
-class _Wrapper(torch.nn.Module):
-    def __init__(self, model: torch.nn.Module, function: Callable[..., Any]) -> None:
-        super().__init__()
-        self.model = model
-        self.function = functools.partial(function)  # so that a module given here is not registered
-
-    def forward(self, *inputs: torch.Tensor) -> Any:
-        return self.function(self.model, *inputs)
-
-
-def state_of(model: torch.nn.Module) -> dict[str, torch.Tensor]:
-    """Parameters and buffers by name. Tied weights stand once, under their first name."""
-    if not isinstance(model, torch.nn.Module):
-        raise TraceError(f"expected a torch.nn.Module, not {type(model).__name__}")
-    return dict(model.named_parameters()) | dict(model.named_buffers())
+class Replayed(NamedTuple):
+    outputs: list[Tensor]
+    written: dict[str, Tensor]  # the new value of each parameter or buffer in `changed`
+    custom: list[CustomGradient]
+    masks: list[Node | None]  # for each draw, the learner's own mask if it took one
 
 
 class Graph:
-    """`function(model, *inputs)`, for inputs of these shapes and types.
+    """`function(model, *inputs)`, a list of tensors, for inputs of these shapes and types.
 
-    `read` names the weights that it uses, and `changed` the floating-point buffers that it updates.
+    `changed` names the weights and buffers that it writes to, apart from counters that nothing reads.
     """
 
     def __init__(
-        self, model: torch.nn.Module, function: Callable[..., Any], inputs: Sequence[torch.Tensor]
+        self, model: torch.nn.Module, function: Callable[..., Any], inputs: Sequence[torch.Tensor], by_inputs: bool = False
     ) -> None:
         state = state_of(model)
-        program = _exported(_Wrapper(model, function), inputs)
-        self._graph, self._signature = program.graph, program.graph_signature
-        first_names = {id(tensor): name for name, tensor in state.items()}
-        every_name = [
-            *model.named_parameters(remove_duplicate=False),
-            *model.named_buffers(remove_duplicate=False),
-        ]
-        self._names = {_PREFIX + name: first_names[id(tensor)] for name, tensor in every_name}
-        self._stored: dict[str, tuple[str | None, Any]] = {}
-        for spec in self._signature.input_specs:
-            if spec.kind is not InputKind.USER_INPUT:
-                name = self._names.get(spec.target or "")
-                tensor = state[name] if name else program.constants[spec.target]
-                self._stored[spec.arg.name] = name or first_names.get(id(tensor)), _kept(tensor)
-        used = [node.name for node in self._graph.nodes if node.users and node.name in self._stored]
-        self.read = {self._stored[name][0] for name in used}
-        mutated = (self._names.get(target) for target in self._signature.buffers_to_mutate.values())
-        self.changed = [name for name in mutated if name and state[name].is_floating_point()]
+        try:
+            self.tape = tape = record(model, function, inputs, by_inputs)
+        except CircuitError as error:
+            raise at_user_line(error) from None
+        except Exception as error:
+            shapes = f" on tensors of shapes {[tuple(own.shape) for own in inputs]}" if inputs else ""
+            message = f"the function fails in PyTorch{shapes}: {type(error).__name__}: {error}"
+            raise at_user_line((IndexRangeError if isinstance(error, IndexError) else TraceError)(message)) from error
+        floats = [own for own in tape.written.values() if own.dtype.is_floating_point]
+        read = {tape.stored[own] for own in tape.needed_for(tape.outputs + floats) if own in tape.stored}
+        self.changed = [name for name, own in tape.written.items() if own in floats or name in read]
+        self.needed = tape.needed_for([*tape.outputs, *(tape.written[name] for name in self.changed)])
+        self.constants = {
+            value: _kept(state[source] if isinstance(source, str) else source)
+            for value, source in tape.stored.items()
+            if value in self.needed
+        }
+        self.kinds = {path: type(module).__name__ for path, module in model.named_modules()}
+
+    @property
+    def draws(self) -> list[Draw]:
+        return list(self.tape.draws.values())
+
+    @property
+    def has_only_masks(self) -> bool:
+        return all(draw.kept_share is not None for own, draw in self.tape.draws.items() if own in self.needed)
+
+    @property
+    def has_own_gradients(self) -> bool:
+        return bool(self.tape.hooks) or any(isinstance(call.op, Backward) for call in self.tape.calls)
 
     def run(
-        self, parameters: Mapping[str, Tensor], inputs: Sequence[Tensor]
-    ) -> tuple[list[Tensor], dict[str, Tensor]]:
-        """The outputs, and the new value of each buffer in `changed`.
+        self,
+        parameters: Mapping[str, Tensor],
+        inputs: Sequence[Tensor],
+        drawn: Sequence[Tensor] | None = None,
+        own_gradients: bool = False,
+    ) -> Replayed:
+        """What `parameters` leaves out is a constant, with the value that it had when the graph was made.
 
-        What `parameters` leaves out is a constant, with the value that it had when the graph was made.
+        Without the results of the draws that are needed, dropout takes a learner's own masks, and elsewhere does nothing.
+        With `own_gradients`, hooks and custom backwards are followed.
         """
-        values: dict[torch.fx.Node, Any] = {}
-        given = iter(inputs)
-        unsupported: dict[str, dict[str, None]] = {}
-        for node in self._graph.nodes:
-            arguments, keywords = torch.fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
-            if node.op == "placeholder" and node.name in self._stored:
-                name, kept = self._stored[node.name]
-                values[node] = parameters[name] if name and name in parameters else kept()
-            elif node.op == "placeholder":
-                values[node] = next(given)
-            elif node.op == "call_function":
-                try:
-                    values[node] = _call(node, arguments, dict(keywords))
-                except UnsupportedError as error:
-                    unsupported.setdefault(str(error), {})[_module_of(node)] = None
-                    values[node] = _stand_in(node)
-            else:
-                values[node] = arguments[0] if node.op == "output" else None
-        if unsupported:
-            raise at_user_line(UnsupportedError(_listed(unsupported)))
-        results = list(zip(self._signature.output_specs, map(_traced, values[node])))
-        outputs = [value for spec, value in results if spec.kind is OutputKind.USER_OUTPUT]
-        updates = {
-            self._names[spec.target]: value
-            for spec, value in results
-            if spec.kind is OutputKind.BUFFER_MUTATION and self._names.get(spec.target) in self.changed
-        }
-        return [value for value in outputs if value is not None], updates
+        tape, replay = self.tape, _Replay(self, own_gradients)
+        replay.values.update(zip(tape.inputs, inputs, strict=True))
+        replay.values.update(zip([own for own in tape.draws if own in self.needed], drawn or ()))
+        for value, kept in self.constants.items():
+            name = tape.stored[value]
+            is_given = isinstance(name, str) and name in parameters
+            replay.define(value, tensors.as_kind(parameters[name], value.dtype) if is_given else kept())
+        replay.run(None)
+        written = {name: replay.traced(tape.written[name]) for name in self.changed}
+        masks = [getattr(replay.values.get(own), "node", None) for own in tape.draws]
+        return Replayed(list(map(replay.traced, tape.outputs)), written, replay.custom, masks)
 
 
 def _kept(tensor: torch.Tensor) -> Callable[[], Any]:
     """A weight becomes a table, which views do not copy. A buffer stays a tensor, for PyTorch to fold."""
-    if isinstance(tensor, torch.nn.Parameter):
-        array = tensors.snapshot(tensor)
-        return lambda: Tensor(build.table(array))
-    copy = tensor.detach().cpu().clone()
-    return lambda: copy
+    if isinstance(tensor, torch.nn.Parameter) and tensor.is_floating_point():
+        return functools.partial(_table, tensors.snapshot(tensor))
+    return tensor.detach().cpu().clone().detach
 
 
-def _exported(module: torch.nn.Module, inputs: Sequence[torch.Tensor]) -> torch.export.ExportedProgram:
-    table = torch.export.default_decompositions()
-    for op in KEPT_WHOLE:
-        if op in table:
-            table.pop(op)
-    with _without_noise(), torch.enable_grad():
-        try:
-            program = torch.export.export(module, tuple(inputs), strict=False)
-        except GuardOnDataDependentSymNode as error:
-            raise at_user_line(
-                TraceError(
-                    "the model's control flow, or the shape of one of its tensors, depends on the data, and "
-                    "a circuit is the same for all data; choose with torch.where in place of `if` and "
-                    ".item(), and multiply by a mask in place of indexing with one"
-                )
-            ) from error
-        _mark_stopped_gradients(program.graph_module)
-        return program.run_decompositions(table)
+def _table(array: Any) -> Tensor:
+    return Tensor(build.table(array))
 
 
-@contextlib.contextmanager
-def _without_noise() -> Iterator[None]:
-    """Exporting warns of PyTorch's own internals, and prints the graph so far when it fails."""
-    with warnings.catch_warnings(), contextlib.redirect_stderr(None):
-        warnings.simplefilter("ignore")
-        yield
+class _Replay:
+    def __init__(self, graph: Graph, own_gradients: bool) -> None:
+        self.graph, self.own_gradients = graph, own_gradients
+        self.values: dict[Value, Any] = {}
+        self.custom: list[CustomGradient] = []
+        self._unsupported: dict[str, dict[str, None]] = {}
 
+    def traced(self, value: Value) -> Tensor:
+        return _traced(self.values[value])
 
-@torch.library.custom_op("circuitc::stop_gradient", mutates_args=())
-def _stop_gradient(x: torch.Tensor) -> torch.Tensor:
-    return x.detach().clone()
+    def define(self, value: Value, result: Any) -> None:
+        self.values[value] = result
+        if self.own_gradients and value in self.graph.tape.hooks:
+            (self.values[value],) = self._cut(self.graph.tape.hooks[value], [value])
 
+    def run(self, within: Backward | None) -> None:
+        needed = self.graph.needed
+        for call in self.graph.tape.calls:
+            results = list(values_in(call.results))
+            if call.within is not within or needed.isdisjoint(results) or results[0] in self.values:
+                continue
+            try:
+                found = self._call(call)
+            except UnsupportedError as error:
+                self._unsupported.setdefault(str(error), {})[self._module_of(call)] = None
+                found = mapped(call.results, Value, _stand_in)
+            for value, result in zip(*(own if isinstance(own, list) else [own] for own in (call.results, found))):
+                if value in needed:
+                    self.define(value, result)
+        if self._unsupported:
+            raise at_user_line(UnsupportedError(_listed(self._unsupported)))
 
-_stop_gradient.register_fake(torch.empty_like)
+    def _cut(self, rule: Backward, values: Sequence[Value]) -> list[Tensor]:
+        """Stand-ins for the values, whose adjoints go through the user's rule."""
+        operands = [self.traced(own).node for own in rule.operands]
 
+        def pull(adjoints: Sequence[Node]) -> list[Node]:
+            self.values.update(zip(rule.adjoints, map(Tensor, adjoints)))
+            self.run(rule)
+            gains = [zeros(own.shape) if gain is None else self.traced(gain) for own, gain in zip(operands, rule.gains)]
+            return [tensors.summed_to(gain, own.shape).node for gain, own in zip(gains, operands)]
 
-def _mark_stopped_gradients(module: torch.fx.GraphModule) -> None:
-    """Decomposition forgets `detach` and `no_grad`, so their results go through an op that it keeps."""
-    for part in [own for own in module.modules() if isinstance(own, torch.fx.GraphModule)]:
-        for node in list(part.graph.nodes):
-            source = node.args[0] if node.target is operator.getitem else None
-            is_switch = getattr(source, "target", None) is torch.ops.higher_order.wrap_with_set_grad_enabled
-            stops = node.target is torch.ops.aten.detach.default or (is_switch and source.args[0] is False)  # type: ignore[union-attr]
-            if (
-                stops
-                and isinstance(node.meta.get("val"), torch.Tensor)
-                and node.meta["val"].is_floating_point()
-            ):
-                with part.graph.inserting_after(node):
-                    marker = part.graph.call_function(torch.ops.circuitc.stop_gradient.default, (node,))
-                marker.meta = dict(node.meta)
-                node.replace_all_uses_with(marker, lambda user, marker=marker: user is not marker)
-        part.recompile()
+        results = [placeholder(value.shape) for value in values]
+        self.custom.append(CustomGradient(results, [self.traced(own).node for own in values], operands, pull))
+        return list(map(Tensor, results))
+
+    def _call(self, call: Call) -> Any:
+        op = call.op
+        if isinstance(op, Draw):
+            return self._mask(op, call.results)
+        if isinstance(op, Backward):
+            return self._cut(op, call.arguments) if self.own_gradients else list(map(self.traced, call.arguments))
+        arguments, keywords = mapped([call.arguments, call.keywords], Value, self.values.__getitem__)
+        is_op = not isinstance(op, str)
+        if is_op and not any(isinstance(self.values[own], Tensor) for own in call.reads):
+            result = op(*arguments, **(keywords | {"device": "cpu"} if "device" in keywords else keywords))
+            return list(result) if isinstance(result, tuple) else result
+        name = op.overloadpacket.__name__ if is_op else op
+        if name not in RULES or any(own.dtype.is_complex for own in values_in(call.results)):
+            raise UnsupportedError(str(op))
+        arguments, keywords = mapped([arguments, keywords], torch.Tensor, tensors.constant)
+        result = RULES[name](*arguments, **{k: v for k, v in keywords.items() if k not in _IGNORED_KEYWORDS})
+        if isinstance(call.results, Value):
+            return self._like(result, call.results, op)
+        result = [*result, *[None] * (len(call.results) - len(result))]
+        return [self._like(own, value, op) if value in self.graph.needed else None for own, value in zip(result, call.results)]
+
+    def _like(self, result: Tensor | None, expected: Value, op: Any) -> Tensor:
+        """The result with the kind that PyTorch gives it. A rule gives None for a result that it lacks."""
+        if result is None:
+            raise UnsupportedError(f"the indices or statistics that {op} also gives")
+        assert result.shape == expected.shape, f"{op} gave {result.shape}, not {expected.shape}"
+        return with_type(result, expected.dtype)
+
+    def _mask(self, draw: Draw, value: Value) -> Any:
+        """Outside training a mask is its mean, which makes dropout do nothing."""
+        if draw.kept_share is None:
+            raise UnsupportedError(f"aten.{draw.name}, a random draw outside a learner's loss")
+        if not step.is_training():
+            return torch.full(value.shape, draw.kept_share, dtype=value.dtype)
+        like = self.values.get(value.like) if value.like else None
+        if has_channels_last(like):
+            return channels_first(step.kept_at_random(channels_last(like).shape, draw.kept_share))
+        return step.kept_at_random(value.shape, draw.kept_share)
+
+    def _module_of(self, call: Call) -> str:
+        if not call.modules:
+            return "the function around the model"
+        return f"{call.modules[-1] or 'the model'} ({self.graph.kinds[call.modules[-1]]})"
 
 
 def _traced(value: Any) -> Any:
     return tensors.constant(value) if isinstance(value, torch.Tensor) else value
 
 
-def _call(node: torch.fx.Node, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    target: Any = node.target
-    name = target.__name__.partition(".")[0]
-    if target is operator.getitem:
-        return target(*arguments)
-    if name.startswith(("_assert", "sym_constrain")):
-        return None
-    leaves: list[Any] = []
-    map_aggregate((arguments, keywords), leaves.append)
-    is_op = isinstance(target, torch._ops.OpOverload)
-    is_random = is_op and torch.Tag.nondeterministic_seeded in target.tags
-    if is_op and not is_random and not any(isinstance(leaf, Tensor) for leaf in leaves):
-        return target(*arguments, **(keywords | {"device": "cpu"} if "device" in keywords else keywords))
-    if name == "_to_copy" and _truncates(node):
-        name = "trunc"
-    shape = getattr(node.meta.get("val"), "shape", ())
-    if name not in RULES or not all(isinstance(size, int) for size in shape):
-        raise UnsupportedError(str(target))
-    arguments, keywords = map_aggregate((arguments, keywords), _traced)
-    result = RULES[name](*arguments, **{k: v for k, v in keywords.items() if k not in _IGNORED_KEYWORDS})
-    return _like(result, node.meta["val"], node)
-
-
-def _truncates(node: torch.fx.Node) -> bool:
-    old, new = (tensors.kind_of(own.meta["val"].dtype) for own in (node.all_input_nodes[0], node))
-    return (old, new) == ("f", "i")
-
-
-def _like(result: Any, expected: Any, node: torch.fx.Node) -> Any:
-    """The result with the kind that PyTorch gives it. A rule gives None for a result that it lacks."""
-    if isinstance(expected, list | tuple):
-        read = {user.args[1] for user in node.users if user.users}
-        if any(position >= len(result) or result[position] is None for position in read):  # type: ignore[operator]
-            raise UnsupportedError(f"the indices or statistics that {node.target} also gives")
-        return [None if own is None else _like(own, wanted, node) for own, wanted in zip(result, expected)]
-    assert result.shape == tuple(expected.shape), f"{node.target} gave {result.shape}, not {expected.shape}"
-    return tensors.as_kind(result, expected.dtype)
-
-
-def _stand_in(node: torch.fx.Node) -> Any:
+def _stand_in(expected: Value) -> Tensor:
     """Something of the right type, so that the replay can go on to find every op that is missing."""
-
-    def zero(expected: Any) -> Tensor:
-        if not isinstance(expected, torch.Tensor) or not all(isinstance(n, int) for n in expected.shape):
-            message = (
-                f"{node.target} in {_module_of(node)} makes a number or a shape depend on the data; keep it "
-                "a tensor, and multiply by a mask in place of indexing with one"
-            )
-            raise at_user_line(TraceError(message))
-        if expected.is_floating_point():
-            return zeros(tuple(expected.shape))
-        return tensors.constant(torch.zeros(expected.shape, dtype=expected.dtype))
-
-    expected = node.meta.get("val")
-    return list(map(zero, expected)) if isinstance(expected, list | tuple) else zero(expected)
-
-
-def _module_of(node: torch.fx.Node) -> str:
-    path, kind = [("", ""), *node.meta.get("nn_module_stack", {}).values()][-1]
-    if not f"{path}.".startswith(_PREFIX):
-        return "the function around the model"
-    return f"{path[len(_PREFIX) :] or 'the model'} ({kind.rpartition('.')[2]})"
+    if expected.dtype.is_floating_point or expected.dtype.is_complex:
+        return zeros(expected.shape)
+    return tensors.constant(torch.zeros(expected.shape, dtype=expected.dtype))
 
 
 def _listed(unsupported: Mapping[str, Mapping[str, None]]) -> str:

@@ -49,12 +49,8 @@ def from_torch(
         count = len(example_inputs)
         return _tensors_in(model(*inputs[:count], **dict(zip(named_inputs, inputs[count:]))))
 
-    # Copies, since one tensor that is given twice would be exported as one input.
-    graph = Graph(module, forward, [example.clone() for example in examples])
-    if any(
-        own.training and isinstance(own, torch.nn.modules.dropout._DropoutNd) and own.p
-        for own in module.modules()
-    ):
+    graph = Graph(module, forward, examples, by_inputs=True)
+    if any(draw.kept_share is not None for draw in graph.draws):
         warnings.warn("the circuit leaves out dropout, as it would after module.eval()", stacklevel=2)
     names = [*_positional_names(module, len(example_inputs)), *named_inputs]
     kinds = [kind_of(example.dtype) for example in examples]
@@ -62,7 +58,7 @@ def from_torch(
         build.input_(name, tuple(example.shape), kind != "f")
         for name, example, kind in zip(names, examples, kinds)
     ]
-    outputs, _ = graph.run({}, list(map(traced, inputs, kinds)))
+    outputs = graph.run({}, list(map(traced, inputs, kinds))).outputs
     if not outputs:
         raise TraceError(f"{type(module).__name__} returned no tensor")
     return Circuit(inputs, [output.node for output in outputs], type(module).__name__)

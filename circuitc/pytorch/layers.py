@@ -8,27 +8,30 @@ from typing import Any
 import numpy as np
 
 from circuitc import nn
-from circuitc.dsl import dispatch, step
-from circuitc.dsl.functions import arange, asarray, einsum
+from circuitc.dsl import step
+from circuitc.dsl.convert import kind_of
+from circuitc.dsl.functions import asarray, einsum, where
 from circuitc.dsl.tensor import Tensor, traced
 from circuitc.ir import build
 from circuitc.ir.errors import UnsupportedError
 from circuitc.ir.node import Node
 from circuitc.ir.ops import VIEWS
 from circuitc.ir.traverse import rebuild
-from circuitc.pytorch.layouts import channels_first, channels_last, moved_last, permuted
+from circuitc.pytorch.layouts import moved_last, permuted
 
 Optional = Tensor | None
 
 _HIDING = -1e30  # a score this low gets no weight in a softmax
+_LEAST_CHANCE = math.exp(-100)
 
 
 def stop_gradient(x: Tensor) -> Tensor:
-    return x if x.node.control else traced(build.gate("stop_gradient", x.node))
+    return x if x.node.control or kind_of(x) != "f" else traced(build.gate("stop_gradient", x.node))
 
 
-def linear(x: Tensor, weight: Tensor, bias: Optional = None) -> Tensor:
-    return nn.linear(x, weight, bias) if weight.ndim == 2 else x @ weight + (0 if bias is None else bias)
+def overwritten(old: Tensor, new: Tensor) -> Tensor:
+    """The new numbers, whose gradient goes to the old tensor, as after a write under `no_grad`."""
+    return stop_gradient(new) + (old - stop_gradient(old))
 
 
 def embedding(
@@ -72,176 +75,98 @@ def _normalised(
     return permuted(result, [0, x.ndim - 1, *range(1, x.ndim - 1)])
 
 
-def batch_norm_in_eval(
-    x: Tensor, weight: Optional, bias: Optional, mean: Tensor, variance: Tensor, momentum: float, eps: float
+def batch_norm(
+    x: Tensor, weight: Optional, bias: Optional, mean: Optional, variance: Optional, *rest: Any
 ) -> list[Tensor]:
-    return [_normalised(x, [mean, variance], weight, bias, eps)]
-
-
-def batch_norm(x: Tensor, weight: Optional, bias: Optional, *rest: Any) -> list[Optional]:
-    """`rest` is the running mean and variance, if there are any, then `training`, `momentum` and `eps`."""
-    *running, training, momentum, eps = rest
+    """The result, and then the running statistics if it moves any. `rest` is training, momentum and eps."""
+    (training, momentum, eps), running = rest, [own for own in (mean, variance) if own is not None]
     if not training:
-        return [_normalised(x, running, weight, bias, eps), None, None, *running]
+        return [_normalised(x, running, weight, bias, eps)]
     # Instance norm comes as the batch norm of one row, whose channels are those of all the rows.
-    with step.during(None) if len(x) == 1 and not running else contextlib.nullcontext():
-        mean, variance, count = step.batch_statistics(moved_last(x, 1), x.ndim - 1)
-    moved = step.moved_statistics(running, mean, variance, count, momentum) if running else []
-    return [_normalised(x, [mean, variance], weight, bias, eps), None, None, *moved]
+    with contextlib.nullcontext() if len(x) == step.batch_rows() else step.during(None):
+        *statistics, count = step.batch_statistics(moved_last(x, 1), x.ndim - 1)
+        moved = step.moved_statistics(running, *statistics, count, momentum) if running else []
+    return [_normalised(x, statistics, weight, bias, eps), *map(stop_gradient, moved)]
 
 
-def dropout(x: Tensor, rate: float, train: bool | None) -> Tensor:
-    return x if train is False else nn.dropout(x, rate)
-
-
-def bernoulli(x: Tensor, p: float | None = None) -> Tensor:
-    """Outside training it is its mean, which makes dropout of whole channels do nothing."""
-    if p is None:
-        raise UnsupportedError("aten.bernoulli with a tensor of probabilities")
-    return step.kept_at_random(x.shape, p) if step.is_training() else np.full_like(x, p, float)  # type: ignore[return-value]
-
-
-def _pair(values: Sequence[int]) -> tuple[int, int]:
-    return values[0], values[-1]
-
-
-def convolution(
-    x: Tensor,
-    weight: Tensor,
-    bias: Optional,
-    stride: Sequence[int],
-    padding: Sequence[int],
-    dilation: Sequence[int],
-    transposed: bool,
-    output_padding: Sequence[int],
-    groups: int,
-) -> Tensor:
-    if transposed or weight.ndim > 4:
-        raise UnsupportedError(f"aten.convolution, {'transposed' if transposed else 'in three dimensions'}")
-    if weight.ndim == 3:
-        flat = x[:, :, None], weight[:, :, None], bias, [1, *stride], [0, *padding], [1, *dilation]
-        return convolution(*flat, False, output_padding, groups)[:, :, 0]
-    geometry = _pair(stride), _pair(padding), _pair(dilation)
-    return channels_first(nn.conv2d(channels_last(x), channels_last(weight), bias, *geometry, groups))
-
-
-def _pooled(result: Tensor, x: Tensor) -> Tensor:
-    return channels_first(result) if x.ndim == 4 else channels_first(result)[0]
-
-
-def max_pool2d(
-    x: Tensor,
-    size: Sequence[int],
-    stride: Sequence[int] = (),
-    padding: Sequence[int] = (0,),
-    dilation: Sequence[int] = (1,),
-    ceil_mode: bool = False,
-) -> Tensor:
-    if set(dilation) != {1}:
-        raise UnsupportedError("aten.max_pool2d with dilation")
-    margins = []
-    for length, window, move, before in zip(x.shape[-2:], _pair(size), _pair(stride or size), _pair(padding)):
-        extra = -(length + 2 * before - window) % move if ceil_mode else 0
-        margins.append((before, before + extra if before + extra < window else before))
-    pooled = nn.max_pool2d(channels_last(x), _pair(size), _pair(stride or size), (margins[0], margins[1]))
-    return _pooled(pooled, x)
-
-
-def avg_pool2d(
-    x: Tensor,
-    size: Sequence[int],
-    stride: Sequence[int] = (),
-    padding: Sequence[int] = (0,),
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
-) -> Tensor:
-    if ceil_mode or divisor_override:
-        raise UnsupportedError("aten.avg_pool2d with ceil_mode or divisor_override")
-    geometry = _pair(size), _pair(stride or size), _pair(padding)
-    result = nn.avg_pool2d(channels_last(x), *geometry)
-    if not count_include_pad:
-        result = result / nn.avg_pool2d(np.ones((*x.shape[-2:], 1)), *geometry)
-    return _pooled(result, x)
-
-
-def adaptive_avg_pool2d(x: Tensor, size: Sequence[int]) -> Tensor:
-    def shares(old: int, new: int) -> np.ndarray:
-        bins = np.arange(new)[:, None]
-        inside = (bins * old // new <= np.arange(old)) & (np.arange(old) < -(-(bins + 1) * old // new))
-        return inside / inside.sum(axis=1, keepdims=True)
-
-    rows, columns = map(shares, x.shape[-2:], size)
-    return _pooled(einsum("bhwc,ih,jw->bijc", channels_last(x), rows, columns), x)
-
-
-def _hidden(node: Node) -> Node | None:
-    """If `node` holds only zeros and scores that hide an entry, a control value that is 0 at the zeros."""
+def _hidden(node: Node, limit: float) -> Node | None:
+    """If `node` holds only zeros and scores that hide an entry, a control value for those up to `limit`."""
     value = build.uniform_value(node)
     if value is not None or node.op == "table":
         scores = node.attrs.table.array if value is None else np.asarray(value, float)
         is_mask = ((scores == 0) | (scores <= _HIDING)).all()
-        return build.broadcast(build.table(scores != 0, control=True), node.shape) if is_mask else None
+        return build.broadcast(build.table(scores <= limit, control=True), node.shape) if is_mask else None
     if node.op not in (*VIEWS, "add", "mask"):
         return None
-    operands = [operand if operand.control else _hidden(operand) for operand in node.operands]
+    operands = [operand if operand.control else _hidden(operand, limit) for operand in node.operands]
     return None if None in operands else rebuild(node, tuple(filter(None, operands)))
 
 
-def _without_additive_mask(scores: Tensor) -> tuple[Tensor, Optional]:
-    """An infinite score has no series and no polynomial, so it becomes the softmax's own mask."""
-    hidden = _hidden(scores.node.operands[1]) if scores.node.op == "add" else None
-    return (scores, None) if hidden is None else (Tensor(scores.node.operands[0]), Tensor(hidden) == 0)
-
-
 def softmax(x: Tensor, axis: int, *_: Any) -> Tensor:
-    scores, visible = _without_additive_mask(x)
-    return nn.softmax(scores, axis, visible)
+    """An infinite score has no series and no polynomial, so it becomes the softmax's own mask."""
+    hidden = _hidden(x.node.operands[1], _HIDING) if x.node.op == "add" else None
+    if hidden is None:
+        return nn.softmax(x, axis)
+    scores, visible = Tensor(x.node.operands[0]), Tensor(hidden) == 0
+    infinite = _hidden(x.node.operands[1], -math.inf)
+    if infinite is hidden or infinite is None:
+        return nn.softmax(scores, axis, visible)
+    # A finite score that low swamps the true one, so a row of nothing else is attended to evenly.
+    seen = np.any(visible, axis, keepdims=True)
+    return nn.softmax(where(seen, scores, 0), axis, visible | (~seen & (Tensor(infinite) == 0)))
+
+
+def safe_softmax(x: Tensor, axis: int, *_: Any) -> Tensor:
+    """A row that is wholly hidden gives zeros."""
+    if x.node.op != "add" or _hidden(x.node.operands[1], _HIDING) is not None:
+        return softmax(x, axis)
+    seen = np.any(x > -math.inf, axis, keepdims=True)
+    return where(seen, nn.softmax(where(seen, x, 0), axis), 0)
 
 
 def attention(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    attn_mask: Optional = None,
     dropout_p: float = 0.0,
     is_causal: bool = False,
+    attn_mask: Optional = None,
     scale: float | None = None,
-    enable_gqa: bool = False,
-) -> Tensor:
-    if enable_gqa:
+) -> list[Tensor]:
+    """With dropout, PyTorch spells attention out in other operators."""
+    if key.shape[-3] != query.shape[-3]:
         key, value = (own.repeat(query.shape[-3] // own.shape[-3], -3) for own in (key, value))
-    scores = einsum("...td,...ud->...tu", query, key) * (scale or 1 / math.sqrt(query.shape[-1]))
-    visible = arange(key.shape[-2]) <= arange(query.shape[-2])[:, None] if is_causal else None
-    if attn_mask is not None and attn_mask.node.control:
-        visible = attn_mask
-    elif attn_mask is not None:
-        added = np.where(attn_mask, 0, -math.inf) if attn_mask.dtype == bool else attn_mask
-        scores, visible = _without_additive_mask(scores + added)
-    return einsum("...tu,...ud->...td", nn.dropout(nn.softmax(scores, mask=visible), dropout_p), value)
+    scores = einsum("...td,...ud->...tu", query, key) * (1 / math.sqrt(query.shape[-1]) if scale is None else scale)
+    if is_causal:
+        causal = np.triu(np.full(scores.shape[-2:], -math.inf), 1)
+        attn_mask = asarray(causal) if attn_mask is None else attn_mask + causal
+    weights = nn.softmax(scores) if attn_mask is None else safe_softmax(scores + attn_mask, -1)
+    return [einsum("...tu,...ud->...td", weights, value)]
 
 
-def cross_entropy(
-    logits: Tensor,
-    target: Tensor,
-    weight: Optional = None,
-    reduction: int = 1,
-    ignore_index: int = -100,
-    label_smoothing: float = 0.0,
-) -> Tensor:
+def reduced(losses: Tensor, reduction: int, total: Any = None) -> Tensor:
     """`reduction` is 0 for none, 1 for the mean and 2 for the sum."""
-    axis = min(logits.ndim - 1, 1)
-    logs = nn.log_softmax(moved_last(logits, axis))
-    weighted = logs if weight is None else logs * weight
-    if target.ndim < logits.ndim:
-        counts = (target != ignore_index).astype(int)
-        index = target * counts
-        picked = dispatch.apply("take_along_axis", (weighted, index[..., None], -1), {})
-        losses = -picked[..., 0] * counts
-        total = counts.sum() if weight is None else (weight[index] * counts).sum()
-    else:
-        counts, total = asarray(1), asarray(target.size // logs.shape[-1])
-        losses = -(weighted * moved_last(target, axis)).sum(-1)
-    if label_smoothing:
-        losses = (1 - label_smoothing) * losses - label_smoothing * weighted.mean(-1) * counts
+    total = losses.size if total is None else total
     return losses if reduction == 0 else losses.sum() / total if reduction == 1 else losses.sum()
+
+
+def log_softmax(x: Tensor, axis: int, *_: Any) -> Tensor:
+    back = np.argsort([*np.delete(np.arange(x.ndim), axis), axis % x.ndim]).tolist()
+    return permuted(nn.log_softmax(moved_last(x, axis)), back)
+
+
+def negative_log_likelihood(
+    logs: Tensor, target: Tensor, weight: Optional, reduction: int, ignore_index: int
+) -> list[Tensor]:
+    counts = (target != ignore_index).astype(int)
+    index = target * counts
+    picked = np.take_along_axis(moved_last(logs, min(logs.ndim - 1, 1)), index[..., None], -1)[..., 0]
+    factors = counts if weight is None else weight[index] * counts
+    return [reduced(-picked * factors, reduction, factors.sum())]
+
+
+def binary_cross_entropy(x: Tensor, target: Tensor, weight: Optional = None, reduction: int = 1) -> Tensor:
+    """A logarithm stops at −100, so that a saturated sigmoid leaves no infinity."""
+    low, high = (where(own > _LEAST_CHANCE, np.log(own), -100) for own in (1 - x, x))
+    losses = (target - 1) * low - target * high
+    return reduced(losses if weight is None else losses * weight, reduction)

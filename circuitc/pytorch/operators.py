@@ -11,17 +11,26 @@ import torch
 from circuitc import nn
 from circuitc.dsl import dispatch
 from circuitc.dsl import functions as cc
-from circuitc.dsl.tensor import Tensor
-from circuitc.pytorch import layers
+from circuitc.dsl.tensor import Tensor, traced
+from circuitc.ir import build
+from circuitc.pytorch import images, layers, scattering, tensors
+from circuitc.dsl.convert import kind_of
 from circuitc.pytorch.layouts import in_any_layout, permuted
 
 Rule = Callable[..., Any]
 
-# Their decompositions would hide a mask or a wide product, or need indices that depend on values.
-KEPT_WHOLE = [
-    getattr(torch.ops.aten, name).default
-    for name in ("scaled_dot_product_attention", "linear", "layer_norm", "cross_entropy_loss", "max_pool2d")
-]
+_NARROW_INTEGERS = (torch.uint8, torch.int8, torch.int16)
+_BITS = 2 ** np.arange(63)
+
+
+def with_type(value: Tensor, dtype: torch.dtype) -> Tensor:
+    """A result as PyTorch stores it: an integer loses its fraction, and a narrow one wraps around."""
+    if tensors.kind_of(dtype) == "i" and kind_of(value) == "f":
+        value = value.astype(int)
+    if dtype in _NARROW_INTEGERS and value.dtype != bool:
+        limits = torch.iinfo(dtype)
+        value = (value - limits.min) % 2**limits.bits + limits.min
+    return tensors.as_kind(value, dtype)
 
 
 def _numpy(name: str) -> Rule:
@@ -37,9 +46,49 @@ def _scaled(value: Any, factor: Any) -> Any:
 
 
 def _divide(x: Tensor, y: Any, rounding_mode: str | None = None) -> Any:
-    if rounding_mode == "trunc":
-        return _numpy("trunc")(x / y)
-    return x // y if rounding_mode else x / y
+    if rounding_mode != "trunc":
+        return x // y if rounding_mode else x / y
+    if kind_of(x) != "f" and kind_of(y) != "f":
+        return _where((x < 0) ^ (y < 0), -(abs(x) // abs(y)), abs(x) // abs(y))
+    # A product with the reciprocal can fall just short of a whole number.
+    quotient = build.gate("div", *(own.astype(float).node for own in np.broadcast_arrays(x, cc.asarray(y))))
+    return _numpy("trunc")(traced(quotient))
+
+
+def _bitwise(logical: Callable[[Any, Any], Any]) -> Rule:
+    def rule(x: Tensor, y: Any) -> Tensor:
+        if all(kind_of(own) == "b" for own in (x, y)):
+            return logical(x, y)
+        x, y = ((own if isinstance(own, Tensor) else cc.asindex(int(own))).astype(int) for own in (x, y))
+        negative = logical(x < 0, y < 0)
+        bits = logical(*(own[..., None] // _BITS % 2 == 1 for own in (x, y))) ^ negative[..., None]
+        total = (bits.astype(int) * _BITS).sum(-1)
+        return _where(negative, -1 - total, total)
+
+    return rule
+
+
+def _sharing_ties(name: str) -> Rule:
+    """Operands that tie get half of the gradient each."""
+
+    def rule(x: Tensor, y: Tensor) -> Tensor:
+        chosen = _numpy(name)(x, y)
+        return chosen if kind_of(chosen) != "f" else _where(x == y, x / 2 + y / 2, chosen)
+
+    return rule
+
+
+def _hardtanh(x: Tensor, low: float = -1, high: float = 1) -> Tensor:
+    """Unlike `clamp`, it has no slope at its bounds."""
+    return _clamp(x, low, high) if x.node.control else cc.minimum(high, cc.maximum(low, x))
+
+
+def _hardsigmoid(x: Tensor) -> Tensor:
+    return _hardtanh(x + 3, 0, 6) / 6
+
+
+def _hardswish(x: Tensor) -> Tensor:
+    return x * _hardsigmoid(x)
 
 
 def _gelu(x: Tensor, approximate: str = "none") -> Tensor:
@@ -63,13 +112,24 @@ _ELEMENTWISE: dict[str, Rule] = {
     "div": _divide,
     "remainder": operator.mod,
     **{name: getattr(operator, name) for name in ("mul", "pow", "neg", "eq", "ne", "lt", "le", "gt", "ge")},
-    "bitwise_and": operator.and_,
-    "bitwise_or": operator.or_,
-    "bitwise_xor": operator.xor,
-    "bitwise_not": operator.invert,
+    "floor_divide": operator.floordiv,
+    "rsub": lambda x, y, alpha=1: y - _scaled(x, alpha),
+    "bitwise_and": _bitwise(operator.and_),
+    "bitwise_or": _bitwise(operator.or_),
+    "bitwise_xor": _bitwise(operator.xor),
+    "bitwise_not": lambda x: ~x if x.dtype == bool else -1 - x,
+    "maximum": _sharing_ties("maximum"),
+    "minimum": _sharing_ties("minimum"),
+    "masked_fill": lambda x, mask, value: _where(mask, value, x),
+    "clamp_min": _clamp,
+    "clamp_max": lambda x, max: _clamp(x, None, max),
+    "hardsigmoid": _hardsigmoid,
+    "hardswish": _hardswish,
+    "silu": lambda x: x * nn.sigmoid(x),
+    "lgamma": _numpy("gammaln"),
     "where": _where,
     "clamp": _clamp,
-    "hardtanh": lambda x, low=-1, high=1: _clamp(x, low, high),
+    "hardtanh": _hardtanh,
     "relu": nn.relu,
     "leaky_relu": lambda x, slope=0.01: slope * x + (1 - slope) * nn.relu(x),
     "elu": _elu,
@@ -78,19 +138,19 @@ _ELEMENTWISE: dict[str, Rule] = {
     "erf": cc.erf,
     "rsqrt": cc.rsqrt,
     "abs": abs,
-    "round": _numpy("rint"),
+    "round": lambda x, decimals=0: _numpy("round")(x, decimals),
     "atan2": _numpy("arctan2"),
     **{f"a{name}": _numpy(f"arc{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{
         name: _numpy(name)
         for name in (
             *("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "reciprocal", "sin", "cos", "tan"),
-            *("sinh", "cosh", "tanh", "sign", "floor", "ceil", "trunc", "fmod", "maximum", "minimum"),
+            *("sinh", "cosh", "tanh", "sign", "floor", "ceil", "trunc", "fmod", "logaddexp", "hypot", "erfc", "exp2"),
             *("isnan", "isinf", "logical_and", "logical_or", "logical_xor", "logical_not"),
         )
     },
     "stop_gradient": layers.stop_gradient,
-    "dropout": layers.dropout,
+    "overwritten": layers.overwritten,
 }
 
 
@@ -108,23 +168,6 @@ def _slice_scatter(
     x: Tensor, new: Tensor, axis: int = 0, start: int | None = None, stop: int | None = None, step: int = 1
 ) -> Tensor:
     return x.at[_key(x, axis, slice(start, stop, step))].set(new)
-
-
-def _entries(indices: Sequence[Tensor | None]) -> tuple[Any, ...]:
-    return tuple(slice(None) if index is None else index for index in indices)
-
-
-def _index_put(x: Tensor, indices: Sequence[Tensor | None], new: Tensor, accumulate: bool = False) -> Tensor:
-    mask = indices[0]
-    if len(indices) == 1 and mask is not None and mask.dtype == bool and new.size == 1:
-        spread = mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim))
-        return _where(spread, x + new.reshape(()) if accumulate else new.reshape(()), x)
-    return x.at[_entries(indices)].add(new) if accumulate else x.at[_entries(indices)].set(new)
-
-
-def _gather(x: Tensor, axis: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
-    reached = tuple(slice(None if own == axis % x.ndim else size) for own, size in enumerate(index.shape))
-    return _numpy("take_along_axis")(x[reached], index, axis)
 
 
 def _expand(x: Tensor, shape: Sequence[int], implicit: bool = False) -> Tensor:
@@ -153,9 +196,28 @@ def _split(x: Tensor, sizes: Sequence[int], axis: int = 0) -> list[Tensor]:
     return [_slice(x, axis, end - size, end) for end, size in zip(ends, sizes)]
 
 
+def _in_pieces(x: Tensor, size: int, axis: int = 0) -> list[Tensor]:
+    return [_slice(x, axis, start, start + size) for start in range(0, max(x.shape[axis], 1), size)]
+
+
+def _swapped(x: Tensor, first: int, second: int) -> Tensor:
+    order = list(range(x.ndim))
+    if order:
+        order[first], order[second] = order[second], order[first]
+    return permuted(x, order)
+
+
 _MOVEMENT: dict[str, Rule] = {
-    **dict.fromkeys(["clone", "alias", "_to_copy", "lift_fresh_copy"], lambda x: x),
-    **dict.fromkeys(["view", "_unsafe_view"], lambda x, shape: x.reshape(list(shape))),
+    **dict.fromkeys(["clone", "alias", "detach", "_to_copy", "lift_fresh", "lift_fresh_copy"], lambda x: x),
+    "reshape": lambda x, shape: x.reshape(list(shape)),
+    "t": lambda x: permuted(x, range(x.ndim)[::-1]),
+    "transpose": _swapped,
+    "unbind": lambda x, axis=0: [x[_key(x, axis, position)] for position in range(x.shape[axis])],
+    **dict.fromkeys(["split", "unsafe_split"], _in_pieces),
+    "stack": lambda values, axis=0: cc.stack(values, axis),
+    "fill": lambda x, value: cc.broadcast_to(cc.asindex(value) if isinstance(value, int) else value, x.shape),
+    "zero": lambda x: cc.broadcast_to(cc.asindex(0) if x.node.control else 0, x.shape),
+    "roll": lambda x, shifts, axes=(): _numpy("roll")(x, tuple(shifts), tuple(axes) or None),
     "permute": lambda x, order: permuted(x, [axis % x.ndim for axis in order]),
     "expand": _expand,
     "squeeze": _squeeze,
@@ -167,13 +229,6 @@ _MOVEMENT: dict[str, Rule] = {
     "split_with_sizes": _split,
     "cat": _concatenate,
     "copy": lambda x, new, *_: cc.broadcast_to(new, x.shape),
-    "full_like": lambda x, value: cc.broadcast_to(
-        cc.asindex(value) if isinstance(value, int) else value, x.shape
-    ),
-    "index": lambda x, indices: x[_entries(indices)],
-    "index_put": _index_put,
-    "index_select": lambda x, axis, index: cc.gather(x, index, axis),
-    "gather": _gather,
     "repeat": _numpy("tile"),
     "flip": _numpy("flip"),
     "diagonal": _numpy("diagonal"),
@@ -192,7 +247,12 @@ def _reduction(name: str) -> Rule:
 def _extreme(name: str) -> Rule:
     def rule(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
         value = _reduction(name)(x, dim, keepdim)
-        return value if dim is None else [value, _reduction(f"arg{name}")(x, dim, keepdim)]
+        if dim is None:
+            return value
+        if kind_of(x) == "f" and x.ndim:
+            first = images.first_maximum(x if name == "max" else -x, dim % x.ndim).reshape(value.shape)
+            value = first if name == "max" else -first
+        return [value, _reduction(f"arg{name}")(x, dim, keepdim)]
 
     return rule
 
@@ -212,41 +272,44 @@ def _norm(x: Tensor, order: float = 2, dim: Sequence[int] | None = None, keepdim
     return _where(total > 0, total ** (1 / order), 0) if order > 1 else total ** (1 / order)
 
 
-def _max_pool_with_indices(*arguments: Any) -> list[Tensor]:
-    return [layers.max_pool2d(*arguments)]
+def _deviation(*arguments: Any, **keywords: Any) -> Tensor:
+    variance = _variance(*arguments, **keywords)
+    return _where(variance == 0, 0, cc.sqrt(variance))
+
+
+def _distances(x: Tensor, y: Tensor, order: float = 2, *_: Any) -> Tensor:
+    return _norm(x[..., :, None, :] - y[..., None, :, :], order, [-1])
 
 
 RULES: dict[str, Rule] = {
     **{name: in_any_layout(rule) for name, rule in _ELEMENTWISE.items()},
     **_MOVEMENT,
-    **{name: _reduction(name) for name in ("sum", "mean", "prod", "any", "argmax", "argmin")},
+    **{name: _reduction(name) for name in ("sum", "mean", "prod", "any", "all", "argmax", "argmin")},
     "amax": _reduction("max"),
     "amin": _reduction("min"),
     "max": _extreme("max"),
     "min": _extreme("min"),
     "var": _variance,
+    "std": _deviation,
+    "cumprod": _numpy("cumprod"),
+    "logsumexp": lambda x, dim, keepdim=False: cc.logsumexp(x, tuple(dim) or None, keepdim),
+    "log_sigmoid_forward": lambda x: [-nn.softplus(-x)],
     "linalg_vector_norm": _norm,
     "cumsum": _numpy("cumsum"),
     "mm": operator.matmul,
     "bmm": operator.matmul,
     "addmm": lambda x, a, b, beta=1, alpha=1: _scaled(a @ b, alpha) + _scaled(x, beta),
-    "linear": layers.linear,
     "embedding": layers.embedding,
-    "convolution": layers.convolution,
-    "max_pool2d": layers.max_pool2d,
-    "max_pool2d_with_indices": _max_pool_with_indices,
-    "avg_pool2d": layers.avg_pool2d,
-    "_adaptive_avg_pool2d": layers.adaptive_avg_pool2d,
-    "layer_norm": layers.layer_norm,
     "native_layer_norm": lambda *arguments: [layers.layer_norm(*arguments)],
     "native_group_norm": layers.group_norm,
-    "_native_batch_norm_legit": layers.batch_norm,
-    "_native_batch_norm_legit_functional": layers.batch_norm,
-    "_native_batch_norm_legit_no_training": layers.batch_norm_in_eval,
-    "native_dropout": lambda *arguments: [in_any_layout(layers.dropout)(*arguments)],
-    "bernoulli": layers.bernoulli,
+    "batch_norm": layers.batch_norm,
     "_softmax": layers.softmax,
-    "_log_softmax": lambda x, axis, *_: nn.log_softmax(x, axis),
-    "scaled_dot_product_attention": layers.attention,
-    "cross_entropy_loss": layers.cross_entropy,
+    "_safe_softmax": layers.safe_softmax,
+    "_log_softmax": layers.log_softmax,
+    "_scaled_dot_product_flash_attention_for_cpu": layers.attention,
+    **dict.fromkeys(["nll_loss_forward", "nll_loss2d_forward"], layers.negative_log_likelihood),
+    "binary_cross_entropy": layers.binary_cross_entropy,
+    **dict.fromkeys(["_cdist_forward", "_euclidean_dist"], _distances),
+    **images.RULES,
+    **scattering.RULES,
 }

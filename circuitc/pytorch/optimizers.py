@@ -1,8 +1,10 @@
 """PyTorch's SGD, Adam and AdamW as optimisers of ours, with their groups and schedules."""
 
+import collections
 import copy
+import functools
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,16 +16,18 @@ from circuitc.dsl.functions import maximum, sqrt, where
 from circuitc.dsl.tensor import Tensor
 from circuitc.ir.errors import InputError, UnsupportedError
 from circuitc.optim import Optimizer
+from circuitc.pytorch.tensors import to_array
 
 Settings = dict[str, Any]  # a parameter group without its parameters
 Scheduler = torch.optim.lr_scheduler.LRScheduler
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Group(Optimizer):
     settings: Settings
     # From a number of steps to the settings at each. A scheduler may change the rate and the momentum.
     schedule: Callable[[int], list[Settings]]
+    taken: int  # steps, before the learner's first
 
     def _column(self, steps: int, read: Callable[[Settings], float]) -> np.ndarray:
         return np.array([float(read(settings)) for settings in self.schedule(steps)])
@@ -42,7 +46,7 @@ class _SGD(_Group):
         return {
             "rate": self._column(steps, lambda own: own["lr"]),
             "momentum": self._column(steps, lambda own: own["momentum"]),
-            "damped": np.where(np.arange(steps) > 0, 1.0 - self.settings["dampening"], 1.0),
+            "damped": np.where(np.arange(steps) + self.taken > 0, 1.0 - self.settings["dampening"], 1.0),
         }
 
     def update(
@@ -65,7 +69,7 @@ class _Adam(_Group):
         return tuple(np.zeros_like(parameter) for _ in range(3 if self.settings["amsgrad"] else 2))
 
     def coefficients(self, steps: int) -> dict[str, np.ndarray]:
-        rates, counts = self._column(steps, lambda own: own["lr"]), np.arange(1, steps + 1)
+        rates, counts = self._column(steps, lambda own: own["lr"]), np.arange(1, steps + 1) + self.taken
         first = self._column(steps, lambda own: own["betas"][0])
         return {
             "beta1": first,
@@ -99,61 +103,88 @@ class _Adam(_Group):
 _KINDS: dict[type, type[_Group]] = {torch.optim.SGD: _SGD, torch.optim.Adam: _Adam, torch.optim.AdamW: _Adam}
 
 
-def convert(
-    optimizer: torch.optim.Optimizer,
-    names: Mapping[int, str],
-    scheduler: Scheduler | None,
-    steps_per_tick: int,
-    eps_root: float,
-) -> dict[str, Optimizer]:
-    """An optimiser of ours for each parameter that `optimizer` holds. `names` is by the tensors' ids."""
+_MOMENTS = ("momentum_buffer", "exp_avg", "exp_avg_sq", "max_exp_avg_sq")  # in the order of our state
+
+# From a number of steps to every group's settings at each.
+Schedules = Callable[[int], list[list[Settings]]]
+
+
+def require_rule(optimizer: Any, eps_root: float) -> None:
     kind = _KINDS.get(type(optimizer))
     if kind is None:
         raise UnsupportedError(
             f"{type(optimizer).__name__} has no rule here; use torch.optim's SGD, Adam or AdamW, or write "
             "its update in a subclass of cc.optim.Optimizer"
         )
-    if optimizer.state:
-        raise InputError("this optimiser has already taken steps; give a new one, and the untrained model")
     if real_number("eps_root", eps_root) and kind is not _Adam:
         raise InputError("eps_root is for Adam and AdamW")
-    settings_at = _schedules(optimizer, scheduler, steps_per_tick)
-    result: dict[str, Optimizer] = {}
+
+
+def convert(
+    optimizer: torch.optim.Optimizer, names: Mapping[int, str], schedules: Schedules, eps_root: float
+) -> tuple[dict[str, Optimizer], dict[str, list[np.ndarray]]]:
+    """For each parameter that `optimizer` holds, an optimiser of ours, and any state that it has.
+
+    `names` is by the tensors' ids.
+    """
+    require_rule(optimizer, eps_root)
+    kind, result, moments = _KINDS[type(optimizer)], dict[str, Optimizer](), {}
     for number, group in enumerate(optimizer.param_groups):
         if any(id(tensor) not in names for tensor in group["params"]):
-            raise InputError("the optimiser holds a parameter of another model")
-        settings = _settings(group) | {"eps_root": eps_root}
-        own = kind(settings, lambda steps, number=number: [groups[number] for groups in settings_at(steps)])  # type: ignore[misc]
-        result |= {names[id(tensor)]: own for tensor in group["params"]}
-    return result
+            raise InputError(
+                "the optimiser holds a parameter of another model; put all that is trained in one module"
+            )
+        # Before PyTorch 2.7 the class alone said whether the decay is decoupled.
+        settings = {"decoupled_weight_decay": isinstance(optimizer, torch.optim.AdamW)} | settings_of(group)
+        schedule, by_steps = functools.partial(_of_group, schedules, number), {}
+        for tensor in group["params"]:
+            state = optimizer.state.get(tensor, {})
+            own = [to_array(state[key]).copy() for key in _MOMENTS if state.get(key) is not None]
+            taken = int(state.get("step", bool(own)))
+            by_steps.setdefault(taken, kind(settings | {"eps_root": eps_root}, schedule, taken))
+            result[names[id(tensor)]] = by_steps[taken]
+            moments |= {names[id(tensor)]: own} if own else {}
+    return result, moments
 
 
-def _settings(group: Mapping[str, Any]) -> Settings:
+def _of_group(schedules: Schedules, number: int, steps: int) -> list[Settings]:
+    return [groups[number] for groups in schedules(steps)]
+
+
+def settings_of(group: Mapping[str, Any]) -> Settings:
     return {
         name: copy.deepcopy(value) for name, value in group.items() if name not in ("params", "param_names")
     }
 
 
-def _schedules(
-    optimizer: torch.optim.Optimizer, scheduler: Scheduler | None, steps_per_tick: int
-) -> Callable[[int], list[list[Settings]]]:
-    """From a number of steps to every group's settings at each, which copies are stepped to find."""
+def copied(optimizer: torch.optim.Optimizer) -> torch.optim.Optimizer:
+    """With a state of its own, and the same parameters."""
+    return copy.deepcopy(optimizer, {id(own): own for group in optimizer.param_groups for own in group["params"]})
+
+
+def stretched(rows: Sequence[list[Settings]]) -> Schedules:
+    """A recorded schedule, which keeps its shape when dropped rows make the training shorter."""
+    return lambda steps: [rows[step * len(rows) // steps] for step in range(steps)]
+
+
+def scheduled(optimizer: torch.optim.Optimizer, scheduler: Scheduler | None, epochs: int | None) -> Schedules:
+    """Copies are stepped to find the settings: after each step, or after each of so many `epochs`."""
     if isinstance(scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau):
         raise UnsupportedError("ReduceLROnPlateau makes the rate depend on the data; use a fixed schedule")
     if scheduler is not None and getattr(scheduler, "optimizer", None) is not optimizer:
         raise InputError("the scheduler must be one of torch.optim.lr_scheduler, made from this optimiser")
     weightless = {id(own): torch.zeros(()) for group in optimizer.param_groups for own in group["params"]}
-    start = copy.deepcopy((optimizer, scheduler), weightless)
+    start = copy.deepcopy((optimizer, scheduler), weightless | {id(optimizer.state): collections.defaultdict(dict)})
 
     def settings_at(steps: int) -> list[list[Settings]]:
         own_optimizer, own_scheduler = copy.deepcopy(start)
-        rows = [list(map(_settings, own_optimizer.param_groups))]
+        rows = [list(map(settings_of, own_optimizer.param_groups))]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # that the optimiser itself takes no steps
             for step in range(1, steps):
-                if own_scheduler is not None and step % steps_per_tick == 0:
+                if own_scheduler is not None and (epochs is None or step * epochs // steps > (step - 1) * epochs // steps):
                     own_scheduler.step()
-                    rows.append(list(map(_settings, own_optimizer.param_groups)))
+                    rows.append(list(map(settings_of, own_optimizer.param_groups)))
                 else:
                     rows.append(rows[-1])
         return rows

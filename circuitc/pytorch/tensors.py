@@ -46,3 +46,10 @@ def as_kind(value: Tensor, dtype: torch.dtype) -> Tensor:
     if kind == "b":
         return value.astype(bool)
     return traced(make("lift", (value.node,)) if kind == "f" and value.node.control else value.node, kind)
+
+
+def summed_to(value: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """As autograd brings a gradient back from a shape that its tensor was broadcast to."""
+    padded = (1,) * (value.ndim - len(shape)) + shape
+    axes = tuple(axis for axis, size in enumerate(padded) if size != value.shape[axis])
+    return value.astype(float).sum(axes).reshape(shape)

@@ -1,5 +1,6 @@
 """Which rows each training step sees."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,19 +13,34 @@ MAX_VISITS = 10**8  # rows × epochs; the schedule is a table of that many entri
 
 @dataclass(frozen=True)
 class Schedule:
-    """For each step, its row numbers and each one's share of the loss. Padding has a share of 0."""
+    """For each batch, its row numbers and each one's share of the step's loss. Padding has a share of 0.
+
+    `ends` marks the batches after which the optimiser steps. The gradients of the others wait for it.
+    """
 
     rows: np.ndarray
     shares: np.ndarray
-    seed: int
+    ends: np.ndarray
+    seed: int = 0
 
-    def keys(self) -> np.ndarray:
-        """An odd 64-bit integer for each place, which depends on the seed, the step and the row alone."""
-        steps = np.arange(len(self.rows), dtype=np.uint64)[:, None]
-        mixed = _mixed(
-            _mixed(_mixed(np.full_like(steps, self.seed % 2**64)) + steps) + self.rows.astype(np.uint64)
-        )
+    def keys(self, batches: range) -> np.ndarray:
+        """An odd 64-bit integer for each place, which depends on the seed, the batch and the row alone."""
+        steps = np.arange(batches.start, batches.stop, dtype=np.uint64)[:, None]
+        rows = self.rows[batches.start : batches.stop].astype(np.uint64)
+        mixed = _mixed(_mixed(_mixed(np.full_like(steps, self.seed % 2**64)) + steps) + rows)
         return mixed.view(np.int64) | 1
+
+
+def step_ends(lengths: Sequence[int], accumulate: int) -> np.ndarray:
+    """For epochs of these many batches: every `accumulate`-th batch ends a step, and so does the last."""
+    counts = [np.arange(1, length + 1) for length in lengths]
+    return np.concatenate([(own % accumulate == 0) | (own == len(own)) for own in counts])
+
+
+def shares_of_terms(terms: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """For each batch, 1 over the number of terms in its whole step."""
+    steps = np.cumsum(ends) - ends
+    return 1 / np.maximum(np.bincount(steps, terms), 1)[steps]
 
 
 def _mixed(words: np.ndarray) -> np.ndarray:

@@ -72,6 +72,11 @@ def measurement_gradients(
     (output,) = measurement.outputs
     entries = range(output.size) if entries is None else entries
     seeds = np.eye(len(entries), output.size, entries.start).reshape(len(entries), *output.shape)
+    return pulled_back(measurement, parameters, seeds)
+
+
+def pulled_back(measurement: Circuit, parameters: Sequence[np.ndarray], seeds: np.ndarray) -> list[np.ndarray]:
+    """For each parameter array, the gradient of Σ seed·measurement for each row of the seeds."""
     lanes = make_lanes(_pullback(measurement), Mode(0), parameters[0].dtype.name)
     return [finite(gradient) for gradient in for_each_row(lanes, parameters, [seeds])]
 
@@ -84,16 +89,26 @@ def _pullback(measurement: Circuit) -> Circuit:
     return Circuit([*measurement.inputs, seed], adjoints)
 
 
-def for_each_row(
-    lanes: Lanes, shared: Sequence[np.ndarray], rows: Sequence[np.ndarray], status: np.ndarray | None = None
-) -> list[np.ndarray]:
-    """The outputs for each row of the last inputs, stacked."""
-    count = len(rows[0])
+def in_lanes(lanes: Lanes, arrays: Sequence[np.ndarray]) -> list[Bundle]:
+    """The rows of each array as the lanes of a bundle. Spare lanes repeat the last row."""
+    count = len(arrays[0])
     width = lanes.filled(count)
     padded = np.minimum(np.arange(width), count - 1) if width > count else slice(None)
-    own = [Bundle(None, array[padded].reshape(width, -1).T[None, :, None]) for array in rows]
-    outputs = lanes.run([*(Bundle(np.asarray(array)) for array in shared), *own], status)
+    rows = [array[padded].reshape(width, -1) for array in arrays]
+    if lanes.passes(width) == width:  # one at a time, so each is a part of its own, and is not copied
+        return [Bundle(None, own[:, :, None, None]) for own in rows]
+    return [Bundle(None, own.T[None, :, None]) for own in rows]
+
+
+def for_each_row(lanes: Lanes, shared: Sequence[np.ndarray], rows: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The outputs for each row of the last inputs, stacked."""
+    outputs = lanes.run([*(Bundle(np.asarray(array)) for array in shared), *in_lanes(lanes, rows)])
+    return rows_of(lanes, outputs, len(rows[0]))
+
+
+def rows_of(lanes: Lanes, outputs: Sequence[Bundle], count: int) -> list[np.ndarray]:
+    """The inverse of `in_lanes`, for the outputs of a run."""
     return [
-        np.broadcast_to(lanes.elements(output, node.shape), (width, *node.shape))[:count]
+        np.broadcast_to(lanes.elements(output, node.shape), (lanes.filled(count), *node.shape))[:count]
         for output, node in zip(outputs, lanes.circuit.outputs)
     ]

@@ -25,13 +25,13 @@ from circuitc.ir.digest import digest
 from circuitc.ir.errors import InputError, ShapeError, TraceError
 from circuitc.ir.lazy import cached_property
 from circuitc.ir.table import Table
-from circuitc.training.batches import Batches, Schedule
-from circuitc.training.data import check_indices, count_rows, numeric_leaves
-from circuitc.training.losses import trace_loss
+from circuitc.training.course import Course
+from circuitc.training.data import numeric_leaves
+from circuitc.training.driver import Driver
 from circuitc.training.measuring import finite, measure, measure_parts, measurement_gradients
 from circuitc.training.parameters import Measurement, ParameterTree, checked_dtype, common_shape
-from circuitc.training.steps import training_loop
-from circuitc.training.trainer import Trainer
+from circuitc.training.reversal import Reversal
+from circuitc.training.sources import Source
 from circuitc.training.units import Deletion, UnitId, group_rows
 from circuitc.training.updates import Optimizers, Updates
 
@@ -40,148 +40,103 @@ if TYPE_CHECKING:
 
 MAX_DEGREE = 1000
 _ADJOINT_BYTES = 2**26
+_CACHED = ("circuit", "products", "trained", "reversal", "fingerprint")
 
 
 @dataclass(frozen=True)
-class _Settings:
-    """What it takes to set the training up again with another seed."""
+class Settings:
+    """How a training steps, and what it takes to set it up again with another seed."""
 
     updates: Updates
-    batches: Batches
-    polynomial: bool | Mapping[str, Any]
-    draw: Callable[[int], Any] | None  # from a seed to initial parameters
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        import cloudpickle  # a rate or a draw is often a lambda
-
-        return _unpickled_settings, (cloudpickle.dumps(vars(self)),)
-
-
-def _unpickled_settings(fields: bytes) -> _Settings:
-    return _Settings(**pickle.loads(fields))
+    polynomial: bool | Mapping[str, Any] = False
+    tier: str | None = None
+    draw: Callable[[int], Any] | None = None  # from a seed to initial parameters
 
 
 class Training:
-    """The record of one training, which `circuitc.deletion` reads. The arguments are those of `cc.Learner`.
+    """The record of one training, which `circuitc.deletion` reads.
 
-    `columns` holds the data's arrays by path, and `unit_of_row` each row's position among the `units`.
-    `first_use` is the first step that sees each unit. Results are flat in the measurement's entries.
+    `unit_of_row` is each row's position among the `units`, and `first_use` the first batch that has each
+    unit. Results are flat in the measurement's entries.
     """
 
     def __init__(
         self,
-        params: Any,
-        loss: Callable[[Any, Any], Any],
-        data: Any,
-        optimizer: Optimizers,
-        batches: Batches | None = None,
-        *,
+        layout: ParameterTree,
+        start: list[np.ndarray],
+        source: Source,
+        settings: Settings,
         units: Iterable[UnitId] | None = None,
         labels: Sequence[str] | None = None,
-        context: Mapping[str, Any] | None = None,
-        polynomial: bool | Mapping[str, Any] = False,
-        tier: str | None = None,
-        dtype: str = "float64",
-        batched: bool = False,
-        frozen: str | Iterable[str] = (),
-        clip: float | None = None,
     ) -> None:
-        batches = batches or Batches()
-        _require_ours(params, batches)
-        check_tier(tier)
-        self.tier, dtype = tier, checked_dtype(dtype)
-        draw = params if callable(params) else None
-        params = draw(0) if draw else params
-        arrays = numeric_leaves(params, "params", keep_integers=False, dtype=dtype)
-        frozen = [frozen] if isinstance(frozen, str) else list(frozen)
-        self.layout = ParameterTree.of(params, arrays, frozen, _as_json(context))
-        self._start = self.layout.trained(arrays)
-        columns = numeric_leaves(data, "data", keep_integers=True, dtype=dtype)
-        rows = count_rows(columns)
-        self.columns = dict(zip((path for path, _ in pytree.named_leaves(data, "data")), columns))
-        self.units, self.unit_of_row = group_rows(units, rows, labels)
-        self._batch_size = min(batches.size, rows) if batched else None
-        self._loss = trace_loss(loss, self.layout, data, columns, self._batch_size)
-        check_indices(self._loss.circuit, columns, self._batch_size)
-        if clip is not None and real_number("clip", clip) == 0:
-            raise InputError("clip is the largest norm of a step's gradient, and must be above 0")
-        updates = Updates.of(optimizer, self.layout.paths, clip, self._loss.updated)
-        self._settings = _Settings(updates, batches, polynomial, draw)
-        self._set_up(self._start, batches, np.arange(rows))
+        check_tier(settings.tier)
+        self.layout, self.tier = layout, settings.tier
+        self.units, self.unit_of_row = group_rows(units, source.rows, labels)
+        self._start, self._source, self._settings = start, source, settings
+        self._set_up(start, source)
 
-    def _set_up(self, parameters: list[np.ndarray], batches: Batches, kept: np.ndarray) -> None:
-        """Make everything that depends on the seed, for training on the rows `kept`."""
-        updates, columns = self._settings.updates, list(self.columns.values())
-        rows, shares = batches.schedule(len(kept))
-        missing = [(0, 0), (0, (self._batch_size or rows.shape[1]) - rows.shape[1])]
-        schedule = Schedule(np.pad(kept[rows], missing, "edge"), np.pad(shares, missing), batches.seed or 0)
-        state = updates.initial_state(parameters)
-        loop = training_loop(self._loss, updates, state, columns, schedule, self.unit_of_row)
-        self.steps = len(schedule.rows)
-        initial = [*parameters, *(array for own in state for array in own)]
+    def __reduce__(self) -> tuple[Any, ...]:
+        import cloudpickle  # a rate or a draw is often a lambda
+
+        return _unpickled, (cloudpickle.dumps({k: v for k, v in vars(self).items() if k not in _CACHED}),)
+
+    def _set_up(self, parameters: list[np.ndarray], source: Source) -> None:
+        """Make everything that depends on the seed."""
+        course = Course(source, self._settings.updates, parameters, self.unit_of_row)
+        self.source, self.steps = source, int(source.schedule.ends.sum())
         self.polynomial: PolynomialTraining | None = None
         if self._settings.polynomial is not False:
             from circuitc.approximation import learners
 
             self.polynomial = learners.PolynomialTraining(
-                loop, initial, len(parameters), self._settings.polynomial
+                course.whole(), course.state, course.count, self._settings.polynomial
             )
-            loop = self.polynomial.loop
-        self.trainer = Trainer(loop, initial, len(parameters), self.steps, self.tier)
-        self.first_use = np.full(self.units.count, self.steps)
-        np.minimum.at(self.first_use, self.unit_of_row[schedule.rows], np.arange(self.steps)[:, None])
-        self._ingredients: dict[str, list[Any]] = {
-            "data": columns,
-            "initial parameters": initial,
-            "loss": [self._loss.identity],
-            "optimiser": updates.identity(self.steps),
-            "batch schedule": [
-                schedule.rows,
-                schedule.shares,
-                *([schedule.seed] if self._loss.reads_keys else []),
-            ],
-            "units": [self.unit_of_row, self.units.given_ids],
-            "polynomial option": self.polynomial.ingredients if self.polynomial else [],
-        }
+            course = course.with_steps_of(self.polynomial.loop)
+        self.course, self.driver = course, Driver(course, self.tier, guarded=bool(self.polynomial))
+        self.first_use = np.full(self.units.count, course.batches)
+        np.minimum.at(self.first_use, self.unit_of_row[source.schedule.rows], np.arange(course.batches)[:, None])
 
     def reseeded(self, seed: int, dropped: np.ndarray | None = None) -> Training:
         """The same training with other randomness. Seed 0 is the original's; no new code is compiled.
 
-        Any other seed shuffles the batches and draws dropout's masks anew,
-        and draws new initial parameters if `params` was a
-        function. The rows of the units at the positions `dropped` leave the schedule, which gets shorter.
+        Any other seed shuffles the batches and draws dropout's masks anew, and draws new initial parameters
+        if `params` was a function. The rows of the units at the positions `dropped` leave the schedule.
         """
-        batches, draw = self._settings.batches, self._settings.draw
-        parameters = self._start
-        if whole_number("the seed", seed, least=0):
-            mixed = np.random.SeedSequence([batches.seed or 0, seed]).generate_state(1)
-            batches = replace(batches, seed=int(mixed[0]))
-            if draw:
-                drawn = numeric_leaves(draw(seed), "params", keep_integers=False, dtype=self.layout.dtype)
-                parameters = self.layout.trained(drawn)
+        draw, parameters = self._settings.draw, self._start
+        if whole_number("the seed", seed, least=0) and draw:
+            drawn = numeric_leaves(draw(seed), "params", keep_integers=False, dtype=self.layout.dtype)
+            parameters = self.layout.trained(drawn)
         if [array.shape for array in parameters] != self.layout.shapes:
             raise ShapeError(f"params({seed}) gives arrays of other shapes than params(0)")
         kept = np.flatnonzero(~np.isin(self.unit_of_row, [] if dropped is None else dropped))
         if not len(kept):
             raise InputError("dropping every unit leaves nothing to train on")
-        other = copy.copy(self)
-        for cached in ("circuit", "trained", "fingerprint"):
-            vars(other).pop(cached, None)
-        other._set_up(parameters, batches, kept)
+        other = object.__new__(Training)
+        vars(other).update({name: value for name, value in vars(self).items() if name not in _CACHED})
+        other._set_up(parameters, self._source.reseeded(seed, kept))
         return other
 
     @cached_property
     def circuit(self) -> Circuit:
         """The whole training: from the downweights to the final parameter arrays."""
-        trainer = self.trainer
-        downweights = trainer.loop.inputs[-1]
-        outputs = trainer.loop.apply([*map(build.table, trainer.state), downweights])
-        return Circuit([downweights], outputs[: trainer.count], "training")
+        whole = self.course.whole()
+        outputs = whole.apply([*map(build.table, self.course.state), whole.inputs[-1]])
+        return Circuit(whole.inputs[-1:], outputs[: self.course.count], "training")
+
+    @cached_property
+    def products(self) -> int:
+        """About how many multiplications one training takes."""
+        each = [step.circuit.stats(exact=False).muls for step in self.course.steps]
+        return sum(count * own for count, own in zip(np.bincount(self.course.kinds).tolist(), each))
 
     @cached_property
     def trained(self) -> list[np.ndarray]:
         """The final parameter arrays with all the data."""
-        return self.trainer.train(np.zeros(self.units.count))
+        return self.driver.train(np.zeros(self.units.count))
+
+    @cached_property
+    def reversal(self) -> Reversal:
+        return Reversal(self.driver)
 
     @cached_property
     def fingerprint(self) -> dict[str, str]:
@@ -192,9 +147,15 @@ class Training:
                 return digest(item)
             return Table(item).digest if isinstance(item, np.ndarray) else repr(item)
 
+        ingredients = self.source.ingredients() | {
+            "initial parameters": self.course.start,
+            "optimiser": self._settings.updates.identity(self.steps),
+            "units": [self.unit_of_row, self.units.given_ids],
+            "polynomial option": self.polynomial.ingredients if self.polynomial else [],
+        }
         return {
             name: hashlib.sha256(" ".join(map(text, items)).encode()).hexdigest()
-            for name, items in self._ingredients.items()
+            for name, items in ingredients.items()
         }
 
     def measurement(self, query: Measurement) -> Circuit:
@@ -208,7 +169,7 @@ class Training:
 
     def train(self, deletion: Deletion) -> list[np.ndarray]:
         """The final parameter arrays."""
-        return self.trainer.train(deletion.dense(self.units.count))
+        return self.driver.train(deletion.dense(self.units.count))
 
     def retrain(self, measurement: Circuit, deletion: Deletion) -> np.ndarray:
         return measure(measurement, self.train(deletion))
@@ -219,14 +180,14 @@ class Training:
         """`retrain` as an array [deletion, measurement, entry], with the trainings side by side in lanes."""
         shape = common_shape(circuit.outputs[0].shape for circuit in measurements)
         values = np.empty((len(deletions), len(measurements), math.prod(shape)))
-        self.trainer.prepare(Mode(0))
+        self.driver.prepare(Mode(0))
 
         def job(start: int, status: np.ndarray) -> np.ndarray:
             downweights = np.zeros((PART, self.units.count))
             for lane, deletion in zip(downweights, deletions[start : start + PART]):
                 lane[deletion.positions] = deletion.amounts
-            first = int(self.first_use[downweights.any(axis=0)].min(initial=self.steps))
-            return self.trainer.part(Mode(0), downweights, first, status)
+            first = int(self.first_use[downweights.any(axis=0)].min(initial=self.course.batches))
+            return self.driver.part(Mode(0), downweights, first, status)
 
         for start, part in run_on_threads(job, range(0, len(deletions), PART), thread_count(workers)):
             rows = values[start : start + PART]
@@ -245,35 +206,22 @@ class Training:
                 f"a direction has one finite number for each of the {self.units.count} units, not shape "
                 f"{line.shape} of {line.dtype}; for ids, use predict(query, delete, method='taylor')"
             )
-        return finite(self.trainer.series(measurement, line, max(degree, 1)))[: degree + 1]
+        return finite(self.driver.series(measurement, line, max(degree, 1)))[: degree + 1]
 
     def slopes(self, measurement: Circuit, at: np.ndarray | None = None) -> np.ndarray:
         """∇f at the downweights `at`, or at 0, as [unit, entry], by a reverse pass through the training."""
-        record, size = self.trainer.record(at), measurement.outputs[0].size
+        record, size = self.reversal.record(at), measurement.outputs[0].size
         # A few entries at a time, since each has an adjoint as large as the model.
         together = PART * max(_ADJOINT_BYTES // (PART * sum(own.nbytes for own in record.parameters)), 1)
         slopes = np.empty((size, self.units.count))
         for start in range(0, size, together):
             entries = range(start, min(start + together, size))
             adjoints = measurement_gradients(measurement, record.parameters, entries)
-            slopes[start : entries.stop] = self.trainer.pull_back(adjoints, record)
+            slopes[start : entries.stop] = self.reversal.pull_back(adjoints, record).units
         return slopes.T
 
 
-def _require_ours(params: Any, batches: Any) -> None:
-    if any(kind.__module__.startswith("torch.nn") for kind in type(params).__mro__):
-        raise TraceError(
-            "cc.Learner takes arrays and a loss in the DSL; for a PyTorch module, call "
-            "circuitc.pytorch.learner(model, loss, data, optimizer, batches)"
-        )
-    if not isinstance(batches, Batches):
-        raise TraceError(
-            "a learner needs an optimiser from cc.optim, and then cc.Batches(size, epochs, seed)"
-        )
-
-
-def _as_json(context: Mapping[str, Any] | None) -> dict[str, Any]:
-    try:
-        return json.loads(json.dumps(dict(context or {})))
-    except (TypeError, ValueError) as error:
-        raise InputError(f"the context must be JSON data, so that a sketch can store it: {error}") from None
+def _unpickled(fields: bytes) -> Training:
+    training = object.__new__(Training)
+    vars(training).update(pickle.loads(fields))
+    return training

@@ -2,11 +2,12 @@
 
 import itertools
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from circuitc import pytree
+from circuitc.checks import real_number
 from circuitc.dsl.convert import to_ring
 from circuitc.dsl.functions import maximum, minimum, sqrt
 from circuitc.dsl.tensor import Tensor
@@ -28,12 +29,15 @@ class Updates:
     optimizers: tuple[Optimizer, ...]
     groups: tuple[int | None, ...]  # each parameter's optimiser
     clip: float | None
+    moments: Mapping[int, Sequence[np.ndarray]] = field(default_factory=dict)  # that some parameters bring
 
     @classmethod
     def of(
         cls, given: Optimizers, paths: Sequence[str], clip: float | None, fixed: Collection[int]
     ) -> "Updates":
         """The parameters at the positions `fixed` get no optimiser. The longest path that fits decides."""
+        if clip is not None and real_number("clip", clip) == 0:
+            raise InputError("clip is the largest norm of a step's gradient, and must be above 0")
         by_path = given if isinstance(given, Mapping) else {"": given}
         if given is None or not all(isinstance(own, Optimizer | None) for own in by_path.values()):
             raise TraceError(
@@ -60,9 +64,9 @@ class Updates:
         return [
             [
                 np.asarray(array, own.dtype)
-                for array in (() if group is None else self.optimizers[group].init(own))
+                for array in (() if group is None else self.moments.get(place) or self.optimizers[group].init(own))
             ]
-            for group, own in zip(self.groups, parameters)
+            for place, (group, own) in enumerate(zip(self.groups, parameters))
         ]
 
     def coefficients(self, steps: int) -> dict[tuple[int, str], np.ndarray]:

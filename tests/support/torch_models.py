@@ -133,7 +133,7 @@ FAMILIES = {
 
 def make_case(name):
     torch.manual_seed(0)
-    model, loss, data = FAMILIES[name]()
+    model, loss, data = (FAMILIES | OTHER_FAMILIES)[name]()
     return Case(model.double().train(), loss, data)
 
 
@@ -192,7 +192,7 @@ def weigh_batch_norms(model, running, weights):
             module.forward = forward.__get__(module)
 
 
-def slopes_by_autograd(case, query, rate, batches):
+def slopes_by_autograd(case, query, rate, batches, before_step=lambda step: None):
     """The gradient of the query by the downweights, through every step of plain SGD."""
     applied = _Applied(copy.deepcopy(case.model))
     params = {name: value for name, value in applied.named_parameters() if value.requires_grad}
@@ -200,6 +200,7 @@ def slopes_by_autograd(case, query, rate, batches):
     weigh_batch_norms(applied, {}, lambda: 1 - downweights[current[-1]])
     with sdpa_kernel(SDPBackend.MATH):  # the others have no second derivative
         for rows in steps_of(batches):
+            before_step(len(current))
             current.append(rows)
             losses = torch.func.functional_call(
                 applied, params, lambda m: case.loss(m, rows_of(case.data, current[-1]))
@@ -210,3 +211,123 @@ def slopes_by_autograd(case, query, rate, batches):
             )
             params = {name: value - rate * own for (name, value), own in zip(params.items(), gradients)}
         return torch.autograd.grad(torch.func.functional_call(applied.eval(), params, query), downweights)[0]
+
+
+def trained_by_loop(model, loss, loader, optimizer, epochs=1, accumulate=1, clip=None, scheduler=None):
+    """The plain loop that `pytorch.learner` stands for. It trains the model itself."""
+
+    def step(total):
+        for parameter in model.parameters():
+            if parameter.grad is not None:
+                parameter.grad /= total
+        if clip:
+            nn.utils.clip_grad_norm_(model.parameters(), clip)
+        optimizer.step()
+        optimizer.zero_grad()
+        if scheduler:
+            scheduler.step()
+
+    for _ in range(epochs):
+        counts = []
+        for batch in loader:
+            terms = loss(model, batch)
+            terms = terms[0][terms[1]] if isinstance(terms, tuple) else terms
+            if accumulate == 1:
+                terms = terms.mean()
+            terms.sum().backward()
+            counts.append(terms.numel())
+            if len(counts) == accumulate:
+                step(sum(counts))
+                counts = []
+        if counts:
+            step(sum(counts))
+    return model
+
+
+def dpo():
+    """From its start, where the policy is the reference and every margin is exactly 0."""
+    policy, _, data = gpt2()
+    model = nn.ModuleDict({"policy": policy, "reference": copy.deepcopy(policy).requires_grad_(False)})
+
+    def loss(model, batch):
+        rejected = {**batch, "ids": batch["ids"].flip(1)}
+        margins = [next_token(own, rejected) - next_token(own, batch) for own in model.values()]
+        return -functional.logsigmoid(0.5 * (margins[0] - margins[1]))
+
+    return model, loss, data
+
+
+def info_nce():
+    def loss(model, batch):
+        first, second = (functional.normalize(model(own), dim=-1) for own in batch)
+        return functional.cross_entropy(first @ second.T / 0.5, torch.arange(len(first)), reduction="none")
+
+    return nn.Sequential(nn.Linear(4, 6), nn.Tanh(), nn.Linear(6, 3)), loss, (labelled(4)[0], labelled(4)[0])
+
+
+class UNet(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.time, self.first, self.norm = nn.Embedding(5, 2), nn.Conv2d(1, 2, 3, padding=1), nn.GroupNorm(1, 2)
+        self.up, self.last = nn.ConvTranspose2d(2, 2, 2, 2), nn.Conv2d(6, 1, 1)
+
+    def forward(self, x, times):
+        skip = functional.silu(self.norm(self.first(x)) + self.time(times)[:, :, None, None])
+        low = functional.max_pool2d(skip, 2)
+        return self.last(torch.cat([skip, self.up(low), functional.interpolate(low, scale_factor=2, mode="bilinear")], 1))
+
+
+def diffusion():
+    def loss(model, batch):
+        times, noise = torch.randint(0, 5, (len(batch[0]),)), torch.randn_like(batch[0])
+        kept = torch.linspace(0.9, 0.1, 5, dtype=noise.dtype)[times, None, None, None]
+        return (model(kept.sqrt() * batch[0] + (1 - kept).sqrt() * noise, times) - noise).square().mean((1, 2, 3))
+
+    return UNet(), loss, labelled(1, 4, 4)
+
+
+def vae():
+    decoder = [nn.Unflatten(1, (1, 2, 2)), nn.Upsample(scale_factor=2), nn.Conv2d(1, 1, 3, padding=1), nn.Sigmoid()]
+
+    def loss(model, batch):
+        image = batch[0].sigmoid()
+        mean, log_variance = model[0](image.flatten(1)).chunk(2, 1)
+        decoded = model[1](torch.distributions.Normal(mean, (log_variance / 2).exp()).rsample())
+        divergence = (mean**2 + log_variance.exp() - 1 - log_variance).sum(1) / 2
+        return functional.binary_cross_entropy(decoded, image, reduction="none").sum((1, 2, 3)) + divergence
+
+    return nn.ModuleList([nn.Linear(16, 8), nn.Sequential(*decoder)]), loss, labelled(1, 4, 4)
+
+
+def swin():
+    import transformers
+
+    sizes = {"image_size": 8, "patch_size": 2, "num_channels": 1, "embed_dim": 4, "depths": [2], "num_heads": [2]}
+    config = transformers.SwinConfig(window_size=2, mlp_ratio=1, drop_path_rate=0.3, initializer_range=0.3, **sizes)
+    return transformers.SwinForImageClassification(config), classifying, labelled(1, 8, 8)
+
+
+def graph_network():
+    """Each row is a graph of five nodes, with its own edges and a bag of words."""
+
+    def loss(model, batch):
+        nodes, edges, words, labels = batch
+        source, target = (own[..., None].expand(-1, -1, 3) for own in edges.unbind(1))
+        hidden = torch.zeros_like(nodes).scatter_add(1, target, model[0](nodes).gather(1, source)).tanh() + nodes
+        pooled = hidden.topk(2, dim=1).values.mean(1) + model[1](words)
+        return functional.cross_entropy(model[2](pooled), labels, reduction="none")
+
+    nodes, labels = labelled(5, 3)
+    data = nodes, torch.randint(0, 5, (ROWS, 2, 7)), torch.randint(0, 6, (ROWS, 3)), labels
+    return nn.ModuleList([nn.Linear(3, 3), nn.EmbeddingBag(6, 3).requires_grad_(False), nn.Linear(3, 2)]), loss, data
+
+
+def recurrent():
+    def loss(model, batch):
+        return functional.cross_entropy(model(batch[0])[0][:, -1], batch[1], reduction="none")
+
+    return nn.GRU(2, 2, 2, batch_first=True, dropout=0.5), loss, labelled(3, 2)
+
+
+# These are trained on a loader's batches, with PyTorch's random numbers.
+OTHER_FAMILIES = {make.__name__: make for make in (dpo, info_nce, diffusion, vae, swin, graph_network, recurrent)}

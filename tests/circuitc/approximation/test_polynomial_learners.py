@@ -46,7 +46,7 @@ def test_the_option_is_part_of_the_fingerprint(pair):
 def test_a_training_that_leaves_its_ranges_is_stopped(pair):
     upweights = np.full(40, -1000.0)
     with pytest.raises(RangeError, match=r"learners\.py:\d+: the input of rsqrt"):
-        pickle.loads(pickle.dumps(pair[0].training.trainer)).train(upweights)
+        pickle.loads(pickle.dumps(pair[0].training.driver)).train(upweights)
     with pytest.raises(RangeError):
         cc.compile(pair[0].circuit)(upweights)
 

@@ -42,7 +42,7 @@ def sketch(learner):
 
 
 def rows_of(learner, digit):
-    return np.flatnonzero(learner.training.columns["data.1"] == digit)
+    return np.flatnonzero(learner.training.source.columns["data.1"] == digit)
 
 
 def error(prediction, truth):

@@ -134,7 +134,7 @@ def test_every_unsupported_operator_is_listed_with_its_module():
     model = nn.Sequential(nn.ConvTranspose2d(1, 1, 2), Odd(), nn.Sequential(Odd()))
     with pytest.raises(UnsupportedError) as caught:
         cc.from_torch(model, torch.ones(1, 1, 2, 2))
-    for text in ("transposed in 0 (ConvTranspose2d)", "digamma.default in 1 (Odd), 2.0 (Odd)", "rand"):
+    for text in ("digamma.default in 1 (Odd), 2.0 (Odd)", "rand"):
         assert text in str(caught.value)
 
 

@@ -11,7 +11,8 @@ from learners import query, regression_data, small_learner, squared_error, vecto
 
 import circuitc as cc
 from circuitc.backends.interpreter import interpret
-from circuitc.training import trainer
+from circuitc.training import reversal
+from circuitc.training.checkpoints import DiskCheckpoints
 
 optim = cc.optim
 
@@ -103,12 +104,17 @@ def test_vector_measurements_and_many_retrainings():
     np.testing.assert_allclose(influence[7], learner.taylor(vector_query, np.eye(40)[7], 1)[1], rtol=1e-11)
 
 
-def test_checkpointed_influence_is_the_same(monkeypatch):
-    expected = small_learner().influence(query)
-    monkeypatch.setattr(trainer, "RECORDED_BYTES", 80)
-    learner = small_learner()
+@pytest.mark.parametrize(("room", "disk", "states"), [(12, 99, "memory"), (2, 99, "all"), (2, 6, "some"), (0, 0, "some")])
+def test_influence_is_the_same_in_any_room(room, disk, states, monkeypatch):
+    expected, learner = small_learner().influence(query), small_learner()
+    size = sum(array.nbytes for array in learner.training.course.state)
+    monkeypatch.setattr(reversal, "RECORDED_BYTES", room * size)
+    monkeypatch.setattr(reversal, "SPILLED_BYTES", disk * size)
     np.testing.assert_allclose(learner.influence(query), expected, rtol=1e-12)
-    assert "segment" in [body.name for body in learner.training.trainer._reversal[0].circuit.bodies]
+    own, record = learner.training.reversal, learner.training.reversal.record()
+    assert len(own.segments) > 1 and not record.histories
+    assert isinstance(record.store, DiskCheckpoints) == (states != "memory")
+    assert (len(record.marks) < len(own.segments)) == (states == "some")
 
 
 def test_slopes_at_any_downweights_and_negative_ones():

@@ -32,9 +32,9 @@ def test_routes_agree_with_the_default_tier(tier):
         # A sketch is stored in single precision.
         tolerance = 1e-5 if route in ("own terms", "directions") else 1e-11
         np.testing.assert_allclose(found, expected[route], rtol=tolerance, err_msg=route)
-    trainer = pickle.loads(pickle.dumps(learner.training.trainer))
-    assert trainer.tier == tier
-    np.testing.assert_array_equal(trainer.train(np.zeros(8))[0], learner.training.trained[0])
+    driver = pickle.loads(pickle.dumps(learner.training.driver))
+    assert driver.tier == tier
+    np.testing.assert_array_equal(driver.train(np.zeros(8))[0], learner.training.trained[0])
 
 
 # Of z⁰ to z³ along a complex direction, from the paper's own code.

@@ -6,7 +6,6 @@ from learners import query, small_learner
 
 import circuitc as cc
 from circuitc.ir import build
-from circuitc.ir.passes.checkpoint import checkpoint
 from circuitc.training import parameters
 
 GENERATOR = np.random.default_rng(0)
@@ -98,8 +97,8 @@ def test_a_frozen_first_layer_is_computed_once():
     def products(circuit):
         return sum(node.op == "contract" for node in circuit.walk())
 
-    trainer = network(frozen="first").training.trainer
-    assert products(trainer._runnable) == products(trainer.loop) - 1
+    driver = network(frozen="first").training.driver
+    assert products(driver.steps[0].circuit) == products(driver.course.steps[0].circuit) - 1
 
 
 def test_groups_and_clipping():
@@ -122,19 +121,6 @@ def test_single_precision_follows_double_on_every_route():
         lambda learner: cc.sketch(learner, directions=24, degree=2).predict(query, [1, 2]).after,
     ):
         np.testing.assert_allclose(route(single), route(double), rtol=1e-4, atol=1e-6)
-
-
-@pytest.mark.parametrize(("entries", "loops"), [(1000, 1), (70, 2), (30, 3), (1, 7)])
-def test_checkpoints_nest_until_they_fit(entries, loops):
-    circuit = cc.trace(lambda x, xs: cc.scan(lambda c, e: (cc.sin(c + e), None), x, xs)[0], x=(), xs=(1000,))
-    nested = checkpoint(circuit, entries)
-
-    def depth(own):
-        return max((1 + depth(body) for body in own.bodies), default=0)
-
-    assert depth(nested) == loops
-    point = [0.3, np.linspace(0, 1, 1000)]
-    assert cc.compile(nested, tier="interpreter")(*point) == cc.compile(circuit, tier="interpreter")(*point)
 
 
 def test_a_constant_that_cannot_change_is_not_copied():

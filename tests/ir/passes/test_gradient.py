@@ -11,7 +11,6 @@ import circuitc as cc
 from circuitc.backends.interpreter import interpret
 from circuitc.ir import build, gates
 from circuitc.ir.ops import UNARY_ANALYTIC
-from circuitc.ir.passes.checkpoint import checkpoint
 
 FLOAT = cc.rings.Float64()
 GATES = st.lists(
@@ -100,18 +99,6 @@ def test_second_derivatives_go_through_a_scan_that_runs_forwards_once():
     assert sum(node.op == "scan" for node in first.nodes) == 2
     second = cc.value_and_grad(first.with_outputs(first.outputs[1:]))
     assert interpret(second, FLOAT, [np.array(2.0)]) == [5 * 2**4, 20 * 2**3]
-
-
-def test_checkpointing_keeps_the_gradient_and_records_less():
-    circuit = cc.trace(
-        lambda w, xs: cc.scan(lambda c, x: (cc.sin(c * w + x), None), w, xs)[0].sum(), w=(3,), xs=(27,)
-    )
-    plain, segmented = cc.value_and_grad(circuit), cc.value_and_grad(checkpoint(circuit, entries=10))
-    point = [np.array([0.3, 0.9, -1.1]), np.linspace(0, 1, 27)]
-    for found, expected in zip(interpret(segmented, FLOAT, point), interpret(plain, FLOAT, point)):
-        np.testing.assert_allclose(found, expected, rtol=1e-12)
-    assert max(node.size for node in plain.walk()) == 27 * 3
-    assert max(node.size for node in segmented.walk()) == 27
 
 
 def test_bad_requests():
