@@ -16,9 +16,9 @@ from circuitc.backends.rings.series import HIGHEST_UNROLLED
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.node import Node
+from circuitc.ir.ops import Shape
 from circuitc.ir.table import Table
 from circuitc.ir.traverse import rewrite
-from circuitc.ir.ops import Shape
 
 # Trainings are computed and stored eight at a time on every processor, so that neither the vector width
 # nor the number of threads changes what a seed means.
@@ -94,7 +94,9 @@ class Lanes:
 
     def _engine_at(self, inputs: Sequence[Bundle]) -> Engine:
         """Not every engine takes indices, so they become constants."""
-        indices = {node: self.argument(own, node) for own, node in zip(inputs, self.circuit.inputs) if node.control}
+        indices = {
+            node: self.argument(own, node) for own, node in zip(inputs, self.circuit.inputs) if node.control
+        }
         key = tuple(map(Table, indices.values()))
         if key not in self._engines:
             tables = {node: build.table(array, control=True) for node, array in indices.items()}
@@ -140,7 +142,9 @@ class Lanes:
             return common
         parts, size, components, lanes = own.shape
         if shared is None and not self.mode.degree:
-            return own.transpose(0, 3, 1, 2).reshape(parts * lanes, *shape).astype(self.ring.dtype, copy=False)
+            return (
+                own.transpose(0, 3, 1, 2).reshape(parts * lanes, *shape).astype(self.ring.dtype, copy=False)
+            )
         result = np.repeat(common.reshape(1, size, self.mode.degree + 1), parts * lanes, axis=0)
         first = 0 if not self.mode.degree else 2 if self.mode.is_complex else 1
         words = result.view(result.real.dtype).reshape(parts, lanes, size, -1)

@@ -49,8 +49,12 @@ class VectorLanes(Lanes):
 
     def program(self, inputs: Sequence[Bundle]) -> Program:
         width = self._width(grid_of(inputs)[1])
-        key = width, tuple(
-            CONTROL if node.control else self._facts(bundle, width) for bundle, node in zip(inputs, self.circuit.inputs)
+        key = (
+            width,
+            tuple(
+                CONTROL if node.control else self._facts(bundle, width)
+                for bundle, node in zip(inputs, self.circuit.inputs)
+            ),
         )
         if key not in self._programs:
             self._programs[key] = cached_program(self.circuit, self.ring, *key)

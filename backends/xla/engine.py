@@ -141,7 +141,9 @@ class JaxLanes(Lanes):
             arguments: list[Terms] = [
                 (node,)
                 if node.control
-                else tuple(build.input_(f"a{n}_{k}", node.shape) if k <= last else None for k in range(degree + 1))
+                else tuple(
+                    build.input_(f"a{n}_{k}", node.shape) if k <= last else None for k in range(degree + 1)
+                )
                 for n, (node, last) in enumerate(zip(self.circuit.inputs, orders))
             ]
             results = apply_to_series(self.circuit, degree, arguments)

@@ -34,8 +34,8 @@ from circuitc.deletion.planning import (
 from circuitc.deletion.prediction import UnreliablePrediction
 from circuitc.deletion.progress import progress_bar
 from circuitc.ir.circuit import Circuit
-from circuitc.training.measuring import measure
 from circuitc.ir.errors import InputError, LimitError
+from circuitc.training.measuring import measure
 from circuitc.training.training import Training
 
 _LONG_SECONDS = 10
@@ -160,7 +160,9 @@ class SketchBuilder:
         return [*declared.items(), *values.items()]
 
     def _require_same(self, container: Container) -> None:
-        require_made_by(container, self.training, list(self.request.family.values()) if container.design.entries else ())
+        require_made_by(
+            container, self.training, list(self.request.family.values()) if container.design.entries else ()
+        )
         wanted, family = self.request.settings, container.manifest.get("family")
         changed = wanted.differences(SketchSettings(**container.manifest["request"]))
         if wanted.directions is not None and wanted.directions >= container.design.directions:

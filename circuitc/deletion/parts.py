@@ -13,10 +13,10 @@ from circuitc.deletion.streams import PROJECTION_STREAM, calibration_sets, rando
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import NumericalError
 from circuitc.ir.lazy import cached_property
-from circuitc.training.reversal import Reversal
+from circuitc.training.driver import Driver
 from circuitc.training.measuring import measure, measure_parts, measurement_gradients
 from circuitc.training.parameters import ParameterTree
-from circuitc.training.driver import Driver
+from circuitc.training.reversal import Reversal
 
 
 def flat(arrays: Sequence[np.ndarray]) -> np.ndarray:

@@ -13,9 +13,9 @@ from circuitc.deletion.prediction import Prediction, assemble
 from circuitc.deletion.response import Response
 from circuitc.deletion.sketches import Sketch
 from circuitc.ir.errors import InputError
+from circuitc.training.driver import ROUGH_ADVICE
 from circuitc.training.measuring import measure
 from circuitc.training.parameters import Measurement
-from circuitc.training.driver import ROUGH_ADVICE
 from circuitc.training.training import Training
 from circuitc.training.units import Deletion
 

@@ -12,8 +12,8 @@ from circuitc.backends.threads import run_on_threads
 from circuitc.checks import thread_count, whole_number
 from circuitc.deletion.progress import progress_bar
 from circuitc.deletion.streams import random_directions
-from circuitc.training.parameters import Measurement
 from circuitc.training.driver import ROUGH_ADVICE
+from circuitc.training.parameters import Measurement
 from circuitc.training.training import Training
 
 # Deleting one unit moves the downweights a distance of 1, so the norms must not grow with the order.

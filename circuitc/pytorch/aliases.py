@@ -36,7 +36,9 @@ class View(NamedTuple):
             return emit(aten.reshape.default, (new, parent.shape), parent)
         if name in _SCATTERS:
             return emit(_SCATTERS[name], (parent, new, *self.arguments), parent)
-        places = self.op(torch.arange(torch.Size(parent.shape).numel()).reshape(parent.shape), *self.arguments)
+        places = self.op(
+            torch.arange(torch.Size(parent.shape).numel()).reshape(parent.shape), *self.arguments
+        )
         places = places if self.position is None else places[self.position]
         return emit(aten.put.default, (parent, places, new), parent)
 

@@ -1,7 +1,6 @@
 """Runs an import's first steps in PyTorch too, and says where the two differ."""
 
 import contextlib
-import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 from unittest import mock
@@ -47,7 +46,9 @@ class Witness:
         self._names = [
             name
             for name, own in state_of(model).items()
-            if own.requires_grad or name in written or (own.is_floating_point() and not isinstance(own, torch.nn.Parameter))
+            if own.requires_grad
+            or name in written
+            or (own.is_floating_point() and not isinstance(own, torch.nn.Parameter))
         ]
         self.before, self.after = self._arrays(), dict[str, np.ndarray]()
         self.doubtful: dict[str, np.ndarray] = {}
@@ -61,7 +62,11 @@ class Witness:
         """Just before a step."""
         state = state_of(self._model)
         gradients = {name: state[name].grad for name in self._names if state[name].is_leaf}
-        sizes = {name: np.abs(to_array(own.to_dense())) for name, own in gradients.items() if own is not None and own.numel()}
+        sizes = {
+            name: np.abs(to_array(own.to_dense()))
+            for name, own in gradients.items()
+            if own is not None and own.numel()
+        }
         means = {name: float(own.mean()) for name, own in sizes.items()}
         for name, own in sizes.items():
             floor = _NOISE[own.dtype.name] * max(means[name], 0.01 * max(means.values()))
@@ -71,8 +76,14 @@ class Witness:
 
     def see_end(self) -> None:
         self.after = self._arrays()
-        changed = [name for name, own in _plain_attributes(self._model).items() if self._attributes.get(name) != own]
-        self.causes += [f"the Python attribute {changed[0]} changes from step to step; make it a buffer"] if changed else []
+        changed = [
+            name for name, own in _plain_attributes(self._model).items() if self._attributes.get(name) != own
+        ]
+        self.causes += (
+            [f"the Python attribute {changed[0]} changes from step to step; make it a buffer"]
+            if changed
+            else []
+        )
 
 
 def _plain_attributes(model: torch.nn.Module) -> dict[str, Any]:
@@ -166,7 +177,10 @@ def compare(training: Training, witness: Witness, objective: Objective) -> None:
         changes[name] = max(_norm((theirs - start)[sure]), _norm((own - start)[sure]))
         gaps[name] = _norm(np.maximum(np.abs(own - theirs)[sure] - rounding, 0))
     floor = 1e-2 * max(changes.values(), default=0)
-    errors = {name: gap / max(changes[name], floor, 1e-300) if np.isfinite(gap) else np.inf for name, gap in gaps.items()}
+    errors = {
+        name: gap / max(changes[name], floor, 1e-300) if np.isfinite(gap) else np.inf
+        for name, gap in gaps.items()
+    }
     narrowest = min([dtype, *(own.dtype.name for own in witness.after.values() if own.dtype.kind == "f")])
     wrong = {name: error for name, error in errors.items() if error > TOLERANCE[narrowest]}
     if wrong:
@@ -187,7 +201,9 @@ def likely_cause(model: torch.nn.Module, graphs: Iterable[Graph], seen: Sequence
     graphs = list(graphs)
     causes = [*(doubt for graph in graphs for doubt in graph.tape.doubts), *seen]
     if any(value.dtype in (torch.float16, torch.bfloat16) for graph in graphs for value in graph.needed):
-        causes.append("PyTorch rounds to half precision, and circuitc works in float32; use model.float() and no autocast")
+        causes.append(
+            "PyTorch rounds to half precision, and circuitc works in float32; use model.float() and no autocast"
+        )
     causes += [
         f"{path or 'the model'} has a backward hook, which is not followed; use Tensor.register_hook"
         for path, module in model.named_modules()
@@ -212,10 +228,18 @@ def warn_if_rows_mix(objective: Objective, batch: Batch, rows: int) -> None:
     model, written = objective.model, [name for graph in objective.graphs.values() for name in graph.changed]
 
     def outcome(tensors: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
-        with preserved(model, written), own_randomness(), torch.no_grad(), batch.randomness(), _without_batch_norm():
+        with (
+            preserved(model, written),
+            own_randomness(),
+            torch.no_grad(),
+            batch.randomness(),
+            _without_batch_norm(),
+        ):
             values, *counted = objective.plainly(batch.skeleton, tensors)
             values = torch.where(counted[0] != 0, values, 0) if counted else values
-            return {"the loss of the other rows": values[1:]} | {name: state_of(model)[name].clone() for name in written}
+            return {"the loss of the other rows": values[1:]} | {
+                name: state_of(model)[name].clone() for name in written
+            }
 
     before = outcome(batch.tensors)
     try:
@@ -252,7 +276,10 @@ def own_masks(masks: Sequence[Any], keys: np.ndarray) -> list[torch.Tensor | Non
 
 
 def check_measurement(
-    model: torch.nn.Module, function: Callable[[Any], torch.Tensor], graph: Graph, replay: Callable[[Mapping[str, Any]], Any]
+    model: torch.nn.Module,
+    function: Callable[[Any], torch.Tensor],
+    graph: Graph,
+    replay: Callable[[Mapping[str, Any]], Any],
 ) -> None:
     """Compare the value, and the gradient of a random sum of its entries, at the model's present weights."""
     state = state_of(model)
@@ -260,7 +287,11 @@ def check_measurement(
     with preserved(model), own_randomness(), torch.enable_grad():
         value = function(model)
         seed = torch.tensor(np.random.RandomState(0).uniform(0.5, 1.5, tuple(value.shape)))
-        theirs = torch.autograd.grad((value * seed).sum(), [state[name] for name in names], materialize_grads=True) if names else ()
+        theirs = (
+            torch.autograd.grad((value * seed).sum(), [state[name] for name in names], materialize_grads=True)
+            if names
+            else ()
+        )
     if not names or not all(own.isfinite().all() for own in (value, *theirs)):
         return
     dtype = "float64" if any(state[name].dtype == torch.float64 for name in names) else "float32"
@@ -273,13 +304,20 @@ def check_measurement(
         pairs = {"value": [(measure(circuit, arrays), to_array(value).reshape(-1))]}
         pairs["gradient"] = [(found[name][0], to_array(own.to_dense())) for name, own in zip(names, theirs)]
         errors = {
-            what: _norm(np.array([_norm(ours - other) for ours, other in own])) / max(_norm(np.array([_norm(other) for _, other in own])), 1e-4)
+            what: _norm(np.array([_norm(ours - other) for ours, other in own]))
+            / max(_norm(np.array([_norm(other) for _, other in own])), 1e-4)
             for what, own in pairs.items()
         }
     except ArithmeticError:
         errors = {"value or gradient": np.inf}
     for what, error in errors.items():
         if error > TOLERANCE[dtype]:
-            own_rules = ["a measurement takes its true slope, and follows no hook or custom backward"] if graph.has_own_gradients else []
-            warn(f"the measurement's {what} differs from PyTorch's by {error:.2g} of its size. The likely cause: {likely_cause(model, [graph], own_rules)}")
+            own_rules = (
+                ["a measurement takes its true slope, and follows no hook or custom backward"]
+                if graph.has_own_gradients
+                else []
+            )
+            warn(
+                f"the measurement's {what} differs from PyTorch's by {error:.2g} of its size. The likely cause: {likely_cause(model, [graph], own_rules)}"
+            )
             return

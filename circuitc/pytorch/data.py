@@ -72,7 +72,9 @@ def _warn_of_sampler(loader: loading.DataLoader) -> None:
     """With `cc.Batches` the order is ours, so a sampler that says more than "all rows" would be lost."""
     sampler = loader.sampler
     is_plain = type(sampler) is loading.SequentialSampler or (
-        type(sampler) is loading.RandomSampler and not sampler.replacement and len(sampler) == len(loader.dataset)  # type: ignore[arg-type]
+        type(sampler) is loading.RandomSampler
+        and not sampler.replacement
+        and len(sampler) == len(loader.dataset)  # type: ignore[arg-type]
     )
     has_own = loader.batch_sampler is not None and loader.batch_size is None
     if (has_own or not is_plain) and not isinstance(loader.dataset, loading.IterableDataset):

@@ -12,8 +12,27 @@ from circuitc.ir.errors import UnsupportedError
 aten = torch.ops.aten
 
 # Of a tensor that these are given, only the layout counts.
-_FILLING = {"bernoulli_", "normal_", "uniform_", "random_", "exponential_", "cauchy_", "geometric_", "log_normal_"}
-_FILLING |= {"rand", "randn", "randint", "randperm", "rand_like", "randn_like", "randint_like", "bernoulli", "normal"}
+_FILLING = {
+    "bernoulli_",
+    "normal_",
+    "uniform_",
+    "random_",
+    "exponential_",
+    "cauchy_",
+    "geometric_",
+    "log_normal_",
+}
+_FILLING |= {
+    "rand",
+    "randn",
+    "randint",
+    "randperm",
+    "rand_like",
+    "randn_like",
+    "randint_like",
+    "bernoulli",
+    "normal",
+}
 
 
 class Blank(NamedTuple):

@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
@@ -40,7 +39,9 @@ def from_loader(objective: Objective, loader: DataLoader, epochs: int, accumulat
     return from_recording(*record_loader(objective, loader, epochs, accumulate), accumulate)
 
 
-def from_recording(recording: Recording, numbering: Numbering, accumulate: int, weigh: Weigh = shares_of_terms) -> Feed:
+def from_recording(
+    recording: Recording, numbering: Numbering, accumulate: int, weigh: Weigh = shares_of_terms
+) -> Feed:
     remake = functools.partial(reshuffled, recording, numbering.collated, accumulate)
     return _recorded(recording, numbering.rows, remake if numbering.has_indices else None, weigh)
 

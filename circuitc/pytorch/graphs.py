@@ -41,7 +41,11 @@ class Graph:
     """
 
     def __init__(
-        self, model: torch.nn.Module, function: Callable[..., Any], inputs: Sequence[torch.Tensor], by_inputs: bool = False
+        self,
+        model: torch.nn.Module,
+        function: Callable[..., Any],
+        inputs: Sequence[torch.Tensor],
+        by_inputs: bool = False,
     ) -> None:
         state = state_of(model)
         try:
@@ -51,7 +55,9 @@ class Graph:
         except Exception as error:
             shapes = f" on tensors of shapes {[tuple(own.shape) for own in inputs]}" if inputs else ""
             message = f"the function fails in PyTorch{shapes}: {type(error).__name__}: {error}"
-            raise at_user_line((IndexRangeError if isinstance(error, IndexError) else TraceError)(message)) from error
+            raise at_user_line(
+                (IndexRangeError if isinstance(error, IndexError) else TraceError)(message)
+            ) from error
         floats = [own for own in tape.written.values() if own.dtype.is_floating_point]
         read = {tape.stored[own] for own in tape.needed_for(tape.outputs + floats) if own in tape.stored}
         self.changed = [name for name, own in tape.written.items() if own in floats or name in read]
@@ -137,7 +143,9 @@ class _Replay:
             except UnsupportedError as error:
                 self._unsupported.setdefault(str(error), {})[self._module_of(call)] = None
                 found = mapped(call.results, Value, _stand_in)
-            for value, result in zip(*(own if isinstance(own, list) else [own] for own in (call.results, found))):
+            for value, result in zip(
+                *(own if isinstance(own, list) else [own] for own in (call.results, found))
+            ):
                 if value in needed:
                     self.define(value, result)
         if self._unsupported:
@@ -150,7 +158,10 @@ class _Replay:
         def pull(adjoints: Sequence[Node]) -> list[Node]:
             self.values.update(zip(rule.adjoints, map(Tensor, adjoints)))
             self.run(rule)
-            gains = [zeros(own.shape) if gain is None else self.traced(gain) for own, gain in zip(operands, rule.gains)]
+            gains = [
+                zeros(own.shape) if gain is None else self.traced(gain)
+                for own, gain in zip(operands, rule.gains)
+            ]
             return [tensors.summed_to(gain, own.shape).node for gain, own in zip(gains, operands)]
 
         results = [placeholder(value.shape) for value in values]
@@ -162,7 +173,11 @@ class _Replay:
         if isinstance(op, Draw):
             return self._mask(op, call.results)
         if isinstance(op, Backward):
-            return self._cut(op, call.arguments) if self.own_gradients else list(map(self.traced, call.arguments))
+            return (
+                self._cut(op, call.arguments)
+                if self.own_gradients
+                else list(map(self.traced, call.arguments))
+            )
         arguments, keywords = mapped([call.arguments, call.keywords], Value, self.values.__getitem__)
         is_op = not isinstance(op, str)
         if is_op and not any(isinstance(self.values[own], Tensor) for own in call.reads):
@@ -176,7 +191,10 @@ class _Replay:
         if isinstance(call.results, Value):
             return self._like(result, call.results, op)
         result = [*result, *[None] * (len(call.results) - len(result))]
-        return [self._like(own, value, op) if value in self.graph.needed else None for own, value in zip(result, call.results)]
+        return [
+            self._like(own, value, op) if value in self.graph.needed else None
+            for own, value in zip(result, call.results)
+        ]
 
     def _like(self, result: Tensor | None, expected: Value, op: Any) -> Tensor:
         """The result with the kind that PyTorch gives it. A rule gives None for a result that it lacks."""

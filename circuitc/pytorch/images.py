@@ -31,7 +31,9 @@ def convolution(
     groups: int,
 ) -> Tensor:
     rank = weight.ndim - 2
-    stride, padding, dilation, extra = (_each(own, rank) for own in (stride, padding, dilation, output_padding))
+    stride, padding, dilation, extra = (
+        _each(own, rank) for own in (stride, padding, dilation, output_padding)
+    )
     if transposed:
         result = _spread(x, weight, stride, padding, dilation, extra, groups)
         return _from_last(result if bias is None else result + bias)
@@ -55,7 +57,13 @@ def _from_last(x: Tensor) -> Tensor:
 
 
 def _spread(
-    x: Tensor, weight: Tensor, stride: list[int], padding: list[int], dilation: list[int], extra: list[int], groups: int
+    x: Tensor,
+    weight: Tensor,
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    extra: list[int],
+    groups: int,
 ) -> Tensor:
     """A transposed convolution, with its channels last: each pixel adds a patch to the result."""
     sizes, window = x.shape[2:], weight.shape[2:]
@@ -63,7 +71,10 @@ def _spread(
     kernel = weight.reshape(groups, pixels.shape[-1], weight.shape[1], -1).transpose(0, 1, 3, 2)
     patches = einsum("bpgi,giko->bpkgo", pixels, kernel).reshape(len(x), pixels.shape[1], kernel.shape[2], -1)
     starts, offsets = (np.indices(own).reshape(len(sizes), -1) for own in (sizes, window))
-    places = [start[:, None] * move + offset * gap for start, offset, move, gap in zip(starts, offsets, stride, dilation)]
+    places = [
+        start[:, None] * move + offset * gap
+        for start, offset, move, gap in zip(starts, offsets, stride, dilation)
+    ]
     whole = [int(own.max()) + 1 + more for own, more in zip(places, extra)]
     index = build.broadcast(build.table(np.ravel_multi_index(places, whole), control=True), patches.shape[:3])
     result = traced(build.scatter(patches.node, index, math.prod(whole), 1)).reshape(len(x), *whole, -1)
@@ -106,7 +117,9 @@ def max_pool(
     ceil_mode: bool = False,
 ) -> list[Tensor]:
     def along(x: Tensor, axis: int, number: int) -> Tensor:
-        width, move, margin, gap = (_each(own, rank)[number] for own in (size, stride or size, padding, dilation))
+        width, move, margin, gap = (
+            _each(own, rank)[number] for own in (size, stride or size, padding, dilation)
+        )
         length, room = x.shape[axis], x.shape[axis] + 2 * margin - gap * (width - 1) - 1
         starts = np.arange((room + (move - 1) * ceil_mode) // move + 1) * move - margin
         starts = starts[starts < length, None]
@@ -132,9 +145,13 @@ def resampled(name: str, rank: int, x: Tensor, *options: Any, **keywords: Any) -
 
     def along(x: Tensor, axis: int, number: int) -> Tensor:
         length, others = sizes[number], [1] * (rank - 1)
-        units = torch.eye(length, dtype=torch.float64).reshape(1, length, *others[:number], length, *others[number:])
+        units = torch.eye(length, dtype=torch.float64).reshape(
+            1, length, *others[:number], length, *others[number:]
+        )
         images = op(units.expand(1, length, *sizes), *options, **keywords)[0]
-        weights = images.movedim(1 + number, 1).reshape(length, images.shape[1 + number], -1)[..., 0].numpy().T
+        weights = (
+            images.movedim(1 + number, 1).reshape(length, images.shape[1 + number], -1)[..., 0].numpy().T
+        )
         weights = weights / weights[0].sum() if number else weights
         if ((weights == 1).sum(1) == 1).all() and np.count_nonzero(weights) == len(weights):
             return gather(x, weights.argmax(1), axis)
@@ -144,7 +161,9 @@ def resampled(name: str, rank: int, x: Tensor, *options: Any, **keywords: Any) -
     return _by_axis(x, rank, along)
 
 
-def avg_pool2d(x: Tensor, size: Sequence[int], stride: Sequence[int] = (), padding: Sequence[int] = (0,), *more: Any) -> Tensor:
+def avg_pool2d(
+    x: Tensor, size: Sequence[int], stride: Sequence[int] = (), padding: Sequence[int] = (0,), *more: Any
+) -> Tensor:
     ceil_mode, counts_padding, divisor = (*more, *(False, True, None)[len(more) :])
     if ceil_mode or divisor or not counts_padding or x.ndim != 4:
         return resampled("avg_pool2d", 2, x, size, stride, padding, *more)
@@ -153,7 +172,12 @@ def avg_pool2d(x: Tensor, size: Sequence[int], stride: Sequence[int] = (), paddi
 
 
 _RESAMPLING = ["upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", "upsample_bicubic2d"]
-_RESAMPLING += ["_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa", "_adaptive_avg_pool2d", "_adaptive_avg_pool3d"]
+_RESAMPLING += [
+    "_upsample_bilinear2d_aa",
+    "_upsample_bicubic2d_aa",
+    "_adaptive_avg_pool2d",
+    "_adaptive_avg_pool3d",
+]
 _RESAMPLING += [
     f"{name}{rank}d"
     for name in ("upsample_nearest", "_upsample_nearest_exact", "reflection_pad", "replication_pad")

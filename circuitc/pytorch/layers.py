@@ -136,7 +136,9 @@ def attention(
     """With dropout, PyTorch spells attention out in other operators."""
     if key.shape[-3] != query.shape[-3]:
         key, value = (own.repeat(query.shape[-3] // own.shape[-3], -3) for own in (key, value))
-    scores = einsum("...td,...ud->...tu", query, key) * (1 / math.sqrt(query.shape[-1]) if scale is None else scale)
+    scores = einsum("...td,...ud->...tu", query, key) * (
+        1 / math.sqrt(query.shape[-1]) if scale is None else scale
+    )
     if is_causal:
         causal = np.triu(np.full(scores.shape[-2:], -math.inf), 1)
         attn_mask = asarray(causal) if attn_mask is None else attn_mask + causal

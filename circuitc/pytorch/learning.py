@@ -116,7 +116,9 @@ def learner(
         first = [feed.batch(training.source, number) for number in range(checking.first_batches(training))]
         theirs = None if isinstance(optimizer, Optimizer) or eps_root else optimizer
         settings = schedules(training.steps) if schedules else []
-        checking.compare(training, checking.run_in_pytorch(training, objective, first, theirs, settings), objective)
+        checking.compare(
+            training, checking.run_in_pytorch(training, objective, first, theirs, settings), objective
+        )
         checking.warn_if_rows_mix(objective, first[0], np.count_nonzero(training.source.schedule.shares[0]))
     return learner_of(training)
 
@@ -175,7 +177,11 @@ def from_trainer(
     if check and not training.polynomial:
         first = [feed.batch(training.source, number) for number in range(checking.first_batches(training))]
         if not is_mixed(trainer):
-            witness = rehearsal.witness if compares else checking.run_in_pytorch(training, objective, first, None, [])
+            witness = (
+                rehearsal.witness
+                if compares
+                else checking.run_in_pytorch(training, objective, first, None, [])
+            )
             checking.compare(training, witness, objective)
         checking.warn_if_rows_mix(objective, first[0], len(rehearsal.recording.rows[0]))
     return learner_of(training)
@@ -209,7 +215,9 @@ def _training(
     _warn_of_doubts(feed.graphs)
     changed = [name for graph in feed.graphs for name in graph.changed if name not in trained]
     start = {name: to_array(state[name]).copy() for name in trained + changed}
-    options = {"dtype": "float64" if any(own.dtype == np.float64 for own in start.values()) else "float32"} | options
+    options = {
+        "dtype": "float64" if any(own.dtype == np.float64 for own in start.values()) else "float32"
+    } | options
     options.pop("batched", None)
     by_path = dict.fromkeys(changed) | {name: ours[name] for name in trained}
     return make_training(
@@ -229,7 +237,9 @@ def _warn_of_doubts(graphs: Sequence[Graph]) -> None:
             "same numbers; draw them with torch.rand and its like, or in the data set"
         )
     if any(graph.tape.with_gradient != graphs[0].tape.with_gradient for graph in graphs):
-        warn("some parameters get a gradient from some batches only. PyTorch skips them in the others, and the learner steps them on a gradient of zero")
+        warn(
+            "some parameters get a gradient from some batches only. PyTorch skips them in the others, and the learner steps them on a gradient of zero"
+        )
 
 
 def _drawn(model: torch.nn.Module, start: dict[str, np.ndarray], seed: int) -> dict[str, np.ndarray]:

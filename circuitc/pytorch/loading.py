@@ -133,7 +133,10 @@ class Numbering:
         tensors = taken_apart(batch)[1]
         if (key := int(key)) not in self._seen:
             count = len(tensors[0]) if tensors[0].ndim else 1
-            self._seen[key], self._rows = (digest_of(tensors), range(self._rows, self._rows + count)), self._rows + count
+            self._seen[key], self._rows = (
+                (digest_of(tensors), range(self._rows, self._rows + count)),
+                self._rows + count,
+            )
         elif self._is_iterable and self._seen[key][0] != digest_of(tensors):
             raise InputError(_OTHER_ROWS)
         return self._seen[key][1]
@@ -213,7 +216,11 @@ def record_rows(
 
 
 def reshuffled(
-    recording: Recording, collated: Callable[[Sequence[int]], Any], accumulate: int, seed: int, kept: np.ndarray
+    recording: Recording,
+    collated: Callable[[Sequence[int]], Any],
+    accumulate: int,
+    seed: int,
+    kept: np.ndarray,
 ) -> Recording:
     """Each epoch's rows that are `kept`, in another order unless the seed is 0."""
     generator, size = np.random.RandomState(other_seed(0, seed)), max(map(len, recording.rows))

@@ -129,11 +129,17 @@ def distance(learner: Learner, model: torch.nn.Module) -> float:
     """
     training, state = learner.training, state_of(model)
     names = [path.partition(".")[2] for path in training.layout.paths]
-    _require_fitting(dict(zip(names, training.trained)), {name: tuple(own.shape) for name, own in state.items()})
+    _require_fitting(
+        dict(zip(names, training.trained)), {name: tuple(own.shape) for name, own in state.items()}
+    )
     gap, moved = (
-        np.linalg.norm([np.linalg.norm(to_array(state[name]) - own.astype(float)) for name, own in zip(names, arrays)])
+        np.linalg.norm(
+            [np.linalg.norm(to_array(state[name]) - own.astype(float)) for name, own in zip(names, arrays)]
+        )
         for arrays in (training.trained, training.course.start)
     )
     if not moved:
-        raise InputError("this model still has the weights that the learner starts from; give the trained one")
+        raise InputError(
+            "this model still has the weights that the learner starts from; give the trained one"
+        )
     return float(gap / moved)

@@ -60,7 +60,9 @@ class Objective:
             raise
         except Exception as error:
             shapes = [tuple(own.shape) for own in tensors]
-            message = f"the loss fails in PyTorch on a batch of shapes {shapes}: {type(error).__name__}: {error}"
+            message = (
+                f"the loss fails in PyTorch on a batch of shapes {shapes}: {type(error).__name__}: {error}"
+            )
             raise TraceError(message) from error
 
     def graph(self, skeleton: Any, tensors: Sequence[torch.Tensor]) -> Graph:

@@ -11,10 +11,10 @@ import torch
 from circuitc import nn
 from circuitc.dsl import dispatch
 from circuitc.dsl import functions as cc
+from circuitc.dsl.convert import kind_of
 from circuitc.dsl.tensor import Tensor, traced
 from circuitc.ir import build
 from circuitc.pytorch import images, layers, scattering, tensors
-from circuitc.dsl.convert import kind_of
 from circuitc.pytorch.layouts import in_any_layout, permuted
 
 Rule = Callable[..., Any]
@@ -145,7 +145,20 @@ _ELEMENTWISE: dict[str, Rule] = {
         name: _numpy(name)
         for name in (
             *("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "reciprocal", "sin", "cos", "tan"),
-            *("sinh", "cosh", "tanh", "sign", "floor", "ceil", "trunc", "fmod", "logaddexp", "hypot", "erfc", "exp2"),
+            *(
+                "sinh",
+                "cosh",
+                "tanh",
+                "sign",
+                "floor",
+                "ceil",
+                "trunc",
+                "fmod",
+                "logaddexp",
+                "hypot",
+                "erfc",
+                "exp2",
+            ),
             *("isnan", "isinf", "logical_and", "logical_or", "logical_xor", "logical_not"),
         )
     },

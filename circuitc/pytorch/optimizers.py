@@ -159,7 +159,9 @@ def settings_of(group: Mapping[str, Any]) -> Settings:
 
 def copied(optimizer: torch.optim.Optimizer) -> torch.optim.Optimizer:
     """With a state of its own, and the same parameters."""
-    return copy.deepcopy(optimizer, {id(own): own for group in optimizer.param_groups for own in group["params"]})
+    return copy.deepcopy(
+        optimizer, {id(own): own for group in optimizer.param_groups for own in group["params"]}
+    )
 
 
 def stretched(rows: Sequence[list[Settings]]) -> Schedules:
@@ -174,7 +176,9 @@ def scheduled(optimizer: torch.optim.Optimizer, scheduler: Scheduler | None, epo
     if scheduler is not None and getattr(scheduler, "optimizer", None) is not optimizer:
         raise InputError("the scheduler must be one of torch.optim.lr_scheduler, made from this optimiser")
     weightless = {id(own): torch.zeros(()) for group in optimizer.param_groups for own in group["params"]}
-    start = copy.deepcopy((optimizer, scheduler), weightless | {id(optimizer.state): collections.defaultdict(dict)})
+    start = copy.deepcopy(
+        (optimizer, scheduler), weightless | {id(optimizer.state): collections.defaultdict(dict)}
+    )
 
     def settings_at(steps: int) -> list[list[Settings]]:
         own_optimizer, own_scheduler = copy.deepcopy(start)
@@ -182,7 +186,9 @@ def scheduled(optimizer: torch.optim.Optimizer, scheduler: Scheduler | None, epo
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # that the optimiser itself takes no steps
             for step in range(1, steps):
-                if own_scheduler is not None and (epochs is None or step * epochs // steps > (step - 1) * epochs // steps):
+                if own_scheduler is not None and (
+                    epochs is None or step * epochs // steps > (step - 1) * epochs // steps
+                ):
                     own_scheduler.step()
                     rows.append(list(map(settings_of, own_optimizer.param_groups)))
                 else:

@@ -27,7 +27,9 @@ def padded(tensor: torch.Tensor, shape: Shape, fill: Any = 0) -> torch.Tensor:
     return result
 
 
-def padded_batch(skeleton: Any, tensors: Sequence[torch.Tensor], layout: Layout, junk: bool = False) -> list[torch.Tensor]:
+def padded_batch(
+    skeleton: Any, tensors: Sequence[torch.Tensor], layout: Layout, junk: bool = False
+) -> list[torch.Tensor]:
     """More rows are copies of the first. More places hold zeros, or in labels the value that is ignored.
 
     With `junk`, they hold a large number where the values are neither whole nor a mask.
@@ -57,8 +59,15 @@ def choose_layouts(recording: Recording, as_one: bool = False) -> dict[Layout, L
             by_target[target] += [layout] if layout != target else []
         # The most padded batch of each layout is tried.
         tried = [(min(own, key=_entries), target) for target, own in by_target.items() if own]
-        tried += [(min(own, key=lambda each: each.shapes[0][:1]), target) for target, own in by_target.items() if own]
-        if all(_is_harmless(recording, recording.layouts.index(own), target) for own, target in dict.fromkeys(tried)):
+        tried += [
+            (min(own, key=lambda each: each.shapes[0][:1]), target)
+            for target, own in by_target.items()
+            if own
+        ]
+        if all(
+            _is_harmless(recording, recording.layouts.index(own), target)
+            for own, target in dict.fromkeys(tried)
+        ):
             return chosen
     return exact
 
@@ -78,7 +87,10 @@ def _rounded(layouts: Sequence[Layout], with_rows: bool, as_one: bool) -> dict[L
             shapes = [
                 (
                     *(most if with_rows else shape)[:1],
-                    *(top if as_one else min(top, max(_SHORTEST, 1 << (n - 1).bit_length())) for n, top in zip(shape[1:], most[1:])),
+                    *(
+                        top if as_one else min(top, max(_SHORTEST, 1 << (n - 1).bit_length()))
+                        for n, top in zip(shape[1:], most[1:])
+                    ),
                 )
                 for shape, most in zip(layout.shapes, largest)
             ]
@@ -88,13 +100,20 @@ def _rounded(layouts: Sequence[Layout], with_rows: bool, as_one: bool) -> dict[L
 
 def _is_harmless(recording: Recording, number: int, target: Layout) -> bool:
     objective, (skeleton, tensors) = recording.objective, recording.batch(number)
-    drawn, rows = drawn_again(recording.draws[recording.layouts[number]], recording.generator(number)), len(recording.rows[number])
+    drawn, rows = (
+        drawn_again(recording.draws[recording.layouts[number]], recording.generator(number)),
+        len(recording.rows[number]),
+    )
 
     def outcome(own: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         model = objective.model
         with preserved(model), own_randomness(), torch.no_grad(), Drawing(iter(drawn)):
             values, *counted = (part[:rows] for part in objective.plainly(skeleton, own))
-            buffers = [own.clone() for name, own in state_of(model).items() if not isinstance(own, torch.nn.Parameter)]
+            buffers = [
+                own.clone()
+                for name, own in state_of(model).items()
+                if not isinstance(own, torch.nn.Parameter)
+            ]
         counts = counted[0] != 0 if counted else torch.ones_like(values, dtype=torch.bool)
         return [torch.where(counts, values, 0), counts, *buffers]
 

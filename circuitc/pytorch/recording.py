@@ -36,15 +36,24 @@ _FACTORIES |= {f"{name}_like" for name in ("empty", "zeros", "ones", "full")} | 
 _RESHAPES = {"view", "_unsafe_view", "_reshape_alias"}
 
 
-def record(model: torch.nn.Module, function: Callable[..., Any], inputs: Sequence[torch.Tensor], by_inputs: bool = False) -> Tape:
+def record(
+    model: torch.nn.Module,
+    function: Callable[..., Any],
+    inputs: Sequence[torch.Tensor],
+    by_inputs: bool = False,
+) -> Tape:
     """`function(model, *inputs)` gives a list of tensors. The model and the generators are left as they were.
 
     `by_inputs` says that gradients by the inputs matter too.
     """
     with preserved(model), own_randomness(), torch.enable_grad(), _as_when_exporting():
         recorder = _Recorder(model)
-        copies = [own.detach().requires_grad_(by_inputs and own.is_floating_point()).clone() for own in inputs]
-        recorder.tape.inputs = [recorder.start(own, Value(tuple(own.shape), own.dtype, True, own.requires_grad)) for own in copies]
+        copies = [
+            own.detach().requires_grad_(by_inputs and own.is_floating_point()).clone() for own in inputs
+        ]
+        recorder.tape.inputs = [
+            recorder.start(own, Value(tuple(own.shape), own.dtype, True, own.requires_grad)) for own in copies
+        ]
         before = pickle.dumps(random_state()[1:])
         with recorder.watching():
             outputs = function(model, *copies)
@@ -67,8 +76,20 @@ def _decompositions() -> dict[Any, Callable[..., Any]]:
     from torch._decomp import decomposition_table, get_decompositions
 
     core = torch._decomp._core_aten_decompositions_post_autograd()
-    plain = {op: own for op, own in decomposition_table.items() if own.__module__ == "torch._decomp.decompositions"}
-    others = ["addcmul", "addcdiv", "clamp_min", "clamp_max", "var_mean", "std_mean", "logaddexp", "mv", "dot"]
+    plain = {
+        op: own for op, own in decomposition_table.items() if own.__module__ == "torch._decomp.decompositions"
+    }
+    others = [
+        "addcmul",
+        "addcdiv",
+        "clamp_min",
+        "clamp_max",
+        "var_mean",
+        "std_mean",
+        "logaddexp",
+        "mv",
+        "dot",
+    ]
     return plain | dict(core) | dict(get_decompositions([getattr(aten, name) for name in others]))
 
 
@@ -130,7 +151,9 @@ class _Recorder(TorchDispatchMode):
                 if before is not None:
                     tensor.data.copy_(before)
 
-    def emit(self, op: Any, arguments: Sequence[Any], like: Any, keywords: dict[str, Any] | None = None) -> Any:
+    def emit(
+        self, op: Any, arguments: Sequence[Any], like: Any, keywords: dict[str, Any] | None = None
+    ) -> Any:
         """Add a call, whose results have the shapes of the tensors or values `like`."""
         call = Call(op, tuple(arguments), keywords or {}, None, self._modules, self._within)
         reads = call.reads
@@ -174,7 +197,9 @@ class _Recorder(TorchDispatchMode):
 
     def _view(self, tensor: torch.Tensor, parent: Alias, value: Value, *views: View) -> None:
         memory = parent.memory
-        self._aliases[id(tensor)] = Alias(tensor, _address(tensor), memory, parent.views + views, value, memory.value)
+        self._aliases[id(tensor)] = Alias(
+            tensor, _address(tensor), memory, parent.views + views, value, memory.value
+        )
 
     def read(self, tensor: torch.Tensor) -> Value:
         """Autograd itself says where gradients stop, after `detach`, `no_grad`, `.data` or anything else."""
@@ -220,29 +245,46 @@ class _Recorder(TorchDispatchMode):
         if draws.is_draw(op):
             return self._drawn(op, args, kwargs)
         arguments, keywords = mapped(args, torch.Tensor, self.read), mapped(kwargs, torch.Tensor, self.read)
-        if op is aten.lt.Scalar and args[1] <= 0 and getattr(self.tape.draws.get(arguments[0]), "name", "") == "rand":
+        if (
+            op is aten.lt.Scalar
+            and args[1] <= 0
+            and getattr(self.tape.draws.get(arguments[0]), "name", "") == "rand"
+        ):
             return self._constant(op, args, kwargs)  # a layer that is dropped with probability 0
-        if (torch.Tag.inplace_view in op.tags or op.is_view) and not (self._below_autograd and op._can_decompose()):
+        if (torch.Tag.inplace_view in op.tags or op.is_view) and not (
+            self._below_autograd and op._can_decompose()
+        ):
             return self._viewed(op, args, kwargs, arguments)
         if name == "native_batch_norm":
             return self._batch_norm(op, args, arguments)
         is_composed = op in draws.COMPOSED or op._schema.is_mutable
         is_known = (name in RULES and name != "batch_norm") or name in _RESHAPES
-        if (is_composed or not is_known) and (result := self._in_parts(op, args, kwargs, arguments)) is not NotImplemented:
+        if (is_composed or not is_known) and (
+            result := self._in_parts(op, args, kwargs, arguments)
+        ) is not NotImplemented:
             return result
         result = op(*args, **kwargs)
-        if not any(isinstance(own, torch.Tensor) for own in (result if isinstance(result, list | tuple) else [result])):
+        if not any(
+            isinstance(own, torch.Tensor)
+            for own in (result if isinstance(result, list | tuple) else [result])
+        ):
             if name == "_local_scalar_dense" or torch.Tag.data_dependent_output in op.tags:
                 mapped(args, torch.Tensor, self.require_fixed)
             return result
         if name in _ADVICE or (torch.Tag.dynamic_output_shape in op.tags and name != "index"):
             mapped(args, torch.Tensor, functools.partial(self.require_fixed, op=name))
         if name == "index":
-            mapped([own for own in args[1] if own is not None and own.dtype == torch.bool], torch.Tensor, self.require_fixed)
+            mapped(
+                [own for own in args[1] if own is not None and own.dtype == torch.bool],
+                torch.Tensor,
+                self.require_fixed,
+            )
         if name in _RESHAPES:
             op, arguments = aten.reshape.default, arguments[:2]
         values = self.emit(op, arguments, result, keywords)
-        for tensor, value in zip(*(own if isinstance(own, list | tuple) else [own] for own in (result, values))):
+        for tensor, value in zip(
+            *(own if isinstance(own, list | tuple) else [own] for own in (result, values))
+        ):
             if isinstance(tensor, torch.Tensor):
                 self.start(tensor, value)
         return result
@@ -284,9 +326,13 @@ class _Recorder(TorchDispatchMode):
         else:
             view = None if name in _RESHAPES else View(op, [*arguments[1:], *kwargs.values()], result)
         if view is None and not source.numel():  # an empty tensor that is resized, to be written to
-            self.start(result, self.emit(aten.full.default, (result.shape, 0), result, {"dtype": result.dtype}))
+            self.start(
+                result, self.emit(aten.full.default, (result.shape, 0), result, {"dtype": result.dtype})
+            )
         elif view is None:
-            self.start(result, self.emit(f"aten.{name}, which reads memory as other entries", arguments[:1], result))
+            self.start(
+                result, self.emit(f"aten.{name}, which reads memory as other entries", arguments[:1], result)
+            )
         elif isinstance(result, torch.Tensor):
             self._view(result, parent, view.of(arguments[0], self.emit), view)
         else:
@@ -326,7 +372,11 @@ class _Recorder(TorchDispatchMode):
                     return spelled(*given, **kwargs)
             target, keywords = kwargs.get("out", args[0]), {k: v for k, v in kwargs.items() if k != "out"}
             pure = getattr(getattr(torch.ops, op.namespace), name.removesuffix("_"), None)
-            if pure is None or not (name.endswith("_") or "out" in kwargs) or not isinstance(target, torch.Tensor):
+            if (
+                pure is None
+                or not (name.endswith("_") or "out" in kwargs)
+                or not isinstance(target, torch.Tensor)
+            ):
                 raise TraceError(f"{op} changes a tensor in place, and has no form that does not; replace it")
             with self:
                 result = pure(*given, **keywords).to(target.dtype)
@@ -356,13 +406,17 @@ class _Recorder(TorchDispatchMode):
         def backward(*adjoints: torch.Tensor) -> list[Any]:
             supply = iter(adjoints)
             given = [
-                next(supply) if any(own is other for other in tracked) else mapped(own, torch.Tensor, torch.zeros_like)
+                next(supply)
+                if any(own is other for other in tracked)
+                else mapped(own, torch.Tensor, torch.zeros_like)
                 for own in outputs
             ]
             gains = tracked[0].grad_fn.apply(*given)
             return [(gains if isinstance(gains, tuple) else (gains,))[position] for position in operands]
 
-        if rule := self._backward(f"the backward of {kind.__name__}", list(operands.values()), tracked, backward):
+        if rule := self._backward(
+            f"the backward of {kind.__name__}", list(operands.values()), tracked, backward
+        ):
             with _unwatched():
                 values = [self._alias(own).read(self.emit) for own in tracked]
                 for tensor, value in zip(tracked, self.emit(rule, values, tracked)):
@@ -371,7 +425,11 @@ class _Recorder(TorchDispatchMode):
         return result
 
     def _backward(
-        self, what: str, operands: list[Value], results: Sequence[torch.Tensor], run: Callable[..., Sequence[Any]]
+        self,
+        what: str,
+        operands: list[Value],
+        results: Sequence[torch.Tensor],
+        run: Callable[..., Sequence[Any]],
     ) -> Backward | None:
         with _unwatched():
             adjoints = [torch.ones_like(own) for own in results]
@@ -386,7 +444,13 @@ class _Recorder(TorchDispatchMode):
             return rule
         except (CircuitError, RuntimeError) as error:
             self.tape.doubts.append(f"{what} could not be followed ({error})")
-            self.tape.draws = {value: self.tape.draws[value] for call in self.tape.calls if call.within is not rule for value in values_in(call.results) if value in self.tape.draws}
+            self.tape.draws = {
+                value: self.tape.draws[value]
+                for call in self.tape.calls
+                if call.within is not rule
+                for value in values_in(call.results)
+                if value in self.tape.draws
+            }
             return None
         finally:
             self._within = None
@@ -415,7 +479,9 @@ def _unwatched() -> contextlib.AbstractContextManager[Any]:
 
 def _address(tensor: torch.Tensor) -> int:
     if tensor.layout != torch.strided:
-        raise TraceError(f"a tensor of layout {tensor.layout} has no rule; use a dense one, or index_add over its entries")
+        raise TraceError(
+            f"a tensor of layout {tensor.layout} has no rule; use a dense one, or index_add over its entries"
+        )
     return tensor.untyped_storage().data_ptr()
 
 

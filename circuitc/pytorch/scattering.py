@@ -46,7 +46,9 @@ def scatter_reduce(
         raise UnsupportedError(f"aten.scatter_reduce by {reduce}, into a part of the other axes")
     else:  # every source is compared with every place
         neutral = {"amax": -math.inf, "amin": math.inf, "prod": 1}[reduce]
-        hits = np.expand_dims(index, axis + 1) == arange(x.shape[axis]).reshape(-1, *[1] * (x.ndim - axis - 1))
+        hits = np.expand_dims(index, axis + 1) == arange(x.shape[axis]).reshape(
+            -1, *[1] * (x.ndim - axis - 1)
+        )
         entries = where(hits, np.expand_dims(source, axis + 1), neutral)
         own = x
         if not include_self:  # PyTorch's gradient counts an entry that it left out among those that tie

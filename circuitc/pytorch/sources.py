@@ -56,7 +56,9 @@ class Loaded(Source):
         return number, skeleton, padded_batch(skeleton, tensors, self._layouts[form])
 
     def graphs(self) -> list[Graph]:
-        return [self.recording.objective.graph(*self._example(form)[1:]) for form in range(len(self._layouts))]
+        return [
+            self.recording.objective.graph(*self._example(form)[1:]) for form in range(len(self._layouts))
+        ]
 
     def for_parameters(self, tree: ParameterTree) -> "Loaded":
         recording, self._tree = self.recording, tree
@@ -88,7 +90,9 @@ class Loaded(Source):
         columns = [*example, *used.values()]
 
         def loss(params: dict[str, Tensor], traced: list[Tensor]) -> Terms:
-            return recording.objective.traced(skeleton, example, params, traced[: len(example)], traced[len(example) :])
+            return recording.objective.traced(
+                skeleton, example, params, traced[: len(example)], traced[len(example) :]
+            )
 
         kinds = [np.zeros((), bool if own.dtype == torch.bool else float) for own in columns]
         types = [(tuple(own.shape), kind_of(own.dtype) != "f") for own in columns]
@@ -101,7 +105,9 @@ class Loaded(Source):
         return [node.type for node in loss.circuit.inputs[loss.count + 2 :]]
 
     def _columns(self, batch: int) -> list[np.ndarray]:
-        return list(map(to_array, padded_batch(*self.recording.batch(batch), self._layouts[self.forms[batch]])))
+        return list(
+            map(to_array, padded_batch(*self.recording.batch(batch), self._layouts[self.forms[batch]]))
+        )
 
     def _with_draws(self, batch: int) -> list[np.ndarray]:
         recording, form, columns = self.recording, self.forms[batch], self._columns(batch)
@@ -109,7 +115,9 @@ class Loaded(Source):
             return columns
         drawn = drawn_again(recording.draws[recording.layouts[batch]], recording.generator(batch))
         shapes = [shape for shape, _ in self.fetched(form)[len(columns) :]]
-        return columns + [to_array(padded(drawn[place], shape)) for place, shape in zip(self._used[form], shapes)]
+        return columns + [
+            to_array(padded(drawn[place], shape)) for place, shape in zip(self._used[form], shapes)
+        ]
 
     def fetch(self, batches: range) -> list[np.ndarray]:
         return [np.stack(own) if own[1:] else own[0][None] for own in zip(*map(self._with_draws, batches))]

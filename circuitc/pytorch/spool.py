@@ -60,7 +60,9 @@ def put_together(skeleton: Any, tensors: Sequence[Any]) -> Any:
 
 
 def layout_of(skeleton: Any, tensors: Sequence[torch.Tensor]) -> Layout:
-    return Layout(repr(skeleton), tuple(tuple(own.shape) for own in tensors), tuple(own.dtype for own in tensors))
+    return Layout(
+        repr(skeleton), tuple(tuple(own.shape) for own in tensors), tuple(own.dtype for own in tensors)
+    )
 
 
 def digest_of(tensors: Sequence[torch.Tensor]) -> bytes:

@@ -44,11 +44,17 @@ def require_followable(trainer: Any) -> None:
             "a new Trainer of a freshly loaded model, and call from_trainer before train()"
         )
     args = trainer.args
-    found = {f"{name}={getattr(args, name)!r}": advice for name, advice in _REFUSED.items() if getattr(args, name, None)}
+    found = {
+        f"{name}={getattr(args, name)!r}": advice
+        for name, advice in _REFUSED.items()
+        if getattr(args, name, None)
+    }
     if trainer.model_init is not None:
         found["model_init"] = "give model=model_init()"
     if args.world_size > 1 or args.device.type != "cpu":
-        found[f"a run on {args.world_size} × {args.device.type}"] = "give use_cpu=True, and the whole batch to one process"
+        found[f"a run on {args.world_size} × {args.device.type}"] = (
+            "give use_cpu=True, and the whole batch to one process"
+        )
     if args.lr_scheduler_type in ("reduce_lr_on_plateau", "greedy"):
         found[f"lr_scheduler_type={args.lr_scheduler_type.value!r}"] = "use a fixed schedule"
     for callback in trainer.callback_handler.callbacks:
@@ -56,13 +62,20 @@ def require_followable(trainer: Any) -> None:
         if isinstance(callback, transformers.EarlyStoppingCallback):
             found[kind.__name__] = "it chooses a step by the data, so give that step as max_steps"
         elif kind.__module__.partition(".")[0] not in ("transformers", "trl") and any(
-            getattr(kind, f"on_{event}") is not getattr(transformers.TrainerCallback, f"on_{event}") for event in _MEDDLING
+            getattr(kind, f"on_{event}") is not getattr(transformers.TrainerCallback, f"on_{event}")
+            for event in _MEDDLING
         ):
-            warn(f"the callback {kind.__name__} is not run; if it changes the training, the learner's is another one")
+            warn(
+                f"the callback {kind.__name__} is not run; if it changes the training, the learner's is another one"
+            )
     if found:
-        raise UnsupportedError("circuitc cannot follow " + "; nor ".join(f"{name}: {advice}" for name, advice in found.items()))
+        raise UnsupportedError(
+            "circuitc cannot follow " + "; nor ".join(f"{name}: {advice}" for name, advice in found.items())
+        )
     if is_mixed(trainer):
-        warn(f"{'bf16' if args.bf16 else 'fp16'}=True rounds to half precision, and the learner trains in float32; turn it off to get the same weights")
+        warn(
+            f"{'bf16' if args.bf16 else 'fp16'}=True rounds to half precision, and the learner trains in float32; turn it off to get the same weights"
+        )
 
 
 def is_mixed(trainer: Any) -> bool:
@@ -136,7 +149,9 @@ class Rehearsal:
         if not recording.rows:
             self._find_loss(model, batch, items)
         batches = self._trainer.current_gradient_accumulation_steps
-        self.divisors.append({"items": float(items or 1), "batches": -batches, "nothing": -1}[self._divided_by])
+        self.divisors.append(
+            {"items": float(items or 1), "batches": -batches, "nothing": -1}[self._divided_by]
+        )
         recording.ends.append(False)
         recording.epochs[-1] += 1
         if len(self.settings) >= self._real_steps:
@@ -164,13 +179,21 @@ class Rehearsal:
                         raise
                     continue
             values = values[counted[0] != 0] if counted else values
-            ways = {"items": values.sum() / (items or np.nan), "batches": values.mean() / 2, "nothing": values.mean()}
+            ways = {
+                "items": values.sum() / (items or np.nan),
+                "batches": values.mean() / 2,
+                "nothing": values.mean(),
+            }
             for self._divided_by, found in ways.items():
                 if abs(float(found) - expected) <= (1e-2 if is_mixed(trainer) else 1e-5) * abs(expected):
                     return
         raise UnsupportedError(
             f"the loss of this {type(trainer).__name__} is not the mean of "
-            + ("the terms that loss= gives" if self._given else "a usual loss of its logits, as with a compute_loss of your own or a router's extra loss")
+            + (
+                "the terms that loss= gives"
+                if self._given
+                else "a usual loss of its logits, as with a compute_loss of your own or a router's extra loss"
+            )
             + "; give from_trainer a loss=, where loss(model, batch) has a term for each row or token"
         )
 
@@ -208,14 +231,20 @@ def _usual_losses(trainer: Any, batch: Mapping[str, Any]) -> Iterator[Loss]:
     if "start_positions" in batch:
         yield _of_answers
     elif "labels" in batch and batch["labels"].is_floating_point():
-        yield from (functools.partial(_of_entries, own) for own in (functional.mse_loss, functional.binary_cross_entropy_with_logits))
+        yield from (
+            functools.partial(_of_entries, own)
+            for own in (functional.mse_loss, functional.binary_cross_entropy_with_logits)
+        )
     elif "labels" in batch and batch["labels"].ndim == 2 and batch["labels"].shape[1] > 1:
         is_dynamic = getattr(trainer.args, "loss_type", None) == "dft"
         for shift in (True, False):
             yield functools.partial(next_tokens, shift=shift, smoothing=smoothing, is_dynamic=is_dynamic)
     elif "labels" in batch:
         yield lambda model, batch: functional.cross_entropy(
-            _outputs(model, batch).logits, batch["labels"].reshape(-1), reduction="none", label_smoothing=smoothing
+            _outputs(model, batch).logits,
+            batch["labels"].reshape(-1),
+            reduction="none",
+            label_smoothing=smoothing,
         )
 
 
@@ -246,20 +275,28 @@ def next_tokens(
     if shift:
         labels = batch.get("shift_labels", functional.pad(labels[:, 1:], (0, 1), value=IGNORED_LABEL))
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-    terms = functional.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="none", label_smoothing=smoothing)
+    terms = functional.cross_entropy(
+        logits.flatten(0, 1), labels.flatten(), reduction="none", label_smoothing=smoothing
+    )
     terms = terms * (-terms).exp().detach() if is_dynamic else terms
     return terms.reshape(labels.shape), labels != IGNORED_LABEL
 
 
 def _of_entries(loss: Callable[..., torch.Tensor], model: Any, batch: Mapping[str, Any]) -> torch.Tensor:
     logits = _outputs(model, batch).logits
-    return loss(logits, batch["labels"].reshape(logits.shape).to(logits.dtype), reduction="none").reshape(len(logits), -1).mean(1)
+    return (
+        loss(logits, batch["labels"].reshape(logits.shape).to(logits.dtype), reduction="none")
+        .reshape(len(logits), -1)
+        .mean(1)
+    )
 
 
 def _of_answers(model: Any, batch: Mapping[str, Any]) -> torch.Tensor:
     outputs = _outputs(model, batch)
     start, end = (
-        functional.cross_entropy(getattr(outputs, f"{side}_logits"), batch[f"{side}_positions"].reshape(-1), reduction="none")
+        functional.cross_entropy(
+            getattr(outputs, f"{side}_logits"), batch[f"{side}_positions"].reshape(-1), reduction="none"
+        )
         for side in ("start", "end")
     )
     return (start + end) / 2

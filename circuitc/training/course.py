@@ -11,7 +11,6 @@ import numpy as np
 
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
-from circuitc.ir.lazy import cached_property
 from circuitc.ir.node import make
 from circuitc.ir.ops import Loop
 from circuitc.training.sources import Source
@@ -78,7 +77,9 @@ class Course:
 
     def runs(self) -> list[Segment]:
         bounds = [0, *(np.flatnonzero(np.diff(self.kinds)) + 1).tolist(), self.batches]
-        return [Segment(int(self.kinds[start]), range(start, stop)) for start, stop in itertools.pairwise(bounds)]
+        return [
+            Segment(int(self.kinds[start]), range(start, stop)) for start, stop in itertools.pairwise(bounds)
+        ]
 
     def segments(self, steps: Sequence[Step], longest: int) -> list[Segment]:
         """The runs, cut so that the batches of one fit in memory, and so that they have few lengths."""
@@ -102,7 +103,10 @@ class Course:
         for run in self.runs():
             step, length = steps[run.kind], len(run.batches)
             varying = [build.gather(downweights, build.table(self.units_of(run), control=True))]
-            varying += [build.broadcast(build.const(0), (length, *own.shape)) for own in step.varying[1 : step.downweights]]
+            varying += [
+                build.broadcast(build.const(0), (length, *own.shape))
+                for own in step.varying[1 : step.downweights]
+            ]
             varying += [build.table(own, own.dtype.kind != "f") for own in self.arguments(run)]
             loop = Loop(step.circuit, step.carries, len(varying), length, False)
             state = build.outputs_of(make("scan", (*state, *varying, *resident[run.kind]), loop))

@@ -26,7 +26,9 @@ def resolved(outputs: Sequence[Node], rules: Sequence[CustomGradient]) -> list[N
     return _followed(outputs, _values(rules)) if rules else list(outputs)
 
 
-def gradient_with(rules: Sequence[CustomGradient], output: Node, seed: Node, wrt: Sequence[Node]) -> list[Node]:
+def gradient_with(
+    rules: Sequence[CustomGradient], output: Node, seed: Node, wrt: Sequence[Node]
+) -> list[Node]:
     """One sweep serves all the rules: what each gives back is a placeholder until the sweep has ended."""
     operands = [node for rule in rules for node in rule.operands]
     gains = [placeholder(node.shape) for node in operands]

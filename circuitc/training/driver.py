@@ -138,12 +138,16 @@ class Driver:
 
     def _resumed_at(self, start: int) -> int:
         """A target that cannot enter a loop halfway starts where its segment does."""
-        segment = self.segments[bisect.bisect_right(self.segments, start, key=lambda own: own.batches.start) - 1]
+        segment = self.segments[
+            bisect.bisect_right(self.segments, start, key=lambda own: own.batches.start) - 1
+        ]
         return start if self._lanes(segment, PLAIN).resumes else segment.batches.start
 
     def turns(self, start: int = 0) -> int:
         """The progress that the status of a `part` from batch `start` shows at its end."""
-        return (self.course.batches - self._resumed_at(start)) * self._lanes(self.segments[0], PLAIN).passes(PART)
+        return (self.course.batches - self._resumed_at(start)) * self._lanes(self.segments[0], PLAIN).passes(
+            PART
+        )
 
     def plain(
         self,
@@ -158,7 +162,8 @@ class Driver:
 
     def arrays(self, state: Sequence[Bundle]) -> list[np.ndarray]:
         return [
-            np.zeros_like(old) if new is None else np.asarray(new) for old, (new, _) in zip(self.course.state, state)
+            np.zeros_like(old) if new is None else np.asarray(new)
+            for old, (new, _) in zip(self.course.state, state)
         ]
 
     def train(self, downweights: np.ndarray, status: np.ndarray | None = None) -> list[np.ndarray]:
@@ -223,7 +228,9 @@ class Driver:
     ) -> np.ndarray:
         """The Taylor coefficients of the measurement along one direction, on the first axis."""
         mode, start = Mode(degree, direction.dtype.kind == "c"), list(map(Bundle, self.course.state))
-        parameters = self.run(start, directions(direction[None], mode), mode, status=status)[: self.course.count]
+        parameters = self.run(start, directions(direction[None], mode), mode, status=status)[
+            : self.course.count
+        ]
         if not _is_finite(parameters):
             self.report_overflow()
         measuring, shape = make_lanes(measurement, mode, self.dtype, self.tier), measurement.outputs[0].shape

@@ -75,7 +75,9 @@ def measurement_gradients(
     return pulled_back(measurement, parameters, seeds)
 
 
-def pulled_back(measurement: Circuit, parameters: Sequence[np.ndarray], seeds: np.ndarray) -> list[np.ndarray]:
+def pulled_back(
+    measurement: Circuit, parameters: Sequence[np.ndarray], seeds: np.ndarray
+) -> list[np.ndarray]:
     """For each parameter array, the gradient of Σ seed·measurement for each row of the seeds."""
     lanes = make_lanes(_pullback(measurement), Mode(0), parameters[0].dtype.name)
     return [finite(gradient) for gradient in for_each_row(lanes, parameters, [seeds])]

@@ -60,7 +60,12 @@ def _costly_results(step: Step) -> list[Node]:
         for operand in node.operands if node in changing else ():
             while operand.op in VIEWS:
                 operand = operand.operands[0]
-            if operand in costly and operand not in changing and not operand.control and operand.op not in NESTED:
+            if (
+                operand in costly
+                and operand not in changing
+                and not operand.control
+                and operand.op not in NESTED
+            ):
                 results[operand] = None
     return list(results)
 
@@ -69,4 +74,8 @@ def _reading(step: Step, results: list[Node]) -> Step:
     given = {node: build.input_(f"prelude{n}", node.shape) for n, node in enumerate(results)}
     circuit, split = step.circuit, step.carries + len(step.varying)
     inputs = [*circuit.inputs[:split], *given.values(), *circuit.inputs[split:]]
-    return Step(Circuit(inputs, rewrite(circuit.outputs, replace=given), circuit.name), step.downweights, step.resident)
+    return Step(
+        Circuit(inputs, rewrite(circuit.outputs, replace=given), circuit.name),
+        step.downweights,
+        step.resident,
+    )

@@ -38,7 +38,9 @@ def _reverse(circuit: Circuit, downweights: int, is_loop: bool) -> tuple[Circuit
     whole = prune(Circuit([*circuit.inputs, *seeds], [*state, *adjoints]))
     later = dependents(whole.nodes, seeds)
     read = dict.fromkeys(operand for node in whole.nodes if node in later for operand in node.operands)
-    history = [node for node in read if is_loop and node.op == "output" and node not in later and not node.control]
+    history = [
+        node for node in read if is_loop and node.op == "output" and node not in later and not node.control
+    ]
     stand_ins = {node: build.input_(f"history{n}", node.shape) for n, node in enumerate(history)}
     return (
         Circuit(circuit.inputs, [*whole.outputs[: len(seeds)], *history], "recording"),
@@ -143,7 +145,9 @@ class Reversal:
 
     def states(self, record: Record, before: int | None = None) -> Iterator[tuple[int, list[np.ndarray]]]:
         """Each segment's place and first state, from the last segment, or the one `before` a place, back."""
-        spare = self._slots(record.store) - len(record.marks) * (not isinstance(record.store, DiskCheckpoints))
+        spare = self._slots(record.store) - len(record.marks) * (
+            not isinstance(record.store, DiskCheckpoints)
+        )
 
         def back(marks: range, stop: int, prefix: str, slots: int) -> Iterator[tuple[int, list[np.ndarray]]]:
             for mark in reversed([own for own in marks if own < stop]):

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from circuitc.dsl.tensor import Tensor
 from circuitc.ir import build
 from circuitc.ir.errors import CircuitError
 from circuitc.ir.node import Node

@@ -82,7 +82,9 @@ def make_step(
     kept = build.sub(build.full(1, shares), downweights[0])
     seeds = build.mul(shares, kept)
     if loss.has_tokens:
-        by_row, all_tokens = (build.broadcast(build.reshape(own, (rows, 1)), loss.shape) for own in (seeds, shares))
+        by_row, all_tokens = (
+            build.broadcast(build.reshape(own, (rows, 1)), loss.shape) for own in (seeds, shares)
+        )
         seeds = build.sub(by_row, build.mul(all_tokens, downweights[1]))
     present = [build.input_("present", (rows,))] if loss.reads_weights else []
     weights = build.mul(present[0], kept) if present else kept
@@ -114,7 +116,9 @@ def update_circuit(
 ) -> Circuit:
     """The optimisers alone: from (parameters..., state..., gradients..., coefficients...) to the first two."""
     before = [_argument(f"parameter{n}", own) for n, own in enumerate(parameters)]
-    moments = [[_argument(f"moment{n}_{k}", array) for k, array in enumerate(own)] for n, own in enumerate(state)]
+    moments = [
+        [_argument(f"moment{n}_{k}", array) for k, array in enumerate(own)] for n, own in enumerate(state)
+    ]
     gradients = [_argument(f"gradient{n}", parameters[n]) for n in updates.moved]
     numbers = {key: build.input_(f"coefficient{n}") for n, key in enumerate(coefficients)}
     inputs = [*before, *itertools.chain(*moments), *gradients, *numbers.values()]
@@ -134,7 +138,9 @@ def _frozen_as_arguments(circuit: Circuit) -> tuple[Circuit, list[np.ndarray]]:
         if array.dtype.kind == "f"
     }
     outputs = rewrite(circuit.outputs, replace=inputs) if inputs else circuit.outputs
-    return Circuit([*circuit.inputs, *inputs.values()], outputs, circuit.name), [arrays[own] for own in inputs]
+    return Circuit([*circuit.inputs, *inputs.values()], outputs, circuit.name), [
+        arrays[own] for own in inputs
+    ]
 
 
 def _batch_gradient(

@@ -2,38 +2,35 @@
 
 from __future__ import annotations
 
-import copy
 import hashlib
-import json
 import math
 import pickle
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from circuitc import pytree
 from circuitc.backends.lanes import PART, Mode
 from circuitc.backends.threads import run_on_threads
 from circuitc.backends.tiers import check_tier
-from circuitc.checks import real_number, thread_count, whole_number
+from circuitc.checks import thread_count, whole_number
 from circuitc.evaluation.guards import guards_of
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.digest import digest
-from circuitc.ir.errors import InputError, ShapeError, TraceError
+from circuitc.ir.errors import InputError, ShapeError
 from circuitc.ir.lazy import cached_property
 from circuitc.ir.table import Table
 from circuitc.training.course import Course
 from circuitc.training.data import numeric_leaves
 from circuitc.training.driver import Driver
 from circuitc.training.measuring import finite, measure, measure_parts, measurement_gradients
-from circuitc.training.parameters import Measurement, ParameterTree, checked_dtype, common_shape
+from circuitc.training.parameters import Measurement, ParameterTree, common_shape
 from circuitc.training.reversal import Reversal
 from circuitc.training.sources import Source
 from circuitc.training.units import Deletion, UnitId, group_rows
-from circuitc.training.updates import Optimizers, Updates
+from circuitc.training.updates import Updates
 
 if TYPE_CHECKING:
     from circuitc.approximation.learners import PolynomialTraining
@@ -94,7 +91,9 @@ class Training:
             course = course.with_steps_of(self.polynomial.loop)
         self.course, self.driver = course, Driver(course, self.tier, guarded=bool(self.polynomial))
         self.first_use = np.full(self.units.count, course.batches)
-        np.minimum.at(self.first_use, self.unit_of_row[source.schedule.rows], np.arange(course.batches)[:, None])
+        np.minimum.at(
+            self.first_use, self.unit_of_row[source.schedule.rows], np.arange(course.batches)[:, None]
+        )
 
     def reseeded(self, seed: int, dropped: np.ndarray | None = None) -> Training:
         """The same training with other randomness. Seed 0 is the original's; no new code is compiled.

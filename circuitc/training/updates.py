@@ -64,7 +64,9 @@ class Updates:
         return [
             [
                 np.asarray(array, own.dtype)
-                for array in (() if group is None else self.moments.get(place) or self.optimizers[group].init(own))
+                for array in (
+                    () if group is None else self.moments.get(place) or self.optimizers[group].init(own)
+                )
             ]
             for place, (group, own) in enumerate(zip(self.groups, parameters))
         ]

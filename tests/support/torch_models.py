@@ -268,26 +268,41 @@ def info_nce():
 class UNet(nn.Module):
     def __init__(self):
         super().__init__()
-        self.time, self.first, self.norm = nn.Embedding(5, 2), nn.Conv2d(1, 2, 3, padding=1), nn.GroupNorm(1, 2)
+        self.time, self.first, self.norm = (
+            nn.Embedding(5, 2),
+            nn.Conv2d(1, 2, 3, padding=1),
+            nn.GroupNorm(1, 2),
+        )
         self.up, self.last = nn.ConvTranspose2d(2, 2, 2, 2), nn.Conv2d(6, 1, 1)
 
     def forward(self, x, times):
         skip = functional.silu(self.norm(self.first(x)) + self.time(times)[:, :, None, None])
         low = functional.max_pool2d(skip, 2)
-        return self.last(torch.cat([skip, self.up(low), functional.interpolate(low, scale_factor=2, mode="bilinear")], 1))
+        return self.last(
+            torch.cat([skip, self.up(low), functional.interpolate(low, scale_factor=2, mode="bilinear")], 1)
+        )
 
 
 def diffusion():
     def loss(model, batch):
         times, noise = torch.randint(0, 5, (len(batch[0]),)), torch.randn_like(batch[0])
         kept = torch.linspace(0.9, 0.1, 5, dtype=noise.dtype)[times, None, None, None]
-        return (model(kept.sqrt() * batch[0] + (1 - kept).sqrt() * noise, times) - noise).square().mean((1, 2, 3))
+        return (
+            (model(kept.sqrt() * batch[0] + (1 - kept).sqrt() * noise, times) - noise)
+            .square()
+            .mean((1, 2, 3))
+        )
 
     return UNet(), loss, labelled(1, 4, 4)
 
 
 def vae():
-    decoder = [nn.Unflatten(1, (1, 2, 2)), nn.Upsample(scale_factor=2), nn.Conv2d(1, 1, 3, padding=1), nn.Sigmoid()]
+    decoder = [
+        nn.Unflatten(1, (1, 2, 2)),
+        nn.Upsample(scale_factor=2),
+        nn.Conv2d(1, 1, 3, padding=1),
+        nn.Sigmoid(),
+    ]
 
     def loss(model, batch):
         image = batch[0].sigmoid()
@@ -302,8 +317,17 @@ def vae():
 def swin():
     import transformers
 
-    sizes = {"image_size": 8, "patch_size": 2, "num_channels": 1, "embed_dim": 4, "depths": [2], "num_heads": [2]}
-    config = transformers.SwinConfig(window_size=2, mlp_ratio=1, drop_path_rate=0.3, initializer_range=0.3, **sizes)
+    sizes = {
+        "image_size": 8,
+        "patch_size": 2,
+        "num_channels": 1,
+        "embed_dim": 4,
+        "depths": [2],
+        "num_heads": [2],
+    }
+    config = transformers.SwinConfig(
+        window_size=2, mlp_ratio=1, drop_path_rate=0.3, initializer_range=0.3, **sizes
+    )
     return transformers.SwinForImageClassification(config), classifying, labelled(1, 8, 8)
 
 
@@ -313,13 +337,19 @@ def graph_network():
     def loss(model, batch):
         nodes, edges, words, labels = batch
         source, target = (own[..., None].expand(-1, -1, 3) for own in edges.unbind(1))
-        hidden = torch.zeros_like(nodes).scatter_add(1, target, model[0](nodes).gather(1, source)).tanh() + nodes
+        hidden = (
+            torch.zeros_like(nodes).scatter_add(1, target, model[0](nodes).gather(1, source)).tanh() + nodes
+        )
         pooled = hidden.topk(2, dim=1).values.mean(1) + model[1](words)
         return functional.cross_entropy(model[2](pooled), labels, reduction="none")
 
     nodes, labels = labelled(5, 3)
     data = nodes, torch.randint(0, 5, (ROWS, 2, 7)), torch.randint(0, 6, (ROWS, 3)), labels
-    return nn.ModuleList([nn.Linear(3, 3), nn.EmbeddingBag(6, 3).requires_grad_(False), nn.Linear(3, 2)]), loss, data
+    return (
+        nn.ModuleList([nn.Linear(3, 3), nn.EmbeddingBag(6, 3).requires_grad_(False), nn.Linear(3, 2)]),
+        loss,
+        data,
+    )
 
 
 def recurrent():
@@ -330,4 +360,6 @@ def recurrent():
 
 
 # These are trained on a loader's batches, with PyTorch's random numbers.
-OTHER_FAMILIES = {make.__name__: make for make in (dpo, info_nce, diffusion, vae, swin, graph_network, recurrent)}
+OTHER_FAMILIES = {
+    make.__name__: make for make in (dpo, info_nce, diffusion, vae, swin, graph_network, recurrent)
+}

@@ -10,7 +10,9 @@ WORDS = ["<pad>", "<end>", "<unknown>", *"abcdefghijkl"]
 def tokenizer():
     import tokenizers
 
-    core = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: n for n, word in enumerate(WORDS)}, "<unknown>"))
+    core = tokenizers.Tokenizer(
+        tokenizers.models.WordLevel({word: n for n, word in enumerate(WORDS)}, "<unknown>")
+    )
     core.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
     special = {"pad_token": "<pad>", "eos_token": "<end>", "unk_token": "<unknown>"}
     return transformers.PreTrainedTokenizerFast(tokenizer_object=core, **special)
@@ -23,7 +25,12 @@ def word_rows(count, longest=9):
 
 def language_model(lora=False, dropout=0.0, layers=1, width=8):
     torch.manual_seed(0)
-    sizes = {"hidden_size": width, "intermediate_size": width, "num_attention_heads": 2, "num_key_value_heads": 1}
+    sizes = {
+        "hidden_size": width,
+        "intermediate_size": width,
+        "num_attention_heads": 2,
+        "num_key_value_heads": 1,
+    }
     tokens = {"vocab_size": len(WORDS), "pad_token_id": 0, "eos_token_id": 1, "bos_token_id": None}
     config = transformers.LlamaConfig(
         num_hidden_layers=layers, attention_dropout=dropout, initializer_range=0.3, **sizes, **tokens

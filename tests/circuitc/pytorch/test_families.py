@@ -6,7 +6,17 @@ import functools
 import numpy as np
 import pytest
 import torch
-from torch_models import Case, FAMILIES, OTHER_FAMILIES, ROWS, trained_by_loop, make_case, rows_of, slopes_by_autograd, trained_by_pytorch
+from torch_models import (
+    FAMILIES,
+    OTHER_FAMILIES,
+    ROWS,
+    Case,
+    make_case,
+    rows_of,
+    slopes_by_autograd,
+    trained_by_loop,
+    trained_by_pytorch,
+)
 
 import circuitc as cc
 from circuitc import pytorch, pytree
@@ -86,7 +96,9 @@ def test_training_and_influence_with_pytorchs_random_numbers(family):
 @pytest.mark.parametrize("family", FAMILIES | OTHER_FAMILIES)
 def test_the_check_raises_no_false_alarm_in_float32(family, recwarn):
     model, loss, data = make_case(family)
-    data = pytree.rebuild(data, [own.float() if own.is_floating_point() else own for own in pytree.leaves(data)])
+    data = pytree.rebuild(
+        data, [own.float() if own.is_floating_point() else own for own in pytree.leaves(data)]
+    )
     optimizer = torch.optim.AdamW(model.float().parameters())
     pytorch.learner(model, loss, loader_of(Case(model, loss, data)), optimizer)
     alarms = [str(own.message) for own in recwarn if own.category is pytorch.ImportMismatch]

@@ -46,7 +46,19 @@ def integers(x):
     return x * (torch.div(whole, 49, rounding_mode="trunc") + copied + counts + (INDEX - 2).to(torch.uint8))
 
 
-ACTIVATIONS = ["ReLU", "ReLU6", "LeakyReLU", "PReLU", "ELU", "CELU", "SELU", "GELU", "SiLU", "Mish", "Sigmoid"]
+ACTIVATIONS = [
+    "ReLU",
+    "ReLU6",
+    "LeakyReLU",
+    "PReLU",
+    "ELU",
+    "CELU",
+    "SELU",
+    "GELU",
+    "SiLU",
+    "Mish",
+    "Sigmoid",
+]
 ACTIVATIONS += ["LogSigmoid", "Hardsigmoid", "Hardswish", "Hardtanh", "Hardshrink", "Softshrink", "Softplus"]
 ACTIVATIONS += ["Softsign", "Tanh", "Tanhshrink"]
 KEEPING_SHAPE = {
@@ -103,14 +115,22 @@ OTHERS = {
     "transformer": reshaped(nn.TransformerEncoderLayer, (4, 16), 16, 2, 8, 0.0, batch_first=True),
     **{f"bag {mode}": bag(mode, padding_idx=7) for mode in ("sum", "mean", "max")},
     **{
-        f"scatter {how} {keeps}": plain(lambda x, how=how, keeps=keeps: x.scatter_reduce(3, SPREAD, x.mT + 9, how, include_self=keeps))
+        f"scatter {how} {keeps}": plain(
+            lambda x, how=how, keeps=keeps: x.scatter_reduce(3, SPREAD, x.mT + 9, how, include_self=keeps)
+        )
         for how, keeps in [("mean", True), ("mean", False), ("sum", False), ("amax", False), ("amin", True)]
     },
-    "scatter once": plain(lambda x: x.scatter(3, SPREAD[..., 2:], x.mT[..., :2]) + x.scatter(1, SPREAD[:1, :1], 2.0)),
+    "scatter once": plain(
+        lambda x: x.scatter(3, SPREAD[..., 2:], x.mT[..., :2]) + x.scatter(1, SPREAD[:1, :1], 2.0)
+    ),
     "topk": plain(lambda x: x.gather(-1, (x + INDEX.argsort(stable=True) / 64).topk(2).indices)),
     "topk, many": plain(lambda x: (x.flatten(1) + torch.arange(64) / 256).topk(9, largest=False).values),
-    "distances": plain(lambda x: torch.cdist(x, x.mT).sum() + F.cosine_similarity(x, x.mT) + F.pairwise_distance(x, x.mT)),
-    "margins": plain(lambda x: F.triplet_margin_loss(*x[0, :3]) + F.margin_ranking_loss(x, x.mT, x.detach().sign())),
+    "distances": plain(
+        lambda x: torch.cdist(x, x.mT).sum() + F.cosine_similarity(x, x.mT) + F.pairwise_distance(x, x.mT)
+    ),
+    "margins": plain(
+        lambda x: F.triplet_margin_loss(*x[0, :3]) + F.margin_ranking_loss(x, x.mT, x.detach().sign())
+    ),
     "divergence": plain(lambda x: F.kl_div(x.log_softmax(1), x.mT.softmax(1), reduction="batchmean")),
     "distribution": plain(lambda x: torch.distributions.Normal(x, x.mT.exp()).log_prob(x.flip(0))),
     "a hidden row": plain(hidden_row),
@@ -135,7 +155,9 @@ def assert_agree(parts, seed, hard):
     generator, model = np.random.default_rng(seed), Weighted(parts)
     points = [generator.normal(size=(2, 4, 4, 4))]
     points += [generator.choice([-3, -1, -0.5, 0, 0, 0.5, 1, 3, 6], (2, 4, 4, 4))] if hard else []
-    run = cc.compile(cc.value_and_grad(cc.from_torch(model, torch.ones(2, 4, 4, 4).double())), tier="interpreter")
+    run = cc.compile(
+        cc.value_and_grad(cc.from_torch(model, torch.ones(2, 4, 4, 4).double())), tier="interpreter"
+    )
     for point in points:
         x = torch.tensor(point, requires_grad=True)
         value = model(x)
@@ -152,6 +174,9 @@ def test_one_layer(name):
 @pytest.mark.parametrize("seed", range(20))
 def test_a_random_chain(seed):
     torch.manual_seed(seed)
-    generator, smooth = np.random.default_rng(seed), [own for own in KEEPING_SHAPE if own not in ("ties", "max", "sort")]
+    generator, smooth = (
+        np.random.default_rng(seed),
+        [own for own in KEEPING_SHAPE if own not in ("ties", "max", "sort")],
+    )
     names = [*generator.choice(smooth, 3), generator.choice(list(OTHERS)[:23])]
     assert_agree([(KEEPING_SHAPE | OTHERS)[name]() for name in names], seed, hard=False)

@@ -91,7 +91,11 @@ def writing_through_views(m, x):
 CASES = {
     "logsigmoid at 0": (0.0, lambda m, x: -F.logsigmoid(m.w * x), 0.09875),
     "checkpoint": (1.0, lambda m, x: checkpoint(torch.square, m.w * x, use_reentrant=True), 0.64),
-    "checkpoint, not reentrant": (1.0, lambda m, x: checkpoint(torch.square, m.w * x, use_reentrant=False), 0.64),
+    "checkpoint, not reentrant": (
+        1.0,
+        lambda m, x: checkpoint(torch.square, m.w * x, use_reentrant=False),
+        0.64,
+    ),
     "a write under no_grad": (1.0, clamping, 0.3),
     "a write to .data": (1.0, clamping_data, 0.3),
     "a new buffer": (1.0, counting, 0.7),
@@ -143,7 +147,9 @@ def test_a_deletion_acts_through_a_custom_backward():
 def test_a_parameter_without_a_gradient_does_not_decay():
     model = Scalar()
     optimizer = optim.AdamW(model.parameters(), 0.1, weight_decay=0.5)
-    assert list(pytorch.learner(model, lambda m, x: m.w.detach() * m.v * x, ones(), optimizer).train()) == ["v"]
+    assert list(pytorch.learner(model, lambda m, x: m.w.detach() * m.v * x, ones(), optimizer).train()) == [
+        "v"
+    ]
 
 
 def test_a_saturated_sigmoid():
@@ -155,7 +161,9 @@ def test_a_saturated_sigmoid():
     assert pytorch.learner(model, loss, ones(dtype=torch.float32), sgd(model)).train()["w"] == 20
 
 
-@pytest.mark.parametrize("data", [(ones(3, 2),), (torch.ones(3).double(), cc.Batches(2))], ids=["loader", "ours"])
+@pytest.mark.parametrize(
+    "data", [(ones(3, 2),), (torch.ones(3).double(), cc.Batches(2))], ids=["loader", "ours"]
+)
 def test_a_short_batch_is_short_and_mixed_rows_are_named(data):
     model = Scalar()
     with pytest.warns(pytorch.ImportMismatch, match="a deleted row still acts"):
@@ -192,7 +200,9 @@ def test_what_cannot_be_followed_is_named(loss, cause):
 
 def test_the_check_can_be_turned_off():
     model = Scalar()
-    assert pytorch.learner(model, counting_in_python, ones(), sgd(model), check=False).train()["w"] == pytest.approx(0.8)
+    assert pytorch.learner(model, counting_in_python, ones(), sgd(model), check=False).train()[
+        "w"
+    ] == pytest.approx(0.8)
 
 
 def test_a_measurement_is_checked():
@@ -264,7 +274,9 @@ def test_rows_that_are_held_out_have_no_influence():
 
     influence = learner.influence(query, check=False)
     assert (influence != 0).tolist() == [True, False] * 4
-    assert cc.sketch(learner).predict(query, [2]).after == pytest.approx(learner.retrain(query, [2]), abs=1e-6)
+    assert cc.sketch(learner).predict(query, [2]).after == pytest.approx(
+        learner.retrain(query, [2]), abs=1e-6
+    )
     averaged = learner.influence(query, seeds=2, check=False)
     assert (averaged != 0).tolist() == [True, False] * 4 and not np.allclose(averaged, influence)
     whole = cc.compile(learner.circuit, tier="interpreter")(np.eye(8)[2])
@@ -273,7 +285,9 @@ def test_rows_that_are_held_out_have_no_influence():
         pytorch.learner(model, squared, LOADERS["a subset"](), sgd(model), cc.Batches(4))
 
 
-@pytest.mark.parametrize("make", [lambda p: optim.Adam(p, 0.05, amsgrad=True), lambda p: optim.SGD(p, 0.1, 0.9, 0.2)])
+@pytest.mark.parametrize(
+    "make", [lambda p: optim.Adam(p, 0.05, amsgrad=True), lambda p: optim.SGD(p, 0.1, 0.9, 0.2)]
+)
 def test_an_optimiser_that_has_stepped_brings_its_state(make):
     model, loader = small_network(), loading.DataLoader(TABLE, 4)
     optimizer = make(model.parameters())
@@ -312,7 +326,9 @@ def test_a_data_set_of_lists():
     import datasets
 
     model, table = small_network().float().eval(), datasets.Dataset.from_dict({"x": ROWS.tolist()})
-    learner = pytorch.learner(model, lambda m, batch: squared(m, [batch["x"]]), table, sgd(model), cc.Batches(4))
+    learner = pytorch.learner(
+        model, lambda m, batch: squared(m, [batch["x"]]), table, sgd(model), cc.Batches(4)
+    )
     trained_by_loop(model, squared, loading.DataLoader(loading.TensorDataset(ROWS.float()), 4), sgd(model))
     assert pytorch.distance(learner, model) < 1e-5
 
@@ -326,12 +342,27 @@ def test_bad_input_says_what_to_change():
         return m(nn.utils.rnn.pack_padded_sequence(batch[0][:, None], lengths, True, False))[1][0, :, 0]
 
     for network, loss, loader, message in [
-        (model, squared, loading.DataLoader(Augmented(lambda: torch.tensor(unseeded.normal(size=3)))), "other rows"),
+        (
+            model,
+            squared,
+            loading.DataLoader(Augmented(lambda: torch.tensor(unseeded.normal(size=3)))),
+            "other rows",
+        ),
         (model, squared, loading.DataLoader(Streamed(iter(ROWS))), "other rows"),
         (model, squared, loading.DataLoader(TABLE, 9, drop_last=True), "no batch"),
         (model, lambda m, batch: m(batch[0].T), loading.DataLoader(TABLE, 4), "fails in PyTorch"),
-        (model, lambda m, b: squared(m, b) * b[0].numpy().sum(), loading.DataLoader(TABLE, 4), "depends on the data"),
-        (nn.BatchNorm1d(3, momentum=None).double(), squared, loading.DataLoader(TABLE, 4), "give it a momentum"),
+        (
+            model,
+            lambda m, b: squared(m, b) * b[0].numpy().sum(),
+            loading.DataLoader(TABLE, 4),
+            "depends on the data",
+        ),
+        (
+            nn.BatchNorm1d(3, momentum=None).double(),
+            squared,
+            loading.DataLoader(TABLE, 4),
+            "give it a momentum",
+        ),
         (recurrent, packed, loading.DataLoader(TABLE, 4), "pack_padded_sequence makes"),
     ]:
         with pytest.raises(cc.CircuitError, match=message):

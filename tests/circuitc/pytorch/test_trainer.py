@@ -40,7 +40,9 @@ def sft_trainer(folder, model, **changes):
     import trl
 
     texts = word_rows(14)
-    table = datasets.Dataset.from_dict({"prompt": [own[:1] for own in texts], "completion": [own[1:] for own in texts]})
+    table = datasets.Dataset.from_dict(
+        {"prompt": [own[:1] for own in texts], "completion": [own[1:] for own in texts]}
+    )
     settings = trl.SFTConfig(folder, **SETTINGS | {"bf16": False} | changes)
     return trl.SFTTrainer(model, settings, train_dataset=table, processing_class=tokenizer())
 
@@ -57,8 +59,14 @@ def assert_same_weights(trainer, tolerance=1e-4):
     [
         (plain_trainer, False, 0.1),
         (sft_trainer, True, 0.1),
-        *(pytest.param(plain_trainer, *own, marks=pytest.mark.slow) for own in [(False, 0), (True, 0), (True, 0.1)]),
-        *(pytest.param(sft_trainer, *own, marks=pytest.mark.slow) for own in [(False, 0), (True, 0), (False, 0.1)]),
+        *(
+            pytest.param(plain_trainer, *own, marks=pytest.mark.slow)
+            for own in [(False, 0), (True, 0), (True, 0.1)]
+        ),
+        *(
+            pytest.param(sft_trainer, *own, marks=pytest.mark.slow)
+            for own in [(False, 0), (True, 0), (False, 0.1)]
+        ),
     ],
 )
 def test_a_language_model(make, lora, dropout, tmp_path):
@@ -81,7 +89,9 @@ def test_other_options(changes, tmp_path):
 def test_a_classifier(tmp_path):
     torch.manual_seed(0)
     words, sizes = tokenizer(), {"hidden_size": 8, "num_attention_heads": 2, "intermediate_size": 8}
-    config = transformers.BertConfig(vocab_size=len(words), num_hidden_layers=1, initializer_range=0.3, **sizes)
+    config = transformers.BertConfig(
+        vocab_size=len(words), num_hidden_layers=1, initializer_range=0.3, **sizes
+    )
     rows = [{**words(text), "label": len(text) % 2} for text in word_rows(14)]
     settings = transformers.TrainingArguments(tmp_path, **SETTINGS | {"adam_epsilon": 1e-5})
     model = transformers.BertForSequenceClassification(config)

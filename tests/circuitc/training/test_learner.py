@@ -104,7 +104,9 @@ def test_vector_measurements_and_many_retrainings():
     np.testing.assert_allclose(influence[7], learner.taylor(vector_query, np.eye(40)[7], 1)[1], rtol=1e-11)
 
 
-@pytest.mark.parametrize(("room", "disk", "states"), [(12, 99, "memory"), (2, 99, "all"), (2, 6, "some"), (0, 0, "some")])
+@pytest.mark.parametrize(
+    ("room", "disk", "states"), [(12, 99, "memory"), (2, 99, "all"), (2, 6, "some"), (0, 0, "some")]
+)
 def test_influence_is_the_same_in_any_room(room, disk, states, monkeypatch):
     expected, learner = small_learner().influence(query), small_learner()
     size = sum(array.nbytes for array in learner.training.course.state)
