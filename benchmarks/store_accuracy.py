@@ -1,10 +1,11 @@
-"""The command's defaults against scikit-learn's, on twelve real tables that they were not chosen on."""
+"""The command's defaults against scikit-learn's, on real tables. Name `fresh` or `seen` to run one group."""
 
 import harness  # noqa: F401  # isort: skip
 
 import contextlib
 import io
 import json
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,23 @@ from store_table import usual_pipeline
 
 from circuitc.cli.main import main
 
-TABLES = [
+# These were picked after the defaults were fixed, and before any was scored. Tune on none of them.
+FRESH = [
+    ("carData/Arrests", "released"),
+    ("AER/SwissLabor", "participation"),
+    ("modeldata/ad_data", "Class"),
+    ("modeldata/pd_speech", "class"),
+    ("wooldridge/alcohol", "abuse"),
+    ("AER/BankWages", "job"),
+    ("Ecdat/Yogurt", "choice"),
+    ("MASS/fgl", "type"),
+    ("ISLR/Carseats", "Sales"),
+    ("AER/HousePrices", "price"),
+    ("openintro/bdims", "wgt"),
+    ("AER/Guns", "violent"),
+]
+# These were scored twice while the defaults were chosen, and the encoding of 0 was then tuned on digits.
+SEEN = [
     ("modeldata/wa_churn", "churn"),
     ("ISLR/Caravan", "Purchase"),
     ("AER/HMDA", "deny"),
@@ -33,7 +50,8 @@ TABLES = [
     ("mosaicData/SaratogaHouses", "price"),
     ("modeldata/concrete", "compressive_strength"),
 ]
-REGRESSIONS = TABLES[-3:]
+REGRESSIONS = FRESH[-4:] + SEEN[-3:]
+GROUPS = {"fresh": FRESH, "seen": SEEN}
 
 
 def command(*words: Any) -> Any:
@@ -95,7 +113,8 @@ def compare(name: str, label: str) -> None:
 
 
 if __name__ == "__main__":
-    print("| table | rows | score | circuitc / linear / trees | log-loss of the same | target |")
-    print("|---" * 6 + "|")
-    for table in TABLES:
-        compare(*table)
+    for group in sys.argv[1:] or GROUPS:
+        print(f"\n| {group} table | rows | score | circuitc / linear / trees | log-loss of the same | target |")
+        print("|---" * 6 + "|")
+        for table in GROUPS[group]:
+            compare(*table)
