@@ -56,7 +56,20 @@ def _from_arrow(table: Any, source: str, decimal: str | None) -> Table:
         if not name.startswith("__index_level_")  # where pandas keeps an index without a name
     ]
     ranges = _range_indices(table)
-    return Table(source, [*columns, *ranges.items()], decimal=decimal, implied=ranges)
+    return Table(
+        source, [*columns, *ranges.items()], decimal=decimal, implied=ranges, indexed=_is_indexed(table)
+    )
+
+
+def _is_indexed(table: Any) -> bool:
+    """Whether pandas' index has no name, and is not the rows' numbers from 0."""
+    for index in (table.schema.pandas_metadata or {}).get("index_columns", []):
+        if isinstance(index, dict):
+            if index["name"] is None and (index["start"], index["step"]) != (0, 1):
+                return True
+        elif index.startswith("__index_level_") and index in table.column_names:
+            return table[index].to_pylist() != list(range(len(table)))
+    return False
 
 
 def _plain(values: Any) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 
 from circuitc.extras import require
 from circuitc.ir.errors import FormatError
-from circuitc.tables.grid import SAMPLE_ROWS, find_header, named_columns
+from circuitc.tables.grid import SAMPLE_ROWS, find_header, is_indexed, named_columns
 from circuitc.tables.table import Table
 
 _DELIMITERS = "\t;,|"
@@ -54,14 +54,13 @@ def read_delimited(content: bytes, source: str, expected: Sequence[str], decimal
     else:
         batches = list(_batches(records, names, content, source))
     arrow = require("pyarrow", "tables")
-    pieces = (
+    pieces = [
         arrow.chunked_array([columns[position] for _, columns in batches], arrow.string())
         for position in range(len(names))
-    )
+    ]
     lines: Any = np.concatenate([np.zeros(0, int), *(lines for lines, _ in batches)])
-    return Table(
-        source, named_columns(names, pieces, source), lines, decimal, "," if layout.delimiter == ";" else "."
-    )
+    named, usual = named_columns(names, pieces, source), "," if layout.delimiter == ";" else "."
+    return Table(source, named, lines, decimal, usual, indexed=is_indexed(names, pieces))
 
 
 def _regular_batches(

@@ -11,14 +11,16 @@ def as_table(X: Any, decimal: str | None = ".") -> Table:
     """A DataFrame, or whatever pandas makes one of, such as a mapping of columns or a list of rows."""
     if isinstance(X, Table):
         return X
+    columns = [(str(name), _column(values)) for name, values in as_frame(X).items()]
+    return Table("the table", columns, decimal=decimal)
+
+
+def as_frame(X: Any) -> Any:
     pandas = require("pandas", "tables")
     try:
-        frame = X.to_pandas() if hasattr(X, "to_pandas") else pandas.DataFrame(X)
+        return X.to_pandas() if hasattr(X, "to_pandas") else pandas.DataFrame(X)
     except (TypeError, ValueError) as error:
         raise InputError(f"expected a table, such as a DataFrame: {error}") from None
-    return Table(
-        "the table", [(str(name), _column(values)) for name, values in frame.items()], decimal=decimal
-    )
 
 
 def _column(values: Any) -> Any:

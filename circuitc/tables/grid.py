@@ -44,6 +44,14 @@ def named_columns(names: Sequence[str], columns: Iterable[Any], source: str) -> 
     return named
 
 
+def is_indexed(names: Sequence[str], columns: Sequence[Any]) -> bool:
+    """Whether the first column has no name, and numbers the rows in another way than from 0."""
+    if not columns or names[0].strip():
+        return False
+    cells = list(map(as_text, columns[0].to_pylist()))
+    return any(cells) and cells != list(map(str, range(len(cells))))
+
+
 def _is_filler(cells: list[str], position: int) -> bool:
     if position == 0 and all(map(str.isdecimal, cells)):  # pandas' index, of rows in any order
         return True

@@ -19,6 +19,7 @@ NO_NUMBER = frozenset({"None", "\\N", "<NA>", "NaT", "."})  # these are missing 
 EXACT_DIGITS = 15  # a spreadsheet keeps no more
 _NO_NAME = (MISSING - {"NA"}) | {"\\N", "<NA>"}  # NA may be North America, or Namibia
 _ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
+_ROUND = re.compile(r"\d(\.\d{1,3})?e\+0\d")  # R writes 100000 as 1e+05, and loses nothing
 _TOTAL = re.compile(r"(grand |sub)?(total[es]?|sum|summe|gesamt)\b", re.IGNORECASE)
 
 
@@ -29,7 +30,7 @@ def folded(name: str) -> str:
 
 def is_rounded(id_: str) -> bool:
     """Whether an id is written as a spreadsheet writes a number that is too long for it: 3.90E+16."""
-    return _ROUNDED.fullmatch(id_) is not None
+    return _ROUNDED.fullmatch(id_) is not None and not _ROUND.fullmatch(id_)
 
 
 class Mixed(NamedTuple):
@@ -54,6 +55,8 @@ class Table:
         The decimal mark if it is known, and the one to expect if it is not.
     implied
         Columns, such as a pandas RangeIndex, that are read only when they are asked for by name.
+    indexed
+        Whether the file had an index without a name, which is not the rows' numbers from 0.
 
     Examples
     --------
@@ -71,7 +74,9 @@ class Table:
         decimal: str | None = None,
         usual_decimal: str = ".",
         implied: Iterable[str] = (),
+        indexed: bool = False,
     ) -> None:
+        self.indexed = indexed
         self._implied = {name.strip() for name in implied}
         self.source = source
         self._lines = lines

@@ -6,7 +6,7 @@ from typing import Any
 
 from circuitc.extras import require
 from circuitc.ir.errors import FormatError
-from circuitc.tables.grid import SAMPLE_ROWS, column_of, find_header, named_columns
+from circuitc.tables.grid import SAMPLE_ROWS, column_of, find_header, is_indexed, named_columns
 from circuitc.tables.table import Table, as_text
 
 Sheet = list[tuple[int, list[Any]]]  # the rows that are not blank, each with its number
@@ -27,9 +27,9 @@ def read_workbook(content: bytes, source: str, expected: Sequence[str], decimal:
         raise FormatError(f"{source}: it could be any of the sheets {[chosen, *rivals]}; save one alone")
     (_, names), *rows = sheets[chosen][headers[chosen].position :]
     rows = [(line, cells) for line, cells in rows if cells != names]
-    columns = map(column_of, zip(*(cells for _, cells in rows)))
-    named = named_columns(list(map(as_text, names)), columns, source)
-    return Table(source, named, [line for line, _ in rows], decimal)
+    names, columns = list(map(as_text, names)), list(map(column_of, zip(*(cells for _, cells in rows))))
+    named = named_columns(names, columns, source)
+    return Table(source, named, [line for line, _ in rows], decimal, indexed=is_indexed(names, columns))
 
 
 def _sheets(content: bytes, source: str) -> dict[str, Sheet]:

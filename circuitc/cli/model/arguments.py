@@ -104,7 +104,7 @@ def _fit_arguments(command: argparse.ArgumentParser) -> None:
     add(
         "--encode",
         action=argparse.BooleanOptionalAction,
-        help="(default: unless it is hundreds of columns of numbers)",
+        help="(default: unless it is hundreds of numbered columns of numbers)",
     )
     add("--schema", type=Path, metavar="FILE", help="TOML or JSON that gives some columns' kinds")
     add("--width", type=int, help="the number of features that the encoding has (default: by the columns)")

@@ -18,7 +18,7 @@ def remove(arguments: Namespace) -> int:
     with _opened(arguments) as store:
         ids = [id_.strip() for id_ in arguments.ids]
         for source in arguments.file:
-            ids += read_ids(source, store)
+            ids += read_ids(source, store, arguments.remember)
         if not ids:
             raise InputError("there is no id to remove; name some, or give a file of them with --file")
         options = {name: getattr(arguments, name) for name in ("skip_unknown", "dry_run", "remember")}

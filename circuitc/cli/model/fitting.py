@@ -1,7 +1,9 @@
 """The actions that train from the start, and the defaults that they choose."""
 
+import collections
 import dataclasses
 import json
+import re
 import tomllib
 import warnings
 from argparse import Namespace
@@ -16,17 +18,15 @@ from circuitc.ir.errors import FormatError, InputError
 from circuitc.removal.accounting.settings import Settings
 from circuitc.removal.model.owners import id_columns
 from circuitc.removal.store.database import require_free
-from circuitc.removal.store.description import settings_from
+from circuitc.removal.store.description import allows_softmax, settings_from
 from circuitc.removal.store.store import ModelStore, beats_a_constant
 from circuitc.tables import Table, read_table
 from circuitc.tables.decoding import decode
 
 _SETTINGS = [field.name for field in dataclasses.fields(Settings)]
-# No default depends on a row. These were chosen on other tables than those of benchmarks/store_accuracy.py.
+# No default depends on a row. None was chosen on the fresh tables of benchmarks/store_accuracy.py.
 _PENALTIES = {"logistic": {"lam": 5e-5, "ridge": 0.2}, "squared": {"lam": 5e-5, "ridge": 1.0}}
-_MOST_ENCODED_NUMBERS = (
-    256  # so many columns of numbers are pixels or an embedding, which are features already
-)
+_LONGEST_SERIES = 256
 _FEATURES_PER_COLUMN, _LEAST_WIDTH, _MOST_WIDTH = 256, 1 << 12, 1 << 16
 
 
@@ -45,17 +45,19 @@ def fit(arguments: Namespace) -> None:
             f"to remove by those, fit with --id {likely[0]}",
             stacklevel=1,
         )
+    elif not arguments.id and table.indexed:
+        warnings.warn(
+            "ids are row numbers from 0, not the values of the file's index, which has no name; to remove by "
+            "those, give that column a name and fit with --id",
+            stacklevel=1,
+        )
     labels = labels_of(table, arguments.label, arguments.loss)
     if arguments.loss != "squared" and not arguments.classes:
         require_classes(labels, arguments.label)
     encoding = _encoding(table, names, arguments)
     if encoding and "lam" not in settings:
         settings = {**_PENALTIES[arguments.loss], **settings}
-    if (
-        len(set(arguments.classes or labels)) > 2
-        and arguments.loss != "squared"
-        and _allows_softmax(settings)
-    ):
+    if len(set(arguments.classes or labels)) > 2 and arguments.loss != "squared" and allows_softmax(settings):
         settings.setdefault("multi_class", "multinomial")
     columns: dict[str, Any] = {role: name and table.find(name) for role, name in roles.items()}
     with ModelStore.create(
@@ -86,15 +88,8 @@ def fit(arguments: Namespace) -> None:
 
 def refit(arguments: Namespace) -> None:
     with ModelStore(arguments.store) as store:
-        settings = _given(arguments, _SETTINGS)
-        if not _allows_softmax(settings):
-            settings.setdefault("multi_class", "ovr")
-        store.refit(**settings, **_declared_classes(arguments))
+        store.refit(**_given(arguments, _SETTINGS), **_declared_classes(arguments))
         show(arguments, store.status())
-
-
-def _allows_softmax(settings: dict[str, Any]) -> bool:
-    return settings.get("accounting") != "paper" and settings.get("negative_rate", 1) == 1
 
 
 def _given(arguments: Namespace, names: Iterable[str]) -> dict[str, Any]:
@@ -120,7 +115,9 @@ def _encoding(table: Table, names: list[str], arguments: Namespace) -> dict[str,
     asked = arguments.encode or arguments.schema or arguments.width is not None
     if asked and arguments.encode is False:
         raise InputError("--schema and --width describe an encoding, so they do not go with --no-encode")
-    if arguments.encode is False or (not asked and len(names) > _MOST_ENCODED_NUMBERS):
+    # In `paper` accounting, each feature more adds to the noise in the objective, and to a request's cost.
+    plain = _are_features(names) or arguments.accounting == "paper"
+    if arguments.encode is False or (plain and not asked):
         try:
             table.numbers(names)
             return {}
@@ -135,6 +132,12 @@ def _encoding(table: Table, names: list[str], arguments: Namespace) -> dict[str,
         "schema": _read_schema(arguments.schema),
     }
     return {**options, **_given(arguments, ["width"])}
+
+
+def _are_features(names: list[str]) -> bool:
+    """Hundreds of columns that only a number tells apart are pixels or an embedding, which share a scale."""
+    stems = collections.Counter(re.sub(r"\d+", "", name) for name in names)
+    return max(stems.values()) > _LONGEST_SERIES
 
 
 def _read_schema(path: Path | None) -> dict[str, Any] | None:

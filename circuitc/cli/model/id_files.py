@@ -19,8 +19,11 @@ def read_key(path: Path | None) -> bytes | None:
     return None if path is None else path.read_bytes().rstrip(b"\r\n")
 
 
-def read_ids(source: str, store: ModelStore) -> list[str]:
-    """A table's id column if it has one, and otherwise a whole line for each id."""
+def read_ids(source: str, store: ModelStore, remember: bool) -> list[str]:
+    """A table's id column if it has one, and otherwise a whole line for each id.
+
+    A line of several cells is no id to `remember`, since the person's rows would never match it.
+    """
     is_folder = source != "-" and Path(source).is_dir()
     content = b"" if is_folder else sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes()
     content = unpacked(content, source)
@@ -47,7 +50,7 @@ def read_ids(source: str, store: ModelStore) -> list[str]:
         if (len(cells) > 1 or is_rounded(id_)) and not _is_known(id_, store):
             if len(cells) == 1:
                 raise InputError(f"{source}: {id_!r} has lost its last digits; export the ids as text")
-            if any(_is_known(cell, store) for cell in cells):
+            if remember or any(_is_known(cell, store) for cell in cells):
                 raise InputError(
                     f"{source}: the line {id_!r} has several cells; keep only the ids, or add a header that "
                     f"calls their column {name!r}. Nothing was changed"

@@ -110,7 +110,10 @@ def weights(arguments: Namespace) -> None:
     if arguments.file:
         table = read_table(arguments.file, release.features)
         for column in filter(table.__contains__, release.features):
-            values.setdefault(column, []).extend(table.distinct(column)[1])
+            cells = table.distinct(column)[1]
+            if table.typed_numbers(column) is not None:  # `distinct` writes them with a point
+                cells = [cell.replace(".", (release.decimals or {}).get(column, ".")) for cell in cells]
+            values.setdefault(column, []).extend(cells)
     if not values:
         raise InputError("the model keeps no list of values; name some, as in plan=basic, or give a --file")
     heads = release.classes[-len(release.coef) :] if release.classes else []

@@ -23,6 +23,7 @@ _WORDS = ("category", "text")
 SHORT_WORDS = 3  # a cell of more words is text, and not a category
 _EMPTY = {*MISSING, "?", "-", "–", "—"}
 _ANSWERS = {"yes": "yes", "true": "yes", "no": "no", "false": "no"}
+_BITS = {"true": "1", "false": "0"}  # for a column that held numbers in the fit
 _LETTERS = {"y": "yes", "t": "yes", "n": "no", "f": "no"}
 _ALL_ANSWERS = {
     **_ANSWERS,
@@ -153,6 +154,8 @@ class _Texts:
             self.distinct = [
                 text[:-1] if text.endswith(".") and text[-2:-1].isalpha() else text for text in self.distinct
             ]
+        if column.kind == "number" and all(folded(text) in _BITS or text in _EMPTY for text in self.distinct):
+            self.distinct = [_BITS.get(folded(text), text) for text in self.distinct]
         self.counts = np.bincount(self.codes)
         self.amounts = list(map(_amount, self.distinct))
         self.is_pointed = any(cell.startswith(("$", "£")) for cell in self.distinct)

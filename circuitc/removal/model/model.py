@@ -66,11 +66,12 @@ class Model:
         ids = [self.owners.ids[row] for row in kept]
         return Examples(self.rows.as_given(kept), self.targets[kept], ids, self.rows.masses[kept])
 
-    def next_numbers(self, count: int) -> range:
-        """The ids of rows that come without any."""
+    def next_numbers(self, count: int, first: int | None = None) -> range:
+        """The ids of rows that come without any. By default they go on from the count of the rows so far."""
         if not self.numbered:
             raise InputError("this model was fitted with ids, so new rows need ids too")
-        first = int(self.owners.alive.sum()) + self.total_rows
+        if first is None:
+            first = int(self.owners.alive.sum()) + self.total_rows
         return range(first, first + count)
 
     def add(self, examples: Examples, allow_removed: bool = False, numbered: bool = False) -> Receipt:

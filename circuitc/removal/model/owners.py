@@ -5,6 +5,7 @@ import itertools
 import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ from circuitc.ir.lazy import cached_property
 from circuitc.tables.table import folded
 
 _WHOLE_NUMBER = re.compile(r"\+?(-?)0*(\d+?)(\.0*)?")
+_GROUPED = re.compile(r"[1-9]\d{0,2}([,. '’])\d{3}(\1\d{3})*(?=([.,]0+)?$)")
+_COMMA_OR_EXPONENT = re.compile(r"\d+,0+|\d(\.\d+e\+?|e\+)\d\d?")
 _INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\ufeff"))
 _ID_COLUMN = re.compile(r"(.*[ _.-])?id")
 
@@ -30,11 +33,13 @@ def as_ids(ids: Any) -> list[Any]:
     values = [values] if isinstance(values, str | bytes) or not isinstance(values, Iterable) else values
     plain = [value.item() if isinstance(value, np.generic) else value for value in values]
     if not set(map(type, plain)) <= {int, str}:
+        kind = getattr(ids, "dtype", None)
+        exact = 2 ** (np.finfo(kind if kind in (np.float16, np.float32) else np.float64).nmant + 1)
         for position, value in enumerate(plain):
             missing = value is None or (value == value) is not True
             if missing or isinstance(value, bool) or type(value).__hash__ is None:
                 raise InputError(f"an id is a number or a string, but the one at {position} is {value!r}")
-            if isinstance(value, float) and abs(value) >= 2**53:
+            if isinstance(value, float) and abs(value) >= exact:
                 raise InputError(
                     f"the id {value!r} is a float too large to keep all its digits; give it as text"
                 )
@@ -42,7 +47,21 @@ def as_ids(ids: Any) -> list[Any]:
 
 
 def likeness(id_: Any) -> str:
-    """What ids share when a person would take them for one: Ann and ann, or 7, 007 and 7.0."""
+    """What ids share when a person would take them for one: Ann and ann, or 1005, 01005, 1005.0 and 1,005."""
+    text = first_likeness(id_)
+    if text.isalnum():
+        return text
+    if text.startswith("'"):  # which keeps a spreadsheet from reading a number
+        text = first_likeness(text.lstrip("'"))
+    if grouped := _GROUPED.match(text):
+        return grouped[0].replace(grouped[1], "")
+    if _COMMA_OR_EXPONENT.fullmatch(text) and (number := Decimal(text.replace(",", "."))) == int(number):
+        return str(int(number))
+    return text
+
+
+def first_likeness(id_: Any) -> str:
+    """The rule without thousands, commas and exponents. The hashed ids of older stores depend on it."""
     text = str(id_)
     if text.isascii() and text.isalnum():
         return text.lstrip("0") or "0" if text.isdigit() else text.lower()

@@ -50,6 +50,13 @@ def add(contents: Contents, examples: Examples, allow_removed: bool, numbered: b
     return receipt
 
 
+def pass_over(contents: Contents, count: int) -> None:
+    """Use up the numbers of rows that are left out, or the next person's row would get a removed one's."""
+    model, before = contents.model(loaded=False), contents.figures
+    contents.record("skip", model.receipt(), skipped_rows=count)
+    contents.save(model, before.release, before.erasure_owed)
+
+
 def update(contents: Contents, examples: Examples, add_new: bool, erase: bool) -> Receipt:
     model, ids = contents.model(loaded=False), tuple(dict.fromkeys(examples.ids))
     model.problem.check(examples)

@@ -30,6 +30,7 @@ class Contents:
         self.database = database
         self.records = Records(database)
         self.removed: dict[str, int] = {}  # with each one's receipt; it is known once there is a model
+        self.arrived = 0  # the rows that were fitted, added or skipped; it is known then too
         self._model: Model | None = None
         self._unloaded: Examples | None = None
         self._revision = -1
@@ -44,7 +45,7 @@ class Contents:
     def take_over(self, other: "Contents") -> None:
         """Spare reading again what was held for another connection to the same file."""
         if other._revision == self._revision:
-            self._model, self.records = other._model, other.records
+            self._model, self.records, self.arrived = other._model, other.records, other.arrived
             self.records.database = self.database
 
     @contextlib.contextmanager
@@ -74,7 +75,7 @@ class Contents:
         """Unless it is `loaded`, it may lack its features, and can only judge a request."""
         if self._model is None:
             receipts = ledger.receipts(self.database, self.description.key)
-            self.removed = ledger.removed(receipts)
+            self.removed, self.arrived = ledger.removed(receipts), sum(map(ledger.arrivals, receipts))
             model, self._unloaded = self._read(self.randomness(), receipts[-1]["total_rows"])
             model.enrol(self._unloaded)
             model.state = ledger.state(self.database, self.description.full_width)
@@ -114,6 +115,7 @@ class Contents:
         entry = {"event": event, **receipt.as_json(), **more}
         number = ledger.record(self.database, entry, self.description)
         self.removed.update(dict.fromkeys(ledger.requested(entry), number))
+        self.arrived += ledger.arrivals(entry)
         return number
 
     def save(self, model: Model, release: int, erasure_owed: bool, anew: bool = False) -> None:

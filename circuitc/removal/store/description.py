@@ -75,6 +75,8 @@ class Description:
     def changed(self, changes: dict[str, Any]) -> "Description":
         """With other settings, `classes` or `class_weight`. A `lam` alone is the whole penalty."""
         changes, described = {"ridge": 0.0, **changes} if "lam" in changes else dict(changes), self
+        if not allows_softmax(changes):
+            changes.setdefault("multi_class", "ovr")
         if (classes := changes.pop("classes", None)) is not None:
             named = targets_of([], 0, self.loss, classes)[1]
             described = dataclasses.replace(self, classes=named, declared=True)
@@ -96,6 +98,10 @@ class Description:
             class_weights(self.class_weight, self.classes),
             names=None if self.encoding else self.features,
         )
+
+
+def allows_softmax(settings: dict[str, Any]) -> bool:
+    return settings.get("accounting") != "paper" and settings.get("negative_rate", 1) == 1
 
 
 def settings_from(parameters: dict[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from scipy import sparse
 from circuitc.ir.errors import InputError, ShapeError
 from circuitc.removal.encoding.features import Encoding
 from circuitc.tables import Table
-from circuitc.tables.frames import as_table
+from circuitc.tables.frames import as_frame, as_table
 
 
 def plain_features(X: Any, names: Sequence[str] | None) -> tuple[Any, list[str]]:
@@ -38,6 +38,8 @@ def features_of(
     X: Any, names: Sequence[str], encoding: Encoding | None, decimals: Mapping[str, str] | None
 ) -> Any:
     """More rows for a fitted model. Columns are matched by name wherever both sides have names."""
+    if encoding is not None and not isinstance(X, Table):
+        X = _named_by_position(X, names)
     if "," in (decimals or {}).values() and (encoding is not None or hasattr(X, "columns")):
         X = as_table(X, decimal=None)
     if isinstance(X, Table):
@@ -53,6 +55,13 @@ def features_of(
     if features.shape[1:] != (len(names),):
         raise ShapeError(f"expected rows of {len(names)} features, got shape {features.shape}")
     return features
+
+
+def _named_by_position(X: Any, names: Sequence[str]) -> Any:
+    """A matrix has no names, so its columns are those of the fit in their order. A table stays as it is."""
+    frame = as_frame(X.toarray() if sparse.issparse(X) else X)
+    unnamed = list(frame.columns) == list(range(len(names))) or list(names) == _default_names(frame.shape[1])
+    return frame.set_axis(names, axis=1) if unnamed and set(map(str, frame.columns)) != set(names) else frame
 
 
 def as_layout(features: Any, is_sparse: bool) -> Any:

@@ -139,6 +139,11 @@ def requested(receipt: Mapping[str, Any]) -> list[str]:
     return [*receipt["ids"], *receipt.get("remembered", ())]
 
 
+def arrivals(receipt: Mapping[str, Any]) -> int:
+    """How many row numbers a request used up. An update's rows keep those that they had."""
+    return 0 if receipt["event"] == "update" else receipt["added_rows"] + receipt.get("skipped_rows", 0)
+
+
 def removed(receipts: Iterable[Mapping[str, Any]]) -> dict[str, int]:
     """The ids that are removed now, each with the number of its receipt."""
     numbers: dict[str, int] = {}

@@ -10,7 +10,7 @@ from circuitc.ir.errors import FormatError, InputError
 from circuitc.removal.model.owners import Owners, Request
 from circuitc.removal.store import ledger
 from circuitc.removal.store.description import Description
-from circuitc.removal.store.pseudonyms import Pseudonyms
+from circuitc.removal.store.pseudonyms import Pseudonyms, have_one_key, matched
 from circuitc.tables.decoding import decode
 
 Receipts = list[dict[str, Any]]
@@ -43,7 +43,9 @@ def pending(own: Receipts, theirs: Receipts) -> list[str]:
     return [id_ for receipt in theirs[start:] for id_ in ledger.requested(receipt)]
 
 
-def translated(ids: list[str], theirs: Description, own: Description, id_key: bytes | None) -> list[str]:
+def translated(
+    ids: list[str], theirs: Description, own: Description, owners: Owners, id_key: bytes | None
+) -> list[str]:
     """Another store's ids, as this one keeps them."""
     if theirs.key != own.key and (theirs.numbered or own.numbered):
         raise InputError(
@@ -51,6 +53,8 @@ def translated(ids: list[str], theirs: Description, own: Description, id_key: by
         )
     if theirs.hashing == own.hashing:
         return ids
+    if theirs.hashing and own.hashing and have_one_key(theirs.hashing, own.hashing):
+        return matched(ids, [*owners.removed, *owners.remaining()])
     if theirs.hashing is not None:
         raise InputError(
             "the other store hashes its ids with another key, so they cannot be matched with these"

@@ -140,6 +140,7 @@ class ModelStore:
             decimals=dict(X.decimal_marks) if isinstance(X, Table) and X.decimal_marks else None,
         )
         owners = Pseudonyms(range(count) if ids is None else ids, described.hashing, id_key)
+        owners.require_whole(owners.stored)
         examples = Examples(features, targets, owners.stored, sample_weights(sample_weight, count))
         described.problem().check(examples)
         _require_room(described, features)
@@ -173,6 +174,7 @@ class ModelStore:
         names, contents = self._pseudonyms(ids), self._contents
         with contents.transaction(write=not dry_run), names.in_errors():
             request = contents.model(loaded=False).owners.request(names.stored, skip_unknown, remember)
+            names.require_whole(request.remembered)
             if dry_run:
                 receipt = contents.model(loaded=False).remove(request, dry_run=True)
             else:
@@ -232,8 +234,10 @@ class ModelStore:
             theirs, origin = replay.saved_receipts(source, self.receipts(), described.key), described
         with contents.transaction(write=not dry_run):
             pending = replay.pending(ledger.receipts(self._database, described.key), theirs)
-            ids = replay.translated(pending, origin, described, self._id_key)
-            request = replay.request(contents.model(loaded=False).owners, ids)
+            owners = contents.model(loaded=False).owners
+            request = replay.request(
+                owners, replay.translated(pending, origin, described, owners, self._id_key)
+            )
             if dry_run:
                 receipt = contents.model(loaded=False).remove(request, dry_run=True)
             else:
@@ -388,12 +392,15 @@ class ModelStore:
             count = features.shape[0]
             if described.encoder is None:  # the file holds all its rows in one layout
                 features = as_layout(features, described.sparse)
-            names = self._pseudonyms(roster.next_numbers(count) if ids is None else ids)
+            names = self._pseudonyms(roster.next_numbers(count, contents.arrived) if ids is None else ids)
+            names.require_whole(names.stored)
             examples = Examples(
                 features, described.targets(y, count), names.stored, sample_weights(sample_weight, count)
             )
             roster.problem.check(examples)
             skipped = tuple(roster.owners.returning(names.stored)) if skip_removed else ()
+            if skipped and ids is None:
+                changes.pass_over(contents, len(skipped))
             if skipped and not (examples := changes.without(examples, set(skipped))).ids:
                 return names.as_given(roster.receipt(skipped=skipped))
             del roster  # a fresh fit must not find the old model still held

@@ -9,10 +9,11 @@ import openpyxl
 import pandas as pd
 import pytest
 from removal_reference import customers
+from scipy import sparse
 from sklearn import metrics
 
 from circuitc.cli.main import main
-from circuitc.removal import Release
+from circuitc.removal import ModelStore, Release
 from circuitc.removal.solving import rows
 
 TRAIN, TEST = customers(400), customers(200, seed=1)
@@ -48,6 +49,29 @@ def test_every_file_of_ids_counts_and_removing_nobody_fails(fitted):
     for line, message in [("c0-0003,2024-01-01", "several cells"), ("3.90E+16", "lost its last digits")]:
         Path("a").write_text(f"c0-0004\n{line}\n")
         assert message in fitted("remove s --file a --skip-unknown", status=1)
+
+
+def test_a_line_of_several_cells_is_not_remembered_as_an_id(fitted):
+    Path("a").write_text("c1-0000,2024-01-01\n")
+    assert "several cells" in fitted("remove s --file a --remember", status=1)
+    Path("a").write_text("customer,asked\nc1-0000,2024-01-01\n")
+    assert fitted("remove s --file a --remember --json")["remembered"] == ["c1-0000"]
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet", "excel"])
+def test_an_index_that_is_not_the_row_numbers_is_warned_of(run, kind):
+    frame = TRAIN[:100].drop(columns="customer")
+    for number, part in enumerate([frame, frame[1:], frame.sample(frac=1, random_state=0)]):
+        getattr(part, f"to_{kind}")("t.xlsx")
+        assert ("the file's index" in run(f"fit t.xlsx --label left -o s{number}")) == (number > 0)
+
+
+def test_ids_as_r_and_a_german_pandas_write_them(run):
+    TRAIN.assign(customer=["1e+05", *range(1, 400)]).to_csv("r.csv", index=False)
+    run("fit r.csv --label left --id customer -o s")
+    run("remove s 1e+05 7")
+    TRAIN[:3].assign(customer=[100000.0, 7.0, 900.0]).to_csv("new.csv", sep=";", decimal=",", index=False)
+    assert run("add s new.csv --skip-removed --json")["skipped"] == ["100000,0", "7,0"]
 
 
 def test_a_day_of_changes_and_a_restored_backup(fitted):
@@ -118,6 +142,40 @@ def test_plain_numbers_need_no_scaling(run, centre, scale):
     assert (
         run("evaluate s test.csv --json")["auc"] > metrics.roc_auc_score(frame["y"][1500:], x[1500:]) - 0.01
     )
+
+
+def test_a_table_of_numbers_is_used_as_before_it_was_encoded(run):
+    X = np.random.default_rng(0).normal(size=(200, 3))
+    X[:, 2] = X[:, 2] > 0
+    frame = pd.DataFrame(X, columns=["b", "a", "flag"]).assign(y=X.argmax(axis=1))
+    frame.to_csv("t.csv", index=False)
+    frame.astype({"flag": bool}).to_csv("words.csv", index=False)
+    assert run("fit t.csv --label y --accounting paper -o paper --json")["features"] == 3
+    run("fit t.csv --label y -o s")
+    assert run("predict s words.csv") == run("predict s t.csv")
+    with ModelStore("s") as store:
+        for matrix in (X, X.tolist(), sparse.csr_array(X), pd.DataFrame(X)):
+            np.testing.assert_array_equal(store.release().scores(matrix), store.release().scores(frame))
+        assert store.add(X[:2], ["0", "1"]).added == ("200", "201")
+        store.refit(accounting="paper")
+        assert store.status()["multi_class"] == "ovr"
+
+
+def test_the_names_alone_tell_an_embedding_from_a_wide_table(run):
+    X = np.random.default_rng(0).normal(size=(40, 260))
+    frame = pd.DataFrame(X).add_prefix("e").assign(y=X[:, 0] > 0)
+    frame.to_csv("embedding.csv", index=False)
+    assert run("fit embedding.csv --label y -o e --json")["columns"] is None
+    frame.columns = [*(f"{'abc'[number % 3]}{number}" for number in range(260)), "y"]
+    frame.assign(a0=1e10 * X[:, 0]).to_csv("wide.csv", index=False)
+    assert run("fit wide.csv --label y -o w --json")["columns"]["a0"] == "number"
+
+
+def test_weights_of_typed_numbers_ignore_the_decimal_mark(run):
+    TRAIN[["left"]].assign(age=TRAIN["age"] / 8).to_csv("comma.csv", sep=";", decimal=",", index=False)
+    run("fit comma.csv --label left -o s")
+    pd.DataFrame({"age": [4.125]}).to_parquet("ages")
+    assert run("weights s --file ages --json") == run("weights s age=4,125 --json")
 
 
 @pytest.mark.parametrize("flags", ["", "--no-encode"])

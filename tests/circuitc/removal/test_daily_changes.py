@@ -11,7 +11,8 @@ from scipy import sparse
 from circuitc import CircuitError
 from circuitc.removal import CertifiedLogisticRegression, ModelStore
 from circuitc.removal.solving import rows as rows_module
-from circuitc.removal.store import ledger, records
+from circuitc.removal.store import ledger, pseudonyms, records
+from circuitc.removal.store import store as store_module
 
 X, Y = blobs(rows=60, width=4)
 IDS = [str(1000 + row // 2) for row in range(60)]
@@ -24,7 +25,22 @@ def store(request, tmp_path):
         yield made
 
 
-@pytest.mark.parametrize("spelling", ["1005.0", 1005.0, "01005", " 1005", "+1005", "１００５"])
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "1005.0",
+        1005.0,
+        "01005",
+        " 1005",
+        "+1005",
+        "１００５",
+        "1005,0",
+        "1,005",
+        "1 005,00",
+        "1.005e+03",
+        "'1005",
+    ],
+)
 def test_a_removed_person_does_not_come_back_under_another_spelling(store, spelling):
     store.remove(1005)
     for request in (store.add, store.update):
@@ -38,6 +54,47 @@ def test_a_removed_person_does_not_come_back_under_another_spelling(store, spell
     store.add(X[:1], Y[:1], [spelling], allow_removed=True)
     with pytest.warns(UserWarning, match="remains"):
         assert "may be the same person" in store.receipt_for(1005)["caveats"][0]
+
+
+def test_other_numbers_are_other_people(store):
+    store.remove(1005)
+    others = ["10,05", "1005,5", "1.005e2", "1005e0", "100,5", "1,005.5"]
+    assert store.add(X[:6], Y[:6], others).added_rows == 6
+
+
+def test_an_id_that_has_lost_digits_is_never_taken_in(store, tmp_path):
+    for request in (
+        lambda: store.add(X[:1], Y[:1], ["3.90E+16"]),
+        lambda: store.remove("3.90E+16", remember=True),
+        lambda: ModelStore.create(tmp_path / "new", X, Y, [*IDS[1:], "3.90E+16"]),
+        lambda: store.add(X[:1], Y[:1], np.array([123456789], np.float32)),
+    ):
+        with pytest.raises(CircuitError, match="digits"):
+            request()
+
+
+def test_hashes_of_the_first_rule_are_still_found_and_replayed(tmp_path, monkeypatch):
+    key, ids = b"sixteen good bytes", [f"{id_},0" for id_ in IDS]
+    ModelStore.create(tmp_path / "new", X, Y, ids, id_key=key).close()
+    former = {"check": pseudonyms.new_hashing(key)["check"]}
+    monkeypatch.setattr(store_module, "new_hashing", lambda key: former)
+    with ModelStore.create(tmp_path / "old", X, Y, ids, id_key=key) as old:
+        old.remove("1005,0")
+        # What the release 447fe0f stored for this id.
+        assert old.receipts()[-1]["ids"] == ["03cc85fdb7f916d8-1d3220601572efba267ced52aaf3fd7e"]
+    with ModelStore(tmp_path / "new", id_key=key) as new:
+        assert new.replay(tmp_path / "old").rows == 2 and new.receipt_for("1005,0")
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_skipped_row_uses_up_its_number(tmp_path, count):
+    with ModelStore.create(tmp_path / "s", X, Y) as store:
+        store.remove(59 + count, remember=True)
+        assert store.add(X[:count], Y[:count], skip_removed=True).skipped == (str(59 + count),)
+        assert store.add(X[:1], Y[:1]).added == (str(60 + count),)
+        store.update(X[:2], Y[:2], [0, 0])
+    with ModelStore(tmp_path / "s") as store:
+        assert store.add(X[:1], Y[:1]).added == (str(61 + count),) and store.verify().ok
 
 
 def test_an_estimator_keeps_the_same_rule():
