@@ -21,6 +21,7 @@ from store_table import usual_pipeline
 from circuitc.cli.main import main
 
 # These were picked after the defaults were fixed, and before any was scored. Tune on none of them.
+# One thing changed afterwards: pd_speech could not be fitted at all until such wide tables were encoded.
 FRESH = [
     ("carData/Arrests", "released"),
     ("AER/SwissLabor", "participation"),
@@ -114,7 +115,9 @@ def compare(name: str, label: str) -> None:
 
 if __name__ == "__main__":
     for group in sys.argv[1:] or GROUPS:
-        print(f"\n| {group} table | rows | score | circuitc / linear / trees | log-loss of the same | target |")
+        print(
+            f"\n| {group} table | rows | score | circuitc / linear / trees | log-loss of the same | target |"
+        )
         print("|---" * 6 + "|")
         for table in GROUPS[group]:
             compare(*table)
