@@ -102,7 +102,10 @@ def compare(name: str, label: str) -> None:
         # A time is no category, so the peers are spared it.
         spared = [part.drop(columns="time", errors="ignore") for part in (train, test)]
         results.append(
-            [ours(train, test, label, regression), *(theirs(peer, *spared, label) for peer in peers)]
+            [
+                ours(train, test, label, regression),
+                *(theirs(peer, spared[0], spared[1], label) for peer in peers),
+            ]
         )
     scores, losses = np.mean(results, axis=0).T
     measure = "R²" if regression else "AUC" if frame[label].nunique() == 2 else "accuracy"
