@@ -54,8 +54,11 @@ def write_r1cs(file: BinaryIO, matrices: Matrices, wires: WireCounts) -> None:
     file.write(_section(3, 8 * wires.total) + np.arange(wires.total, dtype="<u8").tobytes())
 
 
-def witness_bytes(witness: np.ndarray, prime: int) -> bytes:
-    """The residues are integers, or bytes already."""
-    values = witness.tobytes() if witness.dtype.kind == "V" else _packed(witness.tolist(), prime)
+def witness_bytes(witness: np.ndarray | list[int], prime: int) -> bytes:
+    """An array holds little-endian bytes already, or words."""
+    if isinstance(witness, list):
+        values = _packed(witness, prime)
+    else:
+        values = (witness if witness.dtype.kind == "V" else witness.astype("<u8")).tobytes()
     header = _header(prime, struct.pack("<I", len(witness)))
     return b"".join([b"wtns", struct.pack("<II", 2, 2), header, _section(2, len(values)), values])

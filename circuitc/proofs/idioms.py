@@ -6,12 +6,13 @@ from fractions import Fraction
 
 from circuitc.ir import build, formulas
 from circuitc.ir.circuit import Circuit
-from circuitc.ir.nested import rewrite_everywhere
+from circuitc.ir.idle import gated, idling
+from circuitc.ir.nested import rewrite_everywhere, with_body
 from circuitc.ir.node import Node
-from circuitc.ir.ops import VIEWS
-from circuitc.ir.traverse import rebuild
+from circuitc.ir.ops import NESTED, VIEWS
+from circuitc.ir.traverse import dependents, rebuild, rewrite
 
-_COMPARISONS = ("below", "at_most", "equals")
+COMPARISONS = ("below", "at_most", "equals")
 _DEPTH = 4
 
 
@@ -37,11 +38,35 @@ def with_plain_quotients(circuit: Circuit) -> Circuit:
     return rewrite_everywhere(circuit, rule) if quotients else circuit
 
 
+def with_harmless_idle_steps(circuit: Circuit, flag: Node | None = None) -> Circuit:
+    """A proof holds the steps after the end of a `while_loop` too. Here they divide by 1, and never by 0.
+
+    `flag` is the input that is 0 when this body's results are thrown away.
+    """
+    varying = dependents(circuit.nodes, circuit.inputs) if flag else ()
+
+    def rule(node: Node, operands: tuple[Node, ...]) -> Node:
+        if flag and node.op == "reciprocal" and node in varying:
+            return rebuild(node, (gated(flag, operands[0], build.full(1, node)),))
+        if node.op not in NESTED or all(own.op != "reciprocal" for own in node.attrs.body.walk(special=True)):
+            return rebuild(node, operands)
+        body, idle = node.attrs.body, idling(node.attrs) if node.op == "scan" else None
+        own_flag = body.inputs[idle.flag] if idle else None
+        body = with_harmless_idle_steps(body, own_flag if own_flag and not own_flag.shape else None)
+        if flag:
+            passed = build.input_(f"running {len(body.inputs)}", (), flag.control)
+            wider = Circuit([*body.inputs, passed], body.outputs, body.name, body.guard)
+            body, operands = with_harmless_idle_steps(wider, passed), (*operands, flag)
+        return with_body(node, operands, body)
+
+    return circuit.with_outputs(rewrite(circuit.outputs, rule)) if flag or circuit.bodies else circuit
+
+
 def is_count(node: Node) -> bool:
     """Whether this is a sum of comparisons, which is what a lookup by a value divides by."""
     while node.op in VIEWS or node.op == "sum":
         node = node.operands[0]
-    return node.op in _COMPARISONS
+    return node.op in COMPARISONS
 
 
 def kink_of(select: Node) -> float | None:
@@ -50,7 +75,7 @@ def kink_of(select: Node) -> float | None:
     The branches then meet where the comparison turns, so taking the wrong one costs little.
     """
     condition, *branches = select.operands
-    if condition.op not in _COMPARISONS:
+    if condition.op not in COMPARISONS:
         return None
     gap, jump = _difference(*condition.operands), _difference(*branches)
     ratios = {jump[term] / gap[term] for term in gap} if gap.keys() == jump.keys() else set()

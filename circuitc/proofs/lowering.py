@@ -1,6 +1,7 @@
 """From a circuit to constraints: tensors, calls and loops are walked one scalar at a time."""
 
 import functools
+import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from fractions import Fraction
@@ -20,10 +21,11 @@ from circuitc.ir.passes.prune import prune
 from circuitc.ir.passes.scalars import INTEGER_OPERATORS, RULES, Entries, Unroller
 from circuitc.ir.traverse import rebuild
 from circuitc.proofs.gadgets import METHODS, Gadgets
-from circuitc.proofs.idioms import with_plain_quotients
+from circuitc.proofs.idioms import with_harmless_idle_steps, with_plain_quotients
 from circuitc.proofs.linear import Linear
 
 SUMS = frozenset({"add", "sub", "sum"})
+_ADVICE = "give cc.r1cs ranges= for integer inputs, or give the original circuit to cc.fixed_point"
 
 
 class Range(NamedTuple):
@@ -45,13 +47,25 @@ class Range(NamedTuple):
         return first._replace(low=np.asarray(low, object), high=np.asarray(high, object))
 
 
+def guarded_range(node: Node) -> Range | None:
+    """For a call with a guard: the integers that its first operand is held to."""
+    if node.op != "call" or (guard := node.attrs.body.guard) is None:
+        return None
+    shape, ends = node.operands[0].shape, (math.ceil(guard.low), math.floor(guard.high))
+    if ends[0] > ends[1]:
+        raise UnsupportedError(located(node.source, f"no integer is in the range of {guard}; {_ADVICE}"))
+    low, high = (np.full(shape, end, object) for end in ends)
+    return Range(low, high, True, f"the input of {guard.gate}", node.source)
+
+
 def with_few_ops(circuit: Circuit, field: PrimeField) -> Circuit:
     """The same function, in which all that costs a constraint is an element-wise op of `METHODS`."""
     for node in circuit.walk(special=True):
         node.source = circuit.line_of(node)  # nodes are shared, and are to name this circuit's lines
     outputs = [make("lift", (node,)) if node.control else node for node in circuit.outputs]
     circuit = with_plain_quotients(field.settled(circuit.with_outputs(outputs)))
-    return rewrite_everywhere(prune(spell_out(circuit, keep=METHODS)), _simpler)
+    circuit = with_harmless_idle_steps(prune(spell_out(circuit, keep=METHODS)))
+    return rewrite_everywhere(circuit, _simpler)
 
 
 def _simpler(node: Node, operands: tuple[Node, ...]) -> Node:
@@ -128,6 +142,8 @@ class Walk(Unroller):
             if node.op in ("input", "table"):
                 result = values[node] if node.op == "input" else self._tables[node]
             else:
+                if node.op == "call" and (guard := guarded_range(node)):
+                    self._guard(node, values[node.operands[0]], guard)
                 result = RULES[node.op](self, node, *[values[operand] for operand in node.operands])
             if isinstance(result, np.ndarray) and not result.ndim:
                 result = result[()]
@@ -189,9 +205,17 @@ class Walk(Unroller):
                 if value.terms is None and value.place is None:
                     value.place = node, entry
 
-    def _narrowed(self, node: Node, result: Entries, own: Range) -> Entries:
+    def _guard(self, call: Node, operand: Entries, own: Range) -> None:
+        """Outside its range a polynomial is wildly wrong, so a prover must not be free to go there."""
+        for value in self.array(operand).flat:
+            if value.bounds is None or value.bounds[1] - value.bounds[0] >= self.gadgets.prime // 2:
+                message = f"{own.name} must lie in a range, but could be any element of the field; {_ADVICE}"
+                raise UnsupportedError(located(own.line, message))
+        self._narrowed(call, operand, own, "guard")
+
+    def _narrowed(self, node: Node, result: Entries, own: Range, purpose: str = "range") -> Entries:
         def narrow(value: Linear, low: int, high: int) -> Linear:
-            if own.is_checked:
+            if own.is_checked and not (value.bounds and low <= value.bounds[0] and value.bounds[1] <= high):
                 self.gadgets.within(value, low, high)
             if value.constant is not None:
                 return value
@@ -201,7 +225,7 @@ class Walk(Unroller):
             value.bounds = low, high
             return value
 
-        return self._at_site((node, "range"), own.line, narrow, [self.array(result), own.low, own.high])[()]
+        return self._at_site((node, purpose), own.line, narrow, [self.array(result), own.low, own.high])[()]
 
 
 def _on_arrays(function: Callable[..., Linear], operands: Sequence[Entries]) -> Entries:

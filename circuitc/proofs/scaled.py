@@ -259,11 +259,12 @@ class Arithmetic:
 
         return self.alike(compared, (left, right))
 
-    def select(self, condition: Value, chosen: Value, otherwise: Value, kink: float | None = None) -> Value:
-        """With a `kink`, the branches differ by at most that multiple of the gap that is compared."""
+    def select(
+        self, condition: Value, chosen: Value, otherwise: Value, gap: np.ndarray | None = None
+    ) -> Value:
+        """Where the condition comes out wrong, the exact branches differ by at most `gap`."""
         if not isinstance(condition, Scaled) and (not condition.any() or (condition > 0).all()):
             return chosen if condition.any() else otherwise
-        margin = condition.margin if isinstance(condition, Scaled) else None
         if isinstance(condition, Scaled):
             test, (low, high, doubt) = condition.node, condition.span
         else:
@@ -279,8 +280,8 @@ class Arithmetic:
             error = _larger_error(a, b)
             if doubt is not None:  # the exact circuit may take the other branch
                 jump = np.where(always | never | (doubt == 0), 0, _difference(a, b).size)
-                if kink is not None and margin is not None:
-                    jump = np.minimum(jump, up(kink * margin + (0 if error is None else error), 3))
+                if gap is not None:
+                    jump = np.fmin(jump, up(gap + (0 if error is None else error)))
                 error = jump if error is None else np.maximum(error, jump)
             least = decided(a.low, b.low, np.minimum(a.low, b.low))
             return Span(least, decided(a.high, b.high, np.maximum(a.high, b.high)), error)

@@ -10,21 +10,23 @@ import numpy as np
 
 from circuitc.backends import interpreter
 from circuitc.backends.rings import Interval
-from circuitc.ir import build
+from circuitc.ir import build, nested
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import CircuitError, InputError, Source, UnsupportedError, located
+from circuitc.ir.guard import Guard
 from circuitc.ir.node import Node, attribute, make
-from circuitc.ir.ops import VIEWS, Loop
+from circuitc.ir.ops import ELEMENTWISE, VIEWS, Loop
 from circuitc.ir.passes.scalars import check_positions
 from circuitc.ir.polynomials import ranges, spans
 from circuitc.ir.polynomials.functions import FUNCTIONS
 from circuitc.ir.polynomials.spans import Span, down, uniform, up
-from circuitc.proofs.idioms import is_count, kink_of
+from circuitc.proofs.idioms import COMPARISONS, is_count, kink_of
 from circuitc.proofs.lowering import Range
 from circuitc.proofs.scaled import Arithmetic, Scaled, Value, integers, known, magnitude, rounded, span_of
 from circuitc.proofs.smooth import LIMITS, Smooth, ends_of
 
 _CONSTANTS = interpreter.Interpreter(Interval())
+_BRANCH_DEPTH = 6
 
 
 class Scaling:
@@ -51,7 +53,7 @@ class Scaling:
     def outputs(self, circuit: Circuit, arguments: Sequence[Scaled]) -> list[Scaled]:
         results = self.run(circuit, arguments)
         with self.at_line():
-            return [self.arithmetic.checked(_as_scaled(own, self.arithmetic.bits)) for own in results]
+            return [self.arithmetic.checked(_as_scaled(own, self.arithmetic)) for own in results]
 
     def run(self, circuit: Circuit, arguments: Sequence[Any]) -> list[Any]:
         """A value that depends on an input is `Scaled`, and any other is an array."""
@@ -62,6 +64,8 @@ class Scaling:
                 values[node] = _RULES[node.op](self, node, *operands)
             elif node.op != "input":
                 self.line = circuit.line_of(node) or self.line
+                if node.op == "select" and isinstance(operands[0], Scaled):
+                    operands.append(_jump_at_threshold(node, values))
                 with self.at_line():
                     values[node] = _apply(self, self.arithmetic, node, operands)
                 if isinstance(result := values[node], Scaled):
@@ -73,7 +77,7 @@ class Scaling:
         for node in polynomial.nodes:
             if node.op != "input":
                 values[node] = _apply(self, arithmetic, node, [values[operand] for operand in node.operands])
-        return _as_scaled(values[polynomial.outputs[0]], arithmetic.bits)
+        return _as_scaled(values[polynomial.outputs[0]], arithmetic)
 
     def note(self, value: Scaled, checked: str | None = None) -> Scaled:
         """Tell `cc.r1cs` of a range that interval arithmetic alone would not find, or that it must check."""
@@ -92,20 +96,32 @@ class Scaling:
         if ends_of(x)[0] < low or high < ends_of(x)[1]:
             self.held[node] = low, high
             span = Span(np.clip(x.span.low, low, high), np.clip(x.span.high, low, high))
-            x = self.note(Scaled(x.node, x.scale, span), f"the input of {node.op}, times 2^{x.scale},")
-            if np.any(self.ranges[x.node].low > self.ranges[x.node].high):
-                raise InputError(f"the input of {node.op} is rounded out of its range; use more bits")
+            x = self._hold(
+                Scaled(x.node, x.scale, span), node.op, f"the input of {node.op}, times 2^{x.scale},"
+            )
         return self.smooth.gate(node.op, x)
+
+    def _hold(self, x: Scaled, gate: str, name: str) -> Scaled:
+        """The range is enforced. A guard records it, so that it goes wherever the integer circuit goes."""
+        own = self.ranges[self.note(x, name).node]
+        if np.any(own.low > own.high):
+            raise InputError(f"the input of {gate} is rounded out of its range; use more bits")
+        guard = Guard(gate, float(own.low.min()), float(own.high.max()))
+        operand = build.input_("a0", x.node.shape)
+        (node,) = nested.call(Circuit([operand], [operand], str(guard), guard), [x.node])
+        attribute(node, self.line)
+        return Scaled(node, x.scale, x.span)
 
     def _over_a_count(self, x: Scaled) -> Scaled:
         """1/x from a table. A count of 0, as an index outside its axis gives, has no witness."""
         most, do, axes = max(int(ends_of(x)[1]), 1), self.arithmetic, range(len(x.node.shape))
-        self.note(Scaled(x.node, 0, uniform(x.node.shape, 1, most)), "the count that is divided by")
+        counted = Scaled(x.node, 0, uniform(x.node.shape, 1, most))
+        held = self._hold(counted, "reciprocal", "the count that is divided by").node
         shape, counts = (
             (most, *x.node.shape),
             build.table(np.arange(1, most + 1).reshape(-1, *[1] * len(axes))),
         )
-        hits = build.gate("equals", build.broadcast(x.node, shape), build.broadcast(counts, shape))
+        hits = build.gate("equals", build.broadcast(held, shape), build.broadcast(counts, shape))
         inverses = 1 / np.arange(1, most + 1)
         table = rounded(np.stack([down(inverses), up(inverses)], -1), do.bits + most.bit_length(), 0)
         node = build.contract(table.node, hits, ["count"], ["count", *axes], axes)
@@ -113,11 +129,11 @@ class Scaling:
         return self.note(do.checked(Scaled(node, table.scale, uniform(x.node.shape, 0, 1, error))))
 
 
-def _as_scaled(value: Value, bits: int) -> Scaled:
+def _as_scaled(value: Value, arithmetic: Arithmetic) -> Scaled:
     if isinstance(value, Scaled):
         return value
-    scale = max(2 * bits - magnitude(span_of(value).size), 0)
-    return rounded(value, scale, 0)
+    scale = max(min(2 * arithmetic.bits, arithmetic.capacity - 1) - magnitude(span_of(value).size), 0)
+    return arithmetic.checked(rounded(value, scale, 0))
 
 
 def _apply(scaling: Scaling, do: Arithmetic, node: Node, operands: Sequence[Any]) -> Value:
@@ -134,6 +150,50 @@ def _apply(scaling: Scaling, do: Arithmetic, node: Node, operands: Sequence[Any]
     if node.op not in _RULES:
         raise UnsupportedError(f"cc.fixed_point has no rule for {node.op}")
     return _RULES[node.op](scaling, node, *operands)
+
+
+def _jump_at_threshold(select: Node, values: Mapping[Node, Any]) -> np.ndarray | None:
+    """How far apart the exact branches of a `where` can be when rounding turns its comparison.
+
+    That happens only near the threshold, where the branches of a leaky ReLU or an ELU meet.
+    """
+    condition, *branches = select.operands
+    if condition.op not in COMPARISONS or (margin := values[condition].margin) is None:
+        return None
+    if (kink := kink_of(select)) is not None:
+        return up(kink * margin)
+    x, threshold = sorted(condition.operands, key=lambda node: not isinstance(values[node], Scaled))
+    if isinstance(values[threshold], Scaled):
+        return None
+
+    def near(node: Node, depth: int) -> np.ndarray:
+        if not isinstance(value := values[node], Scaled):
+            return value
+        if node is x:
+            ends = down(values[threshold][..., 0] - margin), up(values[threshold][..., 1] + margin)
+            return np.stack([np.clip(end, value.span.low, value.span.high) for end in ends], -1)
+        if depth and node.op in ELEMENTWISE:
+            operands = (near(operand, depth - 1) for operand in node.operands)
+            return np.asarray(interpreter.RULES[node.op](_CONSTANTS, node, *operands))
+        return np.stack(value.span[:2], -1)
+
+    try:
+        chosen, otherwise = (near(branch, _BRANCH_DEPTH) for branch in branches)
+    except CircuitError:  # intervals cannot take every gate on every range
+        return None
+    return up(np.abs(chosen - otherwise[..., ::-1]).max(-1))
+
+
+def _call(scaling: Scaling, node: Node, *operands: Value) -> list[Value]:
+    if (guard := node.attrs.body.guard) and isinstance(operands[0], Scaled):
+        low, high = ends_of(operands[0])
+        if low < guard.low or guard.high < high:
+            message = (
+                f"the polynomial for {guard} would be taken on [{low:.6g}, {high:.6g}]; give the original "
+                "circuit to cc.fixed_point"
+            )
+            raise InputError(located(node.source, message))
+    return scaling.run(node.attrs.body, operands)
 
 
 def _linear(scaling: Scaling, node: Node, x: Scaled, *indices: np.ndarray) -> Scaled:
@@ -225,7 +285,7 @@ _RULES: dict[str, Callable[..., Any]] = {
         lambda scaling, node, x, keep=None: scaling.smooth.softmax(node.op, x, keep),
     ),
     "step": lambda scaling, node, x: scaling.arithmetic.compare("below", known(0, x), x),
-    "select": lambda scaling, node, *operands: scaling.arithmetic.select(*operands, kink_of(node)),
+    "select": lambda scaling, node, *operands: scaling.arithmetic.select(*operands),
     "unless_endless": lambda scaling, node, going: Scaled(
         build.gate(node.op, going.node), 0, uniform(node.shape, 1, 1)
     ),
@@ -233,7 +293,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "concat": lambda scaling, node, *parts: _concat(scaling.arithmetic, parts, node.attrs.axis),
     "contract": _contract,
     "max": _max,
-    "call": lambda scaling, node, *operands: scaling.run(node.attrs.body, operands),
+    "call": _call,
     "scan": _scan,
     "output": lambda scaling, node, results: results[node.attrs.position],
 }

@@ -20,13 +20,14 @@ from circuitc.ir.polynomials.fits import fit
 from circuitc.ir.polynomials.functions import FUNCTIONS, image, largest_slope, require_domain
 from circuitc.ir.polynomials.replacement import Request, UnreachableError
 from circuitc.ir.polynomials.rewriting import tidy
-from circuitc.ir.polynomials.spans import Span, add_up, times, total_error, up
+from circuitc.ir.polynomials.spans import Span, add_up, times, total_error, uniform, up
 from circuitc.proofs.scaled import Arithmetic, Scaled, known, span_of, widened_by
 
 # What these gates tend to, far to the left and far to the right. Each of them is monotone.
 LIMITS = {"tanh": (-1, 1), "erf": (-1, 1), "sigmoid": (0, 1), "exp": (0, None), "expm1": (-1, None)}
 
 _MOST_BITS = 40  # fits are made in float64
+_VANISHING = 1e-100
 
 Evaluate = Callable[[Circuit, Scaled, Arithmetic], Scaled]
 Note = Callable[[Scaled], Scaled]
@@ -59,11 +60,12 @@ class Smooth:
             raise LimitError(f"{name} on [{low:.6g}, {high:.6g}] overflows; narrow the ranges")
         # Errors are absolute for large values, as they are in a rescaling, and relative for small ones.
         size = max(-least, most)
-        tolerance = max(
-            math.ldexp(min(size, 1), -self.arithmetic.bits), math.ldexp(size, -_MOST_BITS), 1e-300
-        )
-        inner, tail = self._clamped(name, exact(x), tolerance)
-        result = self._polynomial(name, inner, tolerance)
+        tolerance = max(math.ldexp(min(size, 1), -self.arithmetic.bits), math.ldexp(size, -_MOST_BITS))
+        if size < _VANISHING:  # as in a dead ELU, where no polynomial has a small relative error
+            result, tail = Scaled(build.full(0, x.node), 0, uniform(x.node.shape, 0, 0)), size
+        else:
+            inner, tail = self._clamped(name, exact(x), tolerance)
+            result = self._polynomial(name, inner, tolerance)
         own = total_error([result.span.error, np.full(x.node.shape, tail)])
         passed = None if x.span.error is None else times(largest_slope(name, low, high), x.span.error)
         span = widened_by(least, most, own)._replace(error=total_error([own, passed]))
@@ -75,14 +77,15 @@ class Smooth:
         for side, limit in zip((-1, 1), LIMITS.get(name, ())):
             if limit is None:
                 continue
-            with working_precision():
-                gaps = (above(abs(GATES[name].on_balls(ball(side * n / 4)) - limit)) for n in range(1, 4000))
-                steps, gap = next((n, gap) for n, gap in enumerate(gaps, 1) if gap <= tolerance / 2)
             reach = ends_of(x)[side > 0] * side
-            if reach > 1.2 * steps / 4:
+            ends = np.arange(0.25, min(reach / 1.2, 1000), 0.25).tolist() if reach > 0 else []
+            with working_precision():
+                gaps = ((end, above(abs(GATES[name].on_balls(ball(side * end)) - limit))) for end in ends)
+                end, gap = next((pair for pair in gaps if pair[1] <= tolerance / 2), (None, 0.0))
+            if end is not None:
                 flipped = x if side < 0 else self.arithmetic.neg(x)
                 flipped = replace(self.arithmetic, kept=self.arithmetic.bits).shortened(flipped)
-                flipped = self.arithmetic.maximum(flipped, known(-steps / 4, x))
+                flipped = self.arithmetic.maximum(flipped, known(-end, x))
                 x, tail = flipped if side < 0 else self.arithmetic.neg(flipped), max(tail, gap)
         return x, tail
 

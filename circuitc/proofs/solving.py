@@ -1,5 +1,6 @@
 """Runs a witness circuit in native code, and refuses the arguments that have no witness."""
 
+import itertools
 from collections.abc import Sequence
 from fractions import Fraction
 
@@ -24,11 +25,7 @@ class Solver:
 
     def __init__(self, whole: Circuit, ranges: Sequence[Range], field: PrimeField) -> None:
         self.circuit, self._field = whole.with_outputs(whole.outputs[:1]), field
-        self._ranges = [own for own in ranges if own.is_checked]
-        outputs = [
-            whole.outputs[0],
-            *(node for node, own in zip(whole.outputs[1:], ranges) if own.is_checked),
-        ]
+        self._ranges, outputs = ranges, list(whole.outputs)
         if field.dtype == object:
             field = PackedField(field.modulus)
             outputs = [build.scale(Fraction(1, field.radix), node) for node in outputs]
@@ -55,8 +52,8 @@ class Solver:
         """Integers, for what a call gives."""
         if self._field.dtype != object:
             return values
-        integers = [int.from_bytes(own, "little") for own in values.ravel().tolist()]
-        return np.array(integers, object).reshape(values.shape)
+        integers = map(int.from_bytes, values.ravel().tolist(), itertools.repeat("little"))
+        return np.fromiter(integers, object, values.size).reshape(values.shape)
 
     def _name_the_line(self, arguments: Sequence[np.ndarray]) -> None:
         """Native code knows only that it failed. The interpreter says where."""

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from circuitc.backends.files import atomic_write
-from circuitc.backends.rings import PrimeField
+from circuitc.backends.rings import PrimeField, Rationals
 from circuitc.evaluation.arguments import Signature
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import InputError, LimitError, ShapeError, Source, TraceError
@@ -22,7 +22,7 @@ from circuitc.proofs import files
 from circuitc.proofs.linear import Linear
 from circuitc.proofs.lowering import Range, Walk, with_few_ops
 from circuitc.proofs.matrices import finish
-from circuitc.proofs.options import field_of, inputs_named, integer_ranges, require_provable
+from circuitc.proofs.options import field_of, inputs_named, integer_ranges, require_inside, require_provable
 from circuitc.proofs.quantizing import FixedPoint
 from circuitc.proofs.solving import Solver
 from circuitc.proofs.witnesses import Layout, witness_circuit
@@ -153,8 +153,8 @@ class System:
     @cached_property
     def _solver(self) -> Solver:
         first = len(self.circuit.outputs)
-        whole = witness_circuit(self._lowered, self._ranges, first, self._inputs, self._layout)
-        return Solver(whole, [self._ranges[node] for node in self._lowered.outputs[first:]], self.ring)
+        whole, checked = witness_circuit(self._lowered, self._ranges, first, self._inputs, self._layout)
+        return Solver(whole, checked, self.ring)
 
     @property
     def witness_circuit(self) -> Circuit:
@@ -180,7 +180,21 @@ class System:
     def _wires(self, positional: Sequence[Any], keywords: Mapping[str, Any]) -> np.ndarray:
         if self._fixed is not None:
             positional, keywords = self._fixed.encode(*positional, **keywords), {}
-        return self._solver(self._signature.bind(positional, keywords))
+        wires = self._solver(self._signature.bind(positional, keywords))
+        if self._fixed is None and self._ranges:
+            self._refuse_aliases(self._exact_signature.bind(positional, keywords))
+        return wires
+
+    @cached_property
+    def _exact_signature(self) -> Signature:
+        return Signature(self.circuit, Rationals())
+
+    def _refuse_aliases(self, arguments: Sequence[np.ndarray]) -> None:
+        """The field takes p + 3 for 3. Only a residue may stand for another integer that is in range."""
+        for node, values in zip(self.circuit.inputs, arguments):
+            if own := self._ranges.get(node):
+                is_residue = (values >= 0) & (values < self.ring.modulus)
+                require_inside(np.where(is_residue, own.low, values), own.low, own.high, own.name, own.line)
 
     def outputs(self, witness: Any) -> Any:
         """The circuit's outputs in a witness or a batch: residues, or for fixed point, real numbers."""
@@ -223,7 +237,7 @@ class System:
         if min(integers) < 0 or max(integers) >= self.ring.modulus:
             raise InputError("a witness holds residues, from 0 to the modulus less 1")
         with atomic_write(path, mode=0o600) as file:
-            file.write(files.witness_bytes(np.array(integers, object), self.ring.modulus))
+            file.write(files.witness_bytes(integers, self.ring.modulus))
 
 
 # What the listing calls each kind of constraint.

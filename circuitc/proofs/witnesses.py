@@ -15,7 +15,7 @@ from circuitc.ir.ops import NESTED
 from circuitc.ir.passes.prune import prune
 from circuitc.ir.traverse import rebuild
 from circuitc.proofs.gadgets import METHODS, Hint, Hints
-from circuitc.proofs.lowering import Range
+from circuitc.proofs.lowering import Range, guarded_range
 
 
 class Layout(NamedTuple):
@@ -58,14 +58,22 @@ class _Trace:
 
 def witness_circuit(
     circuit: Circuit, ranges: Mapping[Node, Range], count: int, inputs: Sequence[Node], layout: Layout
-) -> Circuit:
-    """The wires, and after them the circuit's outputs past the first `count`. `inputs` are in wire order."""
+) -> tuple[Circuit, list[Range]]:
+    """The wires, and after them a value for each of the ranges that the constraints check.
+
+    The circuit's own outputs are the first `count`, and the others have `ranges`. `inputs` are in wire order.
+    """
+    guards: dict[Node, Range] = {}
 
     def extended(body: Circuit, ranges: Mapping[Node, Range]) -> tuple[list[Node], _Trace]:
         trace = _Trace()
         new: dict[Node, Node] = {}
         for node in body.nodes:
             operands = tuple([new[operand] for operand in node.operands])
+            if (site := (node, "guard")) in layout.widths and (own := guarded_range(node)):
+                guards[node] = own
+                trace.record(site, hints(site).within(operands[0], own.low, own.high))
+                trace.record((node, "guarded"), Hint(operands[0], [operands[0]]))
             if node.op in NESTED:
                 wider, inner = widened(node.attrs.body)
                 new[node] = with_body(node, operands, wider)
@@ -98,8 +106,14 @@ def witness_circuit(
         for piece in (build.const(1), *outputs[:count], *inputs):
             trace.append(piece)
         picks = np.concatenate([np.arange(start, trace.size), _positions(trace, layout)])
-        wires = build.gather(build.concat(trace.pieces, 0), build.table(picks, control=True))
-        return prune(Circuit(circuit.inputs, [wires, *outputs[count:]], f"{circuit.name}_witness"))
+        whole = build.concat(trace.pieces, 0)
+        pairs = zip(outputs[count:], (ranges[node] for node in circuit.outputs[count:]))
+        checked = [(value, own) for value, own in pairs if own.is_checked]
+        for node, own in guards.items():
+            visits = np.concatenate(trace.positions[node, "guarded"]).reshape(-1, *own.low.shape)
+            checked.append((build.gather(whole, build.table(visits, control=True)), own))
+        results = [build.gather(whole, build.table(picks, control=True)), *(value for value, _ in checked)]
+        return prune(Circuit(circuit.inputs, results, f"{circuit.name}_witness")), [own for _, own in checked]
 
 
 def _positions(trace: _Trace, layout: Layout) -> np.ndarray:

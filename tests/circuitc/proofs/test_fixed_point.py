@@ -59,6 +59,8 @@ FUNCTIONS = {
     "gelu": (lambda x: (cc.nn.gelu(x), special.expit(40 * x)), 1e-3),
     "softmax": (lambda x: (cc.nn.softmax(8 * x), cc.nn.log_softmax(x, mask=np.arange(4) > 0)), 1e-2),
     "leaky": (lambda x: (np.where(x > 0, x, 0.01 * x), np.where(2 * x <= 1, 0, x - 0.5)), 1e-4),
+    "elu": (lambda x: (np.where(x > 0, x, 1.7 * np.expm1(x)), np.where(x < 0, WEIGHTS[0, 0] * x, x)), 1e-3),
+    "flat": (lambda x: (np.expm1(cc.minimum(x + 3, 0)), special.expit(x - 9000), cc.exp(x - 100)), 1e-4),
     "cliff": (lambda x: np.where(x > 0, x + 1, x), 6),
     "lookups": (lambda x: (x[np.argmin(x)], (x > -3).sum() / (x > -3)[1:].sum()), 20),
     "jumps": (lambda x: (np.floor(3 * x), x > 0.3, np.sign(x), np.argmax(x)), 8),
@@ -67,7 +69,9 @@ FUNCTIONS = {
 }
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name == "deep relu")) for name in FUNCTIONS]
+)
 def test_the_bound_holds(name):
     function, most = FUNCTIONS[name]
     circuit = cc.trace(function, x=(4,))
@@ -99,6 +103,25 @@ def test_pieces_are_exact_on_the_grid():
     circuit = cc.trace(pieces, x=(4,))
     q = cc.fixed_point(circuit, {"x": (-1, 1)}, bits=4)
     assert largest_error(circuit, q, [RNG.integers(-8, 9, (200, 4)) / 8], 20) == 0
+
+
+def test_the_bound_covers_a_branch_that_rounding_turns():
+    circuit = cc.trace(lambda x: np.where(x > 0.25, cc.tanh(x) + 3, 40 * x * x), x=())
+    q = cc.fixed_point(circuit, {"x": (-1, 1)})
+    assert 0.7 < largest_error(circuit, q, [0.25 + np.array([-1e-9, 0, 1e-9, 1e-4])]) <= q.error_bound < 0.8
+
+
+def test_a_gate_that_is_nearly_constant_fits_a_small_field():
+    circuit = cc.trace(lambda x: np.ceil(np.arctan(x)), x=())
+    q = cc.fixed_point(circuit, {"x": (-1e4, -9e3)}, ring=cc.rings.PrimeField(2013265921))
+    assert largest_error(circuit, q, points_in(circuit, -1e4, -9e3)) == 0
+
+
+def test_a_polynomial_is_not_taken_outside_its_guard():
+    circuit = cc.polynomialize(cc.trace(lambda x: cc.tanh(x), x=()), ranges={"x": (-2, 2)}).circuit
+    assert cc.fixed_point(circuit, {"x": (-1, 1)}).error_bound < 1e-2
+    with pytest.raises(cc.CircuitError, match=HERE + "the polynomial for tanh on .* original circuit"):
+        cc.fixed_point(circuit, {"x": (-9, 9)})
 
 
 def rescalings(q):

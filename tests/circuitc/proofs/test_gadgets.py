@@ -10,6 +10,7 @@ from iden3 import read_r1cs
 import circuitc as cc
 from circuitc.dsl.loops import while_loop
 from circuitc.dsl.tensor import gate
+from circuitc.ir.guard import Guard
 from circuitc.proofs import linear
 
 PRIME = 37
@@ -18,6 +19,10 @@ KINDS = {
     *("product", "inverse", "one at zero", "zero elsewhere", "sign", "bit", "lowest bit", "output"),
     *("range bit", "lowest range bit", "top range bit", "fixed value", "long sum", "loop's end"),
 }
+
+
+SQUARE = cc.trace(lambda x: x * x, x=())
+GUARDED = cc.Circuit(SQUARE.inputs, SQUARE.outputs, guard=Guard("square", -2.5, 5.0))
 
 
 def partial_sums(x, y):
@@ -57,6 +62,16 @@ CASES = {
         lambda x: while_loop(lambda y: y != 0, lambda y: y + 1, x, max_steps=2),
         {},
         lambda x: 0 if -x % PRIME <= 2 else None,
+    ),
+    "while that divides": (
+        lambda x, y: while_loop(lambda v: v[0] != 0, lambda v: (v[0] - 1, v[1] / v[0]), (x, y), 2)[1],
+        {},
+        lambda x, y: y * pow(math.factorial(x), -1, PRIME) if x <= 2 else None,
+    ),
+    "guard": (
+        lambda x: cc.call(GUARDED, x + 1),
+        {"x": (-8, 7)},
+        lambda x: (x + 1) ** 2 if -4 < x < 5 else None,
     ),
     "unread input": (lambda x, y: x, {"y": (1, 3)}, lambda x, y: x),
     "long sum": (partial_sums, {}, partial_sums),
@@ -137,11 +152,28 @@ def test_no_kind_of_constraint_can_be_left_out(tmp_path, monkeypatch):
     assert needed == seen == KINDS
 
 
-def test_a_calibrated_range_is_held_by_the_constraints():
+WRAPPERS = {
+    "text": lambda circuit: cc.parse(str(cc.optimize(circuit))),
+    "call": lambda circuit: cc.trace(lambda x: (cc.call(circuit, x), x[0] ** 5), x=(2,)),
+    "loop": lambda circuit: cc.trace(
+        lambda x: cc.scan(lambda _, step: (0, cc.call(circuit, x + step * x[1])), 0, np.arange(2))[1], x=(2,)
+    ),
+}
+
+
+@pytest.mark.parametrize("wrapper", [None, *WRAPPERS])
+def test_a_calibrated_range_is_held_by_the_constraints(wrapper):
     """With the range of the input alone, the prover could take a polynomial where it is wildly wrong."""
     circuit = cc.trace(lambda x: cc.log(x[0] - x[1]), x=(2,))
     q = cc.fixed_point(circuit, calibrate={"x": [[1, 0], [2, 0.5], [3, 2]]}, bits=8)
-    system = cc.r1cs(q)
+    (scale,) = q.input_scales
+    system = cc.r1cs(WRAPPERS[wrapper](q.circuit), ranges={"x": (0, 4 << scale)}) if wrapper else cc.r1cs(q)
     forge = cc.compile(system.witness_circuit, system.ring)
     for point, is_inside in (([2, 1], True), ([1, 1], False), ([0, 3], False)):
-        assert system.is_satisfied(forge(np.array(point) << q.input_scales[0])) == is_inside
+        assert system.is_satisfied(forge(np.array(point) << scale)) == is_inside
+    unit = 1 << scale if wrapper else 1
+    assert system.is_satisfied(system.witness([2 * unit, unit]))
+    with pytest.raises(
+        cc.CircuitError, match=r"test_gadgets\.py:\d+: " * (wrapper != "text") + "the input of log is"
+    ):
+        system.witness([unit, unit])

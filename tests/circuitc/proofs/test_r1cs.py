@@ -10,6 +10,7 @@ from iden3 import holds, read_r1cs, read_wtns
 from random_circuits import flat_circuit, tensor_circuit
 
 import circuitc as cc
+from circuitc.dsl.tensor import gate
 from circuitc.proofs.options import BN254
 
 FIELDS = [cc.rings.PrimeField(p) for p in (BN254, 2013265921, 2**64 - 2**32 + 1, 2**61 - 1, 2**64 - 59)]
@@ -26,7 +27,9 @@ def point_in(circuit, seed, low, high):
     return [np.array(own, object).reshape(node.shape) for own, node in zip(draws, circuit.inputs)]
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize(
+    "seed", [*range(20), *(pytest.param(n, marks=pytest.mark.slow) for n in range(20, 40))]
+)
 def test_random_circuits_agree_with_the_interpreter(seed, tmp_path):
     circuit, field = (tensor_circuit if seed % 2 else flat_circuit)(seed), FIELDS[seed // 2 % 5]
     system = cc.r1cs(circuit, field, public=circuit.input_names[1:2])
@@ -128,6 +131,52 @@ def test_counts_are_listed_by_line():
 def test_refusals(function, options, message):
     with pytest.raises(cc.CircuitError, match=message):
         cc.r1cs(cc.trace(function, x=(2,)), **options)
+
+
+def test_the_guard_of_a_polynomial_is_enforced_or_refused():
+    circuit = cc.polynomialize(cc.trace(lambda x: cc.tanh(x), x=(2,)), ranges={"x": (-2, 2)}).circuit
+    with pytest.raises(cc.CircuitError, match=HERE + "the input of tanh must lie in a range"):
+        cc.r1cs(circuit)
+    system = cc.r1cs(circuit, ranges={"x": (-9, 9)})
+    assert system.is_satisfied(system.witness([[-2, 2], [0, 1]]))
+    assert not system.is_satisfied(cc.compile(system.witness_circuit, system.ring)([0, 3]))
+    with pytest.raises(
+        cc.CircuitError, match=HERE + r"the input of tanh is 3 .* outside its range \[-2, 2\]"
+    ):
+        system.witness([0, 3])
+
+
+@pytest.mark.parametrize("field", FIELDS[:2], ids=lambda field: str(field.modulus)[:8])
+def test_an_argument_does_not_wrap_into_its_range(field):
+    system = cc.r1cs(cc.trace(lambda x: x < 0, x=()), field, ranges={"x": (-9, 9)})
+    assert system.outputs(system.witness([-3, field.modulus - 3, 3])).tolist() == [1, 1, 0]
+    for value in (field.modulus + 3, 3 - field.modulus):
+        with pytest.raises(cc.CircuitError, match=HERE + f"input 'x' is {value}, outside its range"):
+            system.witness(value)
+
+
+def test_the_steps_after_the_end_of_a_loop_do_not_divide_by_zero():
+    divided = cc.function(lambda a, b: cc.scan(lambda own, _: (own / (b + own - own), None), a, length=2)[0])
+
+    def step(state):
+        return state[0] - 1, divided(state[1], state[0])
+
+    circuit = cc.trace(
+        lambda n, x: cc.while_loop(lambda state: state[0] != 0, step, (n, x), 5)[1], n=(), x=()
+    )
+    system = cc.r1cs(circuit)
+    witnesses = system.witness([0, 1, 2, 3], 72)
+    assert system.is_satisfied(witnesses) and system.outputs(witnesses).tolist() == [72, 72, 18, 2]
+
+
+@pytest.mark.parametrize("tier", ["interpreter", "tape", "tensor"])
+def test_a_flag_whose_limbs_are_those_of_p_is_zero(tier):
+    """x + y is p before it is reduced, and a loop that took that for true would never end."""
+    loop = cc.trace(lambda x, y: gate("unless_endless", x + y) * x, x=(), y=())
+    run = cc.compile(loop, FIELDS[0], tier=tier)
+    assert run(5, -5) == 5 and run([1, 2, 3] * 7, [-1, -2, -3] * 7).tolist() == [1, 2, 3] * 7
+    with pytest.raises(cc.CircuitError, match="has not ended"):
+        run(5, -4)
 
 
 def test_an_index_input_is_refused():

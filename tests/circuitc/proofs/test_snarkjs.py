@@ -72,3 +72,15 @@ def test_a_pytorch_model_with_tanh_and_a_public_input(tmp_path):
     shown = snarks.public("m", tmp_path)
     assert len(shown) == 6 and read_r1cs(tmp_path / "m.r1cs").private == 8
     assert np.abs(q.decode(shown[:3]) - model(x, shift).detach().numpy()).max() <= q.error_bound < 0.01
+
+
+def test_a_proof_binds_a_public_input_that_nothing_reads(tmp_path):
+    system = cc.r1cs(cc.trace(lambda x, recipient: x * x, x=(), recipient=()), public="recipient")
+    system.write(tmp_path / "m.r1cs")
+    system.write_witness(system.witness(3, 77), tmp_path / "m.wtns")
+    for step in (snarks.set_up, snarks.prove, snarks.verify):
+        step("m", tmp_path)
+    assert snarks.public("m", tmp_path) == ["9", "77"]
+    (tmp_path / "m.public.json").write_text('["9", "78"]')
+    with pytest.raises(RuntimeError, match="Invalid proof"):
+        snarks.verify("m", tmp_path)
