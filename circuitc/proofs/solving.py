@@ -52,7 +52,8 @@ class Solver:
         """Integers, for what a call gives."""
         if self._field.dtype != object:
             return values
-        integers = map(int.from_bytes, values.ravel().tolist(), itertools.repeat("little"))
+        orders = itertools.repeat("little")
+        integers = map(int.from_bytes, values.ravel().tolist(), orders)  # type: ignore[arg-type]
         return np.fromiter(integers, object, values.size).reshape(values.shape)
 
     def _name_the_line(self, arguments: Sequence[np.ndarray]) -> None:
