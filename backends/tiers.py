@@ -18,6 +18,7 @@ from circuitc.backends.lanes import Lanes, Mode
 from circuitc.backends.racing import Racing
 from circuitc.backends.rings.base import Ring
 from circuitc.backends.rings.series import scalars_of
+from circuitc.backends.stages import StagedLanes, has_stages
 from circuitc.backends.tapes.lowering import unrolled_size
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import CircuitError, InputError, LimitError, UnsupportedError, located
@@ -59,7 +60,10 @@ def skips_padding(circuit: Circuit) -> bool:
 def make_lanes(circuit: Circuit, mode: Mode, dtype: str = "float64", tier: str | None = None) -> Lanes:
     """How a training, or a measurement of it, runs."""
     kind = VectorLanes if tier in (None, "tensor") else _other_target(tier)[1] if tier in _TARGETS else Lanes
-    return kind(settle(circuit, True, mode.degree), mode, dtype, functools.partial(make_engine, tier=tier))
+    circuit, engine_for = settle(circuit, True, mode.degree), functools.partial(make_engine, tier=tier)
+    if kind is not Lanes and has_stages(circuit):
+        return StagedLanes(circuit, mode, dtype, lambda stage, own: kind(stage, own, dtype, engine_for))
+    return kind(circuit, mode, dtype, engine_for)
 
 
 def make_engine(circuit: Circuit, ring: Ring, tier: str | None) -> Engine:

@@ -32,6 +32,7 @@ from circuitc.ir.digest import digest
 from circuitc.ir.errors import LimitError, our_fault
 from circuitc.ir.node import Node
 from circuitc.ir.ops import Shape
+from circuitc.ir.passes.packing import bounds_of
 
 _RUN_MANY = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4, ctypes.c_int64)
 
@@ -61,7 +62,8 @@ class Program:
         spanned = max(lanes * WORD_BYTES[ring.word] // host().vector_bytes, 1)
         self._target = Target(ring, lanes, host()._replace(registers=host().registers // spanned))
         self._table_nodes = list(dict.fromkeys(node for node in circuit.walk() if node.op == "table"))
-        key = repr((ring, lanes, self.input_facts, self._structure())) if is_builtin(ring) else None
+        bounds = [(size, circuit.inputs.index(node)) for size, node in bounds_of(circuit).items()]
+        key = repr((ring, lanes, self.input_facts, bounds, self._structure())) if is_builtin(ring) else None
         with our_fault(circuit.name, circuit.first_line()):
             self._library = jit.load(key, self._generate)
         metadata = self._library.metadata

@@ -14,6 +14,7 @@ from circuitc.backends.kernels.lower import is_elementwise, sources
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.node import Node
 from circuitc.ir.ops import VIEWS
+from circuitc.ir.passes.packing import bounds_of
 
 # For some axes, the scalar control node that bounds the index on that axis.
 Limits = dict[int, Node]
@@ -24,6 +25,7 @@ MOVING = VIEWS | {"sum", "max", "contract", "gather", "scatter"}  # `shared_axes
 
 class Lengths:
     def __init__(self, circuit: Circuit) -> None:
+        self._bounds = bounds_of(circuit)
         self.support: dict[Node, Limits] = {}  # the value is zero outside these
         self.demand: dict[Node, Limits] = {
             node: {} for node in circuit.outputs
@@ -36,6 +38,12 @@ class Lengths:
             for position, operand in enumerate(sources(node)):
                 wanted = {} if operand.control else self._demanded(node, position)
                 self.demand[operand] = _common([self.demand.get(operand, wanted), wanted])
+        for node in circuit.nodes if self._bounds else ():
+            if not node.control and node.op != "call":
+                self.demand[node] = self.demand[node] | self._bounded(node)
+
+    def _bounded(self, node: Node) -> Limits:
+        return {axis: self._bounds[size] for axis, size in enumerate(node.shape) if size in self._bounds}
 
     def computed(self, node: Node) -> Limits:
         """The part of `node` that is worked out. The rest of its demand is filled with zeros."""
@@ -47,13 +55,14 @@ class Lengths:
             return {
                 labels[axis]: limit
                 for operand, labels in zip(node.operands, node.attrs)
-                for axis, limit in self.support[operand].items()
+                for axis, limit in (self.support[operand] | self._bounded(operand)).items()
                 if labels[axis] not in node.attrs.result
             }
         if node.op not in ("sum", "scatter"):
             return {}
         kept = shared_axes(node, 0)
-        return {axis: limit for axis, limit in self.support[node.operands[0]].items() if axis not in kept}
+        limits = self.support[node.operands[0]] | self._bounded(node.operands[0])
+        return {axis: limit for axis, limit in limits.items() if axis not in kept}
 
     def _support(self, node: Node) -> Limits:
         if node.op == "less":

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -18,6 +19,7 @@ from circuitc.pytorch.draws import Drawing
 from circuitc.pytorch.graphs import Graph
 from circuitc.pytorch.loading import Numbering, Recording, record_loader, record_rows, reshuffled
 from circuitc.pytorch.objectives import Objective
+from circuitc.pytorch.padding import attention_mask
 from circuitc.pytorch.sources import Loaded, Remake, Weigh
 from circuitc.pytorch.spool import layout_of
 from circuitc.pytorch.tensors import to_array
@@ -26,7 +28,7 @@ from circuitc.training.batches import Batches, shares_of_terms
 from circuitc.training.data import count_rows
 from circuitc.training.losses import Terms
 from circuitc.training.parameters import ParameterTree
-from circuitc.training.sources import Source
+from circuitc.training.sources import Source, other_seed
 
 
 class Feed(NamedTuple):
@@ -67,21 +69,26 @@ def from_arrays(objective: Objective, data: Any, batches: Batches, accumulate: i
     skeleton, arrays = pytree.rebuild(whole, itertools.repeat(...)), list(map(to_array, columns))
     rows = count_rows(arrays)
     first = [column[: batches.size].clone() for column in columns]
+
+    def collated(own: Sequence[int]) -> Any:
+        return pytree.rebuild(whole, [column[torch.tensor(own)] for column in columns])
+
+    def recorded(seed: int, kept: np.ndarray) -> Recording:
+        own = replace(batches, seed=other_seed(batches.seed or 0, seed)) if seed else batches
+        order = [kept[places[shares > 0]] for places, shares in zip(*own.schedule(len(kept)))]
+        length = len(order) // own.epochs
+        epochs = [order[start : start + length] for start in range(0, len(order), length)]
+        return record_rows(objective, collated, epochs, accumulate, own.seed or 0)
+
     try:
         graph = objective.graph(skeleton, first)
     except IndexRangeError:  # the learner's own check of the indices can name the row
         first = [own if own.is_floating_point() else torch.zeros_like(own) for own in first]
         graph = objective.graph(skeleton, first)
-    if not graph.has_only_masks:  # circuitc has no other random numbers of its own, so PyTorch draws them all
-
-        def collated(own: Sequence[int]) -> Any:
-            return pytree.rebuild(whole, [column[torch.tensor(own)] for column in columns])
-
-        order = [own[shares > 0] for own, shares in zip(*batches.schedule(rows))]
-        length = len(order) // batches.epochs
-        epochs = [order[start : start + length] for start in range(0, len(order), length)]
-        recording = record_rows(objective, collated, epochs, accumulate, batches.seed or 0)
-        return _recorded(recording, rows, functools.partial(reshuffled, recording, collated, accumulate))
+    # circuitc has no random numbers of its own but masks, and only recorded batches have their tokens packed.
+    packs = objective.may_pack and attention_mask(skeleton, first) is not None
+    if not graph.has_only_masks or (packs and graph.needed.isdisjoint(graph.tape.draws)):
+        return _recorded(recorded(0, np.arange(rows)), rows, recorded)
 
     def loss(params: dict[str, Tensor], batch: Any) -> Terms:
         traced = pytree.leaves(batch)

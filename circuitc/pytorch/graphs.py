@@ -1,6 +1,7 @@
 """A function of a module, recorded once from PyTorch, and then replayed on traced values."""
 
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,12 +10,13 @@ import torch
 from circuitc.dsl import step
 from circuitc.dsl.functions import zeros
 from circuitc.dsl.source import at_user_line
-from circuitc.dsl.tensor import Tensor
+from circuitc.dsl.tensor import Tensor, traced
 from circuitc.ir import build
 from circuitc.ir.errors import CircuitError, IndexRangeError, TraceError, UnsupportedError
 from circuitc.ir.nested import placeholder
 from circuitc.ir.node import Node
 from circuitc.pytorch import tensors
+from circuitc.pytorch.blocks import as_call, repeated_blocks
 from circuitc.pytorch.draws import Draw
 from circuitc.pytorch.layouts import channels_first, channels_last, has_channels_last
 from circuitc.pytorch.operators import RULES, with_type
@@ -67,6 +69,7 @@ class Graph:
             for value, source in tape.stored.items()
             if value in self.needed
         }
+        self.blocks = set() if self.has_own_gradients else repeated_blocks(model)
         self.kinds = {path: type(module).__name__ for path, module in model.named_modules()}
 
     @property
@@ -133,10 +136,32 @@ class _Replay:
             (self.values[value],) = self._cut(self.graph.tape.hooks[value], [value])
 
     def run(self, within: Backward | None) -> None:
+        graph, tape = self.graph, self.graph.tape
+        calls = [own for own in tape.calls if own.within is within and not graph.needed.isdisjoint(values_in(own.results))]
+        last_read = {value: place for place, call in enumerate(calls) for value in call.reads}
+        last_read |= dict.fromkeys([*tape.outputs, *tape.written.values()], len(calls))
+        done = 0
+        for block, group in itertools.groupby(calls, lambda call: next((own for own in call.modules if own in graph.blocks), None)):
+            own = list(group)
+            done += len(own)
+            made = dict.fromkeys(value for call in own for value in values_in(call.results))
+            self._in_turn(own)
+            if block:
+                given = [self.values[value] for call in own for value in call.reads if value not in made]
+                given += [self.values[value] for value in made if value in tape.draws and value in self.values]
+                self._as_call(given, [value for value in made if last_read.get(value, 0) >= done])
+        if self._unsupported:
+            raise at_user_line(UnsupportedError(_listed(self._unsupported)))
+
+    def _as_call(self, given: Sequence[Any], results: Sequence[Value]) -> None:
+        results = [value for value in results if isinstance(self.values[value], Tensor)]
+        nodes = as_call((own.node for own in given if isinstance(own, Tensor)), [self.values[own].node for own in results])
+        self.values.update({value: traced(node, tensors.kind_of(value.dtype)) for value, node in zip(results, nodes)})
+
+    def _in_turn(self, calls: Sequence[Call]) -> None:
         needed = self.graph.needed
-        for call in self.graph.tape.calls:
-            results = list(values_in(call.results))
-            if call.within is not within or needed.isdisjoint(results) or results[0] in self.values:
+        for call in calls:
+            if next(values_in(call.results)) in self.values:  # a draw that was given
                 continue
             try:
                 found = self._call(call)
@@ -148,8 +173,6 @@ class _Replay:
             ):
                 if value in needed:
                     self.define(value, result)
-        if self._unsupported:
-            raise at_user_line(UnsupportedError(_listed(self._unsupported)))
 
     def _cut(self, rule: Backward, values: Sequence[Value]) -> list[Tensor]:
         """Stand-ins for the values, whose adjoints go through the user's rule."""

@@ -97,7 +97,7 @@ def learner(
     if batches and epochs is not None:
         raise InputError("give the epochs once: in cc.Batches(size, epochs, seed), or else as epochs=")
     epochs = batches.epochs if batches else whole_number("epochs", 1 if epochs is None else epochs)
-    accumulate, objective = whole_number("accumulate", accumulate), Objective(model, loss)
+    accumulate, objective = whole_number("accumulate", accumulate), Objective(model, loss, options.get("tier"))
     if isinstance(optimizer, Optimizer):
         if scheduler is not None or eps_root:
             raise InputError(
@@ -170,6 +170,7 @@ def from_trainer(
     assert rehearsal.optimizer is not None
     optimizers.require_rule(rehearsal.optimizer, eps_root)
     objective, accumulate = rehearsal.objective, trainer.args.gradient_accumulation_steps
+    objective.may_pack &= options.get("tier") is None
     feed = feeding.from_recording(rehearsal.recording, rehearsal.numbering, accumulate, rehearsal.weigh)
     options = {"clip": trainer.args.max_grad_norm if trainer.args.max_grad_norm > 0 else None} | options
     schedules = optimizers.stretched(rehearsal.settings)

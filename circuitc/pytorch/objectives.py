@@ -10,6 +10,7 @@ from circuitc.dsl import step
 from circuitc.dsl.tensor import Tensor
 from circuitc.ir.errors import CircuitError, TraceError
 from circuitc.ir.node import Node
+from circuitc.pytorch.blocks import repeated_blocks
 from circuitc.pytorch.graphs import Graph
 from circuitc.pytorch.spool import Layout, layout_of, put_together
 from circuitc.pytorch.state import in_modes
@@ -35,8 +36,10 @@ def warn(message: str) -> None:
 class Objective:
     """`loss(model, batch)`, with each module in the mode that it has now."""
 
-    def __init__(self, model: torch.nn.Module, loss: Callable[[Any, Any], Any]) -> None:
+    def __init__(self, model: torch.nn.Module, loss: Callable[[Any, Any], Any], tier: str | None = None) -> None:
         self.model, self.loss = model, loss
+        # Only the default tier skips the unused part of an axis, and only a large model repays it.
+        self.may_pack = tier is None and bool(repeated_blocks(model))
         self.modes = {module: module.training for module in model.modules()}
         self.graphs: dict[Layout, Graph] = {}
         self.masks: dict[Layout, list[Node | None]] = {}  # a learner's own for each draw, from the keys

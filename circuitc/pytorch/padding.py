@@ -1,18 +1,21 @@
 """Few shapes for many: batches are padded, but only where PyTorch shows that the loss does not notice."""
 
 import collections
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from circuitc import pytree
 from circuitc.ir.errors import CircuitError
 from circuitc.ir.ops import Shape
 from circuitc.pytorch.draws import Drawing, drawn_again
 from circuitc.pytorch.loading import Recording
-from circuitc.pytorch.spool import Layout
+from circuitc.pytorch.spool import Layout, put_together
 from circuitc.pytorch.state import own_randomness, preserved, state_of
 
 IGNORED_LABEL = -100
@@ -46,30 +49,62 @@ def padded_batch(
     return results
 
 
-def choose_layouts(recording: Recording, as_one: bool = False) -> dict[Layout, Layout]:
-    """The layout in which the batches of each layout run. `as_one` pads all to the longest."""
+def choose_layouts(recording: Recording, may_pack: bool) -> tuple[dict[Layout, Layout], bool]:
+    """The layout in which the batches of each layout run, and whether their tokens can be packed.
+
+    Packed padding costs next to nothing, so then all are padded to the longest.
+    """
     layouts = list(recording.draws)
-    exact = {layout: layout for layout in layouts}
-    if len(layouts) <= (1 if as_one else _FEW_LAYOUTS):
-        return exact
-    for with_rows in (True, False):
-        chosen = _rounded(layouts, with_rows, as_one)
+    ways = [(True, True)] if may_pack and all(attention_mask(*recording.batch(recording.layouts.index(own))) is not None for own in layouts) else []
+    ways += [(True, False), (False, False)] if len(layouts) > _FEW_LAYOUTS else []
+    for with_rows, packs in ways:
+        chosen = _rounded(layouts, with_rows, packs)
         by_target = collections.defaultdict(list)
         for layout, target in chosen.items():
-            by_target[target] += [layout] if layout != target else []
-        # The most padded batch of each layout is tried.
-        tried = [(min(own, key=_entries), target) for target, own in by_target.items() if own]
-        tried += [
-            (min(own, key=lambda each: each.shapes[0][:1]), target)
+            by_target[target] += [layout] if layout != target or packs else []
+        # For each layout, the shortest batch is tried, and the one with the fewest rows.
+        tried = [
+            (min(own, key=key), target)
             for target, own in by_target.items()
+            for key in [_entries, lambda each: (each.shapes[0][:1], _entries(each))][: 1 if packs and not recording.is_random else 2]
             if own
         ]
-        if all(
-            _is_harmless(recording, recording.layouts.index(own), target)
-            for own, target in dict.fromkeys(tried)
-        ):
-            return chosen
-    return exact
+        if all(_is_harmless(recording, recording.layouts.index(own), target, packs) for own, target in dict.fromkeys(tried)):
+            return chosen, packs
+    return {layout: layout for layout in layouts}, False
+
+
+def attention_mask(skeleton: Any, tensors: Sequence[Any]) -> Any:
+    """Hugging Face's name for the [row, place] that are no padding."""
+    batch = put_together(skeleton, tensors)
+    mask = batch.get("attention_mask") if isinstance(batch, dict) else None
+    return mask if getattr(mask, "ndim", 0) == 2 else None
+
+
+def tokens_that_matter(mask: np.ndarray, counted: np.ndarray | None, rows: int) -> np.ndarray:
+    """Those that are no padding, and those with a term that counts, whichever end of a row the terms lack."""
+    matter = mask != 0
+    if counted is not None and counted.shape[1] <= mask.shape[1]:
+        matter[: len(counted), : counted.shape[1]] |= counted
+        matter[: len(counted), mask.shape[1] - counted.shape[1] :] |= counted
+    matter[rows:] = False
+    return matter
+
+
+class _Scrambling(TorchDispatchMode):
+    """Gives each token that does not matter the products of another, as packing does."""
+
+    def __init__(self, matter: np.ndarray) -> None:
+        super().__init__()
+        self._matter = torch.tensor(matter).reshape(-1)
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = op(*args, **kwargs or {})
+        if op.overloadpacket.__name__ in ("mm", "addmm", "embedding"):
+            rows = result.view(-1, result.shape[-1])
+            if len(rows) == len(self._matter):
+                rows[~self._matter] = rows[self._matter.int().argmax()].clone()
+        return result
 
 
 def _entries(layout: Layout) -> int:
@@ -98,12 +133,18 @@ def _rounded(layouts: Sequence[Layout], with_rows: bool, as_one: bool) -> dict[L
     return chosen
 
 
-def _is_harmless(recording: Recording, number: int, target: Layout) -> bool:
+def _is_harmless(recording: Recording, number: int, target: Layout, packs: bool) -> bool:
     objective, (skeleton, tensors) = recording.objective, recording.batch(number)
     drawn, rows = (
         drawn_again(recording.draws[recording.layouts[number]], recording.generator(number)),
         len(recording.rows[number]),
     )
+
+    if packs and not drawn and all(own.shape[:1] == (rows,) for own in tensors):
+        # A large model is tried on its two shortest rows, and one row of padding.
+        shortest = attention_mask(skeleton, tensors).sum(1).argsort()[:2]
+        tensors, rows = [own[shortest] for own in tensors], len(shortest)
+        target = target._replace(shapes=tuple((rows + 1, *shape[1:]) for shape in target.shapes))
 
     def outcome(own: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         model = objective.model
@@ -118,7 +159,15 @@ def _is_harmless(recording: Recording, number: int, target: Layout) -> bool:
         return [torch.where(counts, values, 0), counts, *buffers]
 
     try:
-        before, after = outcome(tensors), outcome(padded_batch(skeleton, tensors, target, junk=True))
+        before, longer = outcome(tensors), padded_batch(skeleton, tensors, target, junk=True)
+        scrambling: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
+        if packs:
+            mask, counted = attention_mask(skeleton, longer).numpy(), before[1].numpy()
+            if counted.ndim == 2:
+                counted = np.pad(counted, [(0, 0), (0, mask.shape[1] - attention_mask(skeleton, tensors).shape[1])])
+            scrambling = _Scrambling(tokens_that_matter(mask, counted if counted.ndim == 2 else None, rows))
+        with scrambling:
+            after = outcome(longer)
         tolerance = _TOLERANCE.get(before[0].dtype, 1e-2)
         return all(
             torch.allclose(padded(old, tuple(new.shape)).double(), new.double(), tolerance, tolerance * 1e-2)

@@ -2,7 +2,8 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,11 +12,13 @@ from circuitc.dsl.tensor import Tensor
 from circuitc.ir import build
 from circuitc.ir.errors import InputError, TraceError
 from circuitc.ir.node import Node
-from circuitc.ir.ops import Type
+from circuitc.ir.ops import Shape
+from circuitc.ir.circuit import Circuit
+from circuitc.ir.passes.packing import choice_of, pack_tokens
 from circuitc.pytorch.draws import drawn_again
 from circuitc.pytorch.graphs import Graph
 from circuitc.pytorch.loading import Recording
-from circuitc.pytorch.padding import choose_layouts, padded, padded_batch
+from circuitc.pytorch.padding import attention_mask, choose_layouts, padded, padded_batch, tokens_that_matter
 from circuitc.pytorch.spool import Layout, put_together
 from circuitc.pytorch.tensors import kind_of, to_array
 from circuitc.training.batches import Schedule, shares_of_terms
@@ -29,6 +32,16 @@ Weigh = Callable[[np.ndarray, np.ndarray], np.ndarray]
 Remake = Callable[[int, np.ndarray], Recording]
 
 
+class _Form(NamedTuple):
+    """The loss's columns are the batch's, the draws that it reads, and then any choices of packed tokens."""
+
+    loss: Loss
+    draws: dict[int, Shape]  # by their places among all the draws
+    identity: list[Circuit]
+    capacities: tuple[int, ...] = ()
+    places: range | None = None
+
+
 class Loaded(Source):
     """It is made in two stages, since the parameters are known only once the loss has been recorded."""
 
@@ -37,7 +50,7 @@ class Loaded(Source):
     ) -> None:
         self.rows, self.columns, self.can_drop = rows, {}, remake is not None
         self._remake, self._weigh = remake, weigh
-        self._traced: dict[Layout, tuple[Loss, list[int]]] = {}
+        self._traced: dict[Layout, _Form] = {}
         self._take(recording)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -45,7 +58,7 @@ class Loaded(Source):
 
     def _take(self, recording: Recording) -> None:
         self.recording, self._digest = recording, recording.digest.hexdigest()
-        chosen = choose_layouts(recording)
+        chosen, self._packs = choose_layouts(recording, recording.objective.may_pack)
         self._layouts = list(dict.fromkeys(chosen.values()))
         places = {own: self._layouts.index(target) for own, target in chosen.items()}
         self.forms = np.array([places[own] for own in recording.layouts])
@@ -65,8 +78,8 @@ class Loaded(Source):
         for form, layout in enumerate(self._layouts):
             if layout not in self._traced:
                 self._traced[layout] = self._trace(form)
-        self.losses = [self._traced[layout][0] for layout in self._layouts]
-        self._used = [self._traced[layout][1] for layout in self._layouts]
+        self._forms = [self._traced[layout] for layout in self._layouts]
+        self.losses = [own.loss for own in self._forms]
         sizes, ends = np.array(list(map(len, recording.rows))), np.array(recording.ends)
         widest = max(loss.shape[0] for loss in self.losses)
         rows = np.array([np.pad(own, (0, widest - len(own)), "edge") for own in recording.rows])
@@ -77,8 +90,7 @@ class Loaded(Source):
         self.schedule = Schedule(rows, shares, ends)
         return self
 
-    def _trace(self, form: int) -> tuple[Loss, list[int]]:
-        """The loss, and the places among the draws of those that it reads, which are its last columns."""
+    def _trace(self, form: int) -> _Form:
         recording, (number, skeleton, example) = self.recording, self._example(form)
         graph, own = recording.objective.graph(skeleton, example), recording.layouts[number]
         if [draw.name for draw in graph.draws] != [draw.name for draw in recording.draws[own]]:
@@ -98,11 +110,16 @@ class Loaded(Source):
         types = [(tuple(own.shape), kind_of(own.dtype) != "f") for own in columns]
         rows = len(recording.rows[number])
         rows = len(example[0]) if own.shapes[0][:1] == (rows,) else rows
-        return trace_loss(loss, kinds, self._tree, types, rows), list(used)
+        whole, shapes = trace_loss(loss, kinds, self._tree, types, rows), [own.shape for own in used.values()]
+        if not self._packs or whole.custom:
+            return _Form(whole, dict(zip(used, shapes)), whole.identity)
+        data, batch = whole.circuit.inputs[whole.count :], tuple(attention_mask(skeleton, example).shape)
+        circuit, *choices = pack_tokens(whole.circuit, data, batch, whole.counted is not None)
+        return _Form(replace(whole, circuit=circuit), dict(zip(used, shapes)), whole.identity, *choices)
 
-    def fetched(self, form: int) -> list[Type]:
+    def fetched(self, form: int) -> list[Node]:
         loss = self.losses[form]
-        return [node.type for node in loss.circuit.inputs[loss.count + 2 :]]
+        return list(loss.circuit.inputs[loss.count + 2 :])
 
     def _columns(self, batch: int) -> list[np.ndarray]:
         return list(
@@ -110,17 +127,24 @@ class Loaded(Source):
         )
 
     def _with_draws(self, batch: int) -> list[np.ndarray]:
-        recording, form, columns = self.recording, self.forms[batch], self._columns(batch)
-        if not self._used[form]:
+        recording, used, columns = self.recording, self._forms[self.forms[batch]].draws, self._columns(batch)
+        drawn = drawn_again(recording.draws[recording.layouts[batch]], recording.generator(batch)) if used else []
+        return columns + [to_array(padded(drawn[place], shape)) for place, shape in used.items()]
+
+    def _arguments(self, batch: int) -> list[np.ndarray]:
+        form, columns = self._forms[self.forms[batch]], self._with_draws(batch)
+        if not form.capacities:
             return columns
-        drawn = drawn_again(recording.draws[recording.layouts[batch]], recording.generator(batch))
-        shapes = [shape for shape, _ in self.fetched(form)[len(columns) :]]
-        return columns + [
-            to_array(padded(drawn[place], shape)) for place, shape in zip(self._used[form], shapes)
-        ]
+        rows, skeleton = len(self.recording.rows[batch]), self.recording.skeletons[self.recording.layouts[batch].structure]
+        counted = self.mask(batch) if form.loss.has_tokens else None
+        choices = [tokens_that_matter(attention_mask(skeleton, columns), counted, rows)]
+        if form.places is not None and counted is not None:
+            choices.append(np.zeros_like(choices[0]))
+            choices[1][:rows, form.places.start : form.places.stop] = counted[:rows]
+        return columns + [array for own, size in zip(choices, form.capacities) for array in choice_of(own, size)]
 
     def fetch(self, batches: range) -> list[np.ndarray]:
-        return [np.stack(own) if own[1:] else own[0][None] for own in zip(*map(self._with_draws, batches))]
+        return [np.stack(own) if own[1:] else own[0][None] for own in zip(*map(self._arguments, batches))]
 
     def batch(self, form: int, fetched: Sequence[Node], resident: Sequence[Node]) -> list[Node]:
         return [build.broadcast(build.const(0, True), (self.width(form),)), *fetched]
@@ -134,9 +158,8 @@ class Loaded(Source):
         return loss.mask(arrays + [np.broadcast_to(0, node.shape) for node in draws])
 
     def first_token(self, batch: int) -> np.ndarray:
-        own = put_together(*self.recording.batch(batch))
-        mask = own.get("attention_mask") if isinstance(own, dict) else None
-        return super().first_token(batch) if mask is None or mask.ndim != 2 else to_array(mask != 0).argmax(1)
+        mask = attention_mask(*self.recording.batch(batch))
+        return super().first_token(batch) if mask is None else to_array(mask != 0).argmax(1)
 
     def reseeded(self, seed: int, kept: np.ndarray) -> "Loaded":
         if not seed and len(kept) == self.rows:
@@ -155,5 +178,5 @@ class Loaded(Source):
         schedule = self.schedule
         return {
             "batches": [self._digest, schedule.rows, schedule.shares, schedule.ends],
-            "loss": [circuit for loss in self.losses for circuit in loss.identity],
+            "loss": [circuit for own in self._forms for circuit in own.identity],
         }

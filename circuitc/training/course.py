@@ -85,7 +85,7 @@ class Course:
         """The runs, cut so that the batches of one fit in memory, and so that they have few lengths."""
         runs, lengths = self.runs(), collections.defaultdict(set)
         sizes = [8 * sum(node.size for node in step.varying) for step in steps]
-        most = [max(min(_SEGMENT_BYTES // size, longest), 1) for size in sizes]
+        most = [1 if step.is_staged else max(min(_SEGMENT_BYTES // size, longest), 1) for step, size in zip(steps, sizes)]
         for kind, batches in runs:
             lengths[kind] |= {min(len(batches), most[kind]), len(batches) % most[kind]} - {0}
         return [

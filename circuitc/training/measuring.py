@@ -7,12 +7,14 @@ import numpy as np
 
 from circuitc.backends.lanes import PART, Bundle, Lanes, Mode, joined
 from circuitc.backends.memory import cache_while_small
+from circuitc.backends.stages import has_stages
 from circuitc.backends.tiers import make_lanes
 from circuitc.evaluation.guards import guards_of
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import NumericalError
 from circuitc.ir.passes.gradient import backpropagate
+from circuitc.ir.passes.residuals import share_residuals
 from circuitc.training.parameters import ParameterTree
 
 _BATCH_BYTES = 2**22  # parts are measured together up to this size, which stays in the cache
@@ -88,7 +90,8 @@ def _pullback(measurement: Circuit) -> Circuit:
     """From the parameters and an adjoint of the measurement to the parameters' adjoints."""
     seed = build.input_("adjoint", measurement.outputs[0].shape)
     _, adjoints = backpropagate(measurement.outputs, [seed], measurement.inputs)
-    return Circuit([*measurement.inputs, seed], adjoints)
+    pullback = Circuit([*measurement.inputs, seed], adjoints)
+    return share_residuals(pullback) if has_stages(pullback) else pullback
 
 
 def in_lanes(lanes: Lanes, arrays: Sequence[np.ndarray]) -> list[Bundle]:

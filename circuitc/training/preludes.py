@@ -51,6 +51,8 @@ class Preludes:
 
 def _costly_results(step: Step) -> list[Node]:
     """The values of the batch alone that changing ones read, and that a contraction went into."""
+    if step.is_staged:  # its first layers would not be worth the code that they then need for themselves
+        return []
     nodes = step.circuit.nodes
     changing = dependents(nodes, step.circuit.inputs[: step.carries + step.downweights])
     costly = dependents(nodes, (node for node in nodes if node.op in ("contract", "call")))

@@ -10,11 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from circuitc.backends.lanes import Bundle, Lanes
+from circuitc.backends.stages import has_stages
 from circuitc.backends.tiers import make_lanes
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.passes.gradient import backpropagate
 from circuitc.ir.passes.prune import prune
+from circuitc.ir.passes.residuals import share_residuals
 from circuitc.ir.traverse import dependents, rewrite
 from circuitc.training.checkpoints import Checkpoints, DiskCheckpoints
 from circuitc.training.course import Segment
@@ -35,6 +37,8 @@ def _reverse(circuit: Circuit, downweights: int, is_loop: bool) -> tuple[Circuit
     """The adjoints are those of the state, and then of the downweights."""
     seeds = [build.input_(f"adjoint{n}", node.shape) for n, node in enumerate(circuit.outputs)]
     state, adjoints = backpropagate(circuit.outputs, seeds, circuit.inputs[: len(seeds) + downweights])
+    if has_stages(circuit):
+        return circuit, share_residuals(Circuit([*circuit.inputs, *seeds], adjoints, "influence"))
     whole = prune(Circuit([*circuit.inputs, *seeds], [*state, *adjoints]))
     later = dependents(whole.nodes, seeds)
     read = dict.fromkeys(operand for node in whole.nodes if node in later for operand in node.operands)

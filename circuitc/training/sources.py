@@ -46,8 +46,8 @@ class Source(abc.ABC):
         return self.losses[form].shape[0] if self.losses[form].batched else self.schedule.rows.shape[1]
 
     @abc.abstractmethod
-    def fetched(self, form: int) -> list[Type]:
-        """The types of what `fetch` gives for one batch."""
+    def fetched(self, form: int) -> list[Node]:
+        """The inputs that take what `fetch` gives for one batch."""
 
     @abc.abstractmethod
     def fetch(self, batches: range) -> list[np.ndarray]:
@@ -135,8 +135,9 @@ class Arrays(Source):
                 self._by_size[size] = full
         return self._by_size.get(size, full)
 
-    def fetched(self, form: int) -> list[Type]:
-        return [((self.width(form),), True), *[((self._size,), True)] * self.losses[form].reads_keys]
+    def fetched(self, form: int) -> list[Node]:
+        rows, keys = build.input_("rows", (self.width(form),), True), build.input_("keys", (self._size,), True)
+        return [rows, keys] if self.losses[form].reads_keys else [rows]
 
     def fetch(self, batches: range) -> list[np.ndarray]:
         form = self.forms[batches.start]

@@ -6,13 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from circuitc.backends.stages import has_stages
 from circuitc.backends.tiers import skips_padding
 from circuitc.ir import build, nested
 from circuitc.ir.circuit import Circuit
+from circuitc.ir.lazy import cached_property
 from circuitc.ir.node import Node
 from circuitc.ir.passes.batch import apply_batched
 from circuitc.ir.passes.composite import without_stops
 from circuitc.ir.passes.gradient import backpropagate
+from circuitc.ir.passes.residuals import share_residuals
 from circuitc.ir.traverse import rewrite
 from circuitc.training.losses import Loss
 from circuitc.training.sources import Source
@@ -42,6 +45,11 @@ class Step:
     def varying(self) -> Sequence[Node]:
         """The inputs that differ from batch to batch."""
         return self.circuit.inputs[self.carries : len(self.circuit.inputs) - len(self.resident)]
+
+    @cached_property
+    def is_staged(self) -> bool:
+        """Whether it is so large that each batch is a segment, whose layers run one by one."""
+        return has_stages(self.circuit)
 
     def repeated(self, length: int) -> Circuit:
         """A loop of that many steps, whose varying inputs have one more axis."""
@@ -76,7 +84,7 @@ def make_step(
     downweights += [build.input_("token_downweights", loss.shape)] if loss.has_tokens else []
     shares = build.input_("shares", (rows,))
     numbers = {key: build.input_(f"coefficient{n}") for n, key in enumerate(coefficients)}
-    fetched = [build.input_(f"batch{n}", *own) for n, own in enumerate(source.fetched(form))]
+    fetched = source.fetched(form)
     resident = [_argument(f"data{n}", array) for n, array in enumerate(source.resident)]
 
     kept = build.sub(build.full(1, shares), downweights[0])
@@ -105,6 +113,7 @@ def make_step(
     inputs = [*carries, *downweights, shares, *present, *numbers.values(), *fetched, *resident]
     # A stop shapes the step that is taken. What a deletion does to that step passes through it all the same.
     circuit, frozen = _frozen_as_arguments(without_stops(Circuit(inputs, following, "training_step")))
+    circuit = share_residuals(circuit) if has_stages(circuit) else circuit
     return Step(circuit, len(downweights), [*source.resident, *frozen])
 
 

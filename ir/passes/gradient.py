@@ -1,5 +1,6 @@
 """Baur–Strassen: the circuit for a value and all of its partial derivatives."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ from circuitc.ir.passes.prune import prune
 from circuitc.ir.passes.pullbacks import RULES, has_slope
 from circuitc.ir.passes.supports import CHOOSING, Support, Supports, as_ring, only, union
 from circuitc.ir.traverse import rebuild, rewrite, topological
+
+_KEPT_BYTES = 2**20
 
 
 class Adjoint(NamedTuple):
@@ -167,19 +170,28 @@ def _paired(nodes: Sequence[Node], supported: Sequence[bool]) -> list[Adjoint]:
 
 
 def _pullback_body(
-    body: Circuit, seeds: dict[int, Adjoint], wanted: Sequence[int]
+    body: Circuit, seeds: dict[int, Adjoint], wanted: Sequence[int], is_call: bool = False
 ) -> tuple[Circuit, list[bool]]:
     """A circuit from the body's inputs and the adjoints of some results to those of the inputs `wanted`.
 
     Adjoints go in and out `_flat`, and the list says which that come out have a support. Of the supports in
     `seeds`, only the kinds count.
     """
+    kinds = tuple((position, support and support.control) for position, (_, support) in seeds.items())
+    # A model's layers share one body. One that holds data is not kept alive.
+    made = _made_pullback if body.table_bytes > _KEPT_BYTES or not is_call else _kept_pullback
+    return made(body, kinds, tuple(wanted))
+
+
+def _made_pullback(
+    body: Circuit, kinds: Sequence[tuple[int, bool | None]], wanted: Sequence[int]
+) -> tuple[Circuit, list[bool]]:
     inputs = [nested.placeholder(*node.type) for node in body.inputs]
     outputs = body.apply(inputs)
-    results = [outputs[position] for position in seeds]
+    results = [outputs[position] for position, _ in kinds]
     own = [
-        Adjoint(nested.placeholder(node.shape), support and nested.placeholder(node.shape, support.control))
-        for node, (_, support) in zip(results, seeds.values())
+        Adjoint(nested.placeholder(node.shape), None if control is None else nested.placeholder(node.shape, control))
+        for node, (_, control) in zip(results, kinds)
     ]
     _, gradients = _sweep(results, own, [inputs[i] for i in wanted], topological(results))
     # Constant work may be left outside by `enclose`, so the body is closed by renaming alone.
@@ -189,13 +201,16 @@ def _pullback_body(
     return pullback, [gradient.support is not None for gradient in gradients]
 
 
+_kept_pullback = functools.lru_cache(maxsize=16)(_made_pullback)
+
+
 def _call(node: Node, adjoints: dict[int, Adjoint], wanted: list[int]) -> dict[int, Adjoint]:
     if solves.is_solve(node.attrs.body) and adjoints[0].support is None:
         both = solves.pull_back(node, adjoints[0].value)
         return {position: Adjoint(both[position]) for position in wanted}
     # The body is recomputed here. Once calls are inlined, hash-consing merges the two copies.
     seeds = dict(sorted(adjoints.items()))
-    body, supported = _pullback_body(node.attrs.body, seeds, wanted)
+    body, supported = _pullback_body(node.attrs.body, seeds, wanted, is_call=True)
     gradients = _paired(nested.call(body, [*node.operands, *_flat(list(seeds.values()))]), supported)
     unreached = _unreached(body, wanted)
     return {position: own for position, own in zip(wanted, gradients) if position not in unreached}
