@@ -28,6 +28,10 @@ def memory_bytes() -> int:
     return budget.limit if budget else proclimits.get_machine_memory_bytes() or sys.maxsize
 
 
+def size_text(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
+
+
 @contextlib.contextmanager
 def within_memory(message: str) -> Iterator[None]:
     """A limit on the address space, as `ulimit -v` sets, shows only when an allocation fails."""

@@ -66,6 +66,7 @@ if TYPE_CHECKING:
     from circuitc.pytorch.importing import from_torch
     from circuitc.sparse import sparse_hessian, sparse_jacobian
     from circuitc.training.batches import Batches
+    from circuitc.training.queries import Queries
 
 __version__ = "0.3.0"
 
@@ -75,6 +76,7 @@ __all__ = [
     "CircuitError",
     "Index",
     "Learner",
+    "Queries",
     "Tensor",
     "abs",
     "arange",
@@ -161,6 +163,7 @@ _LAZY = {
     "fixed_point": "circuitc.proofs.quantizing",
     "r1cs": "circuitc.proofs.systems",
     "Learner": "circuitc.deletion.learner",
+    "Queries": "circuitc.training.queries",
     "Batches": "circuitc.training.batches",
     "sketch": "circuitc.deletion.api",
     "plan_sketch": "circuitc.deletion.api",

@@ -14,6 +14,7 @@ COMMANDS = {
     "inspect": ("circuitc.cli.inspect", "show a circuit file's statistics, text or drawing"),
     "run": ("circuitc.cli.run", "evaluate a circuit file over a ring"),
     "export": ("circuitc.cli.export", "write a circuit file as Numba or C source, or for a prover"),
+    "influence": ("circuitc.cli.influence", "find the texts and the words that taught a language model"),
     "sketch": ("circuitc.cli.sketch", "predict what deleting training data would do"),
     "model": ("circuitc.cli.model", "keep a model that honours deletion requests, with certificates"),
 }

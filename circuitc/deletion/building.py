@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from circuitc.backends.memory import memory_bytes, within_memory
+from circuitc.backends.memory import memory_bytes, size_text, within_memory
 from circuitc.checks import thread_count
 from circuitc.deletion.container import PRIVATE, Container, PartKey
 from circuitc.deletion.contents import Contents
@@ -28,7 +28,6 @@ from circuitc.deletion.planning import (
     make_plan,
     probe_training,
     roughness,
-    size_text,
     stability_of,
 )
 from circuitc.deletion.prediction import UnreliablePrediction
@@ -146,7 +145,7 @@ class SketchBuilder:
             "interaction": probe.stability.interaction,
             "groups": [name for name, _ in self._named_groups(design, request.groups)],
             "declared": {name: positions.tolist() for name, positions in request.groups.items()},
-            "family": family and asdict(family),
+            **(family.to_manifest() if family else {"family": None}),
         }
 
     def _warn(self, caution: str | None) -> None:
@@ -168,7 +167,7 @@ class SketchBuilder:
         if wanted.directions is not None and wanted.directions >= container.design.directions:
             changed.pop("directions", None)
         if (family or self.request.family) and not (
-            family and Family(**family).is_same(self.request.family, self.training.layout)
+            family and Family.from_manifest(container.manifest).is_same(self.request.family, self.training.layout)
         ):
             changed["queries"] = "the queries differ"
         if changed:

@@ -17,8 +17,10 @@ from circuitc.ir.errors import TraceError
 
 _POLL_SECONDS = 1.0  # how soon new workers get work
 
+Maker = Callable[[Any], Any]
+
 # In a worker: the maker of the build that it last served, under that build's token.
-_held: dict[str, PartMaker] = {}
+_held: dict[str, Maker] = {}
 
 
 def compute_parts(
@@ -32,7 +34,7 @@ def compute_parts(
         yield from run_on_threads(maker, keys, workers, report, lambda key: maker.design.part_cost(key[0]))
         return
     done = 0.0
-    for key, part in _on_executor(maker, keys, executor, workers):
+    for key, part in on_executor(maker, keys, executor, workers):
         done += work(maker, key)
         report(done)
         yield key, part
@@ -48,9 +50,8 @@ def worker_count(executor: Any, default: int) -> int:
     return getattr(executor, "_max_workers", default)
 
 
-def _on_executor(
-    maker: PartMaker, keys: Sequence[PartKey], executor: Any, workers: int
-) -> Iterator[tuple[PartKey, Part]]:
+def on_executor(maker: Maker, keys: Sequence[Any], executor: Any, workers: int) -> Iterator[tuple[Any, Any]]:
+    """`maker(key)` for each key, as it finishes. The maker, which holds the data, goes to each worker once."""
     if not hasattr(executor, "submit"):
         raise TraceError(
             f"the executor must be a concurrent.futures.Executor or a Dask client, not {executor!r}"
@@ -66,10 +67,10 @@ def _on_executor(
             shared = executor.submit(pickle.loads, pickle.dumps(maker), key=f"circuitc-training-{token}")
         pool = executor.get_executor(pure=False)
 
-    def submit(task: tuple[PartKey, PartMaker | None]) -> Future[Part | None]:
+    def submit(task: tuple[Any, Maker | None]) -> Future[Any]:
         return pool.submit(_compute, token, *task) if shared is None else pool.submit(_apply, shared, task[0])
 
-    waiting = deque[tuple[PartKey, PartMaker | None]]((key, None) for key in keys)
+    waiting = deque[tuple[Any, Maker | None]]((key, None) for key in keys)
     rounds = in_flight(submit, waiting, lambda: 2 * worker_count(executor, workers), _POLL_SECONDS)
     try:
         for (key, _), future in itertools.chain.from_iterable(rounds):
@@ -83,11 +84,11 @@ def _on_executor(
         _held.pop(token, None)
 
 
-def _apply(maker: PartMaker, key: PartKey) -> Part:
+def _apply(maker: Maker, key: Any) -> Any:
     return maker(key)
 
 
-def _compute(token: str, key: PartKey, maker: PartMaker | None = None) -> Part | None:
+def _compute(token: str, key: Any, maker: Maker | None = None) -> Any:
     """A worker keeps the maker, which holds all the data, and gives None to ask for it."""
     if maker is None:
         maker = _held.get(token)

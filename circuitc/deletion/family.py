@@ -1,12 +1,13 @@
 """The measurements that a sketch made with `queries=` can answer for, and how a query is recognised.
 
-Such a sketch holds no parameters to evaluate a query on. So it keeps each entry's values on a few made-up
-models, which a seed draws again. A query that gives the same values there is that entry, however it is
-written: one example out of a test set, say.
+A query is known for certain by its name, its place or its circuit, and a part of some `Queries` by its
+function and its examples. A part of a test set that was written as one measurement has none of those. For it,
+each entry's values on a few made-up models are kept, which a seed draws again.
 """
 
 import contextlib
-from collections.abc import Mapping, Sequence
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,13 +16,19 @@ import numpy as np
 from circuitc.deletion.parts import flat
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.digest import digest
-from circuitc.ir.errors import InputError, NumericalError
+from circuitc.ir.errors import IndexRangeError, InputError, NumericalError
 from circuitc.ir.lazy import cached_property
+from circuitc.ir.ops import OPS, Kind
 from circuitc.training.measuring import measure
 from circuitc.training.parameters import ParameterTree, listed
+from circuitc.training.queries import Measured
 
-_MODELS = 4
+_MODELS = 4  # near the trained one, and as many again far from it
 _TOLERANCE = 1e-9
+_UNCERTAIN = (
+    "this query is taken for a stored one because the two agree on some made-up models, which is not certain "
+    "where a gate is not smooth; ask by name or by place, or build the sketch with cc.Queries"
+)
 
 
 def family_circuits(queries: Any, layout: ParameterTree) -> dict[str, Circuit]:
@@ -35,13 +42,19 @@ def family_circuits(queries: Any, layout: ParameterTree) -> dict[str, Circuit]:
 
 @dataclass(frozen=True)
 class Family:
-    """`moments` has each parameter array's mean and deviation. `marks` is [entry, made-up model]."""
+    """`moments` has each parameter array's mean and deviation, and `marks` is [entry, made-up model].
+
+    The other fields are absent from older files. `keys` and `smooth` have an item for each entry.
+    """
 
     names: list[str]
     shapes: list[list[int]]
     digests: list[str]
     moments: list[list[float]]
     marks: list[list[float | None]]
+    far_marks: list[list[float | None]] | None = None
+    keys: list[str | None] | None = None
+    smooth: list[bool] | None = None
 
     @classmethod
     def of(
@@ -50,15 +63,31 @@ class Family:
         moments = [
             [float(array.mean()), float(array.std()) or 0.1] if array.size else [0.0, 1.0] for array in start
         ]
-        models = _made_up(layout, moments)
-        marks = np.concatenate([_marks(circuit, models) for circuit in circuits.values()])
-        return cls(
-            list(circuits),
-            [list(circuit.outputs[0].shape) for circuit in circuits.values()],
-            [digest(circuit) for circuit in circuits.values()],
-            moments,
-            np.where(np.isnan(marks), None, marks).tolist(),  # type: ignore[call-overload]
-        )
+        marks, keys, smooth = [], list[str | None](), []
+        for circuit in circuits.values():
+            size, own = circuit.outputs[0].size, _keys(circuit)
+            marks.append(np.full((size, 2 * _MODELS), np.nan) if own else _marks(circuit, layout, moments, True))
+            keys += own or [None] * size
+            smooth += [_is_smooth(circuit)] * size
+        near, far = (np.where(np.isnan(own), None, own).tolist() for own in np.hsplit(np.concatenate(marks), 2))  # type: ignore[call-overload]
+        shapes = [list(circuit.outputs[0].shape) for circuit in circuits.values()]
+        return cls(list(circuits), shapes, list(map(digest, circuits.values())), moments, near, far, keys, smooth)
+
+    @classmethod
+    def from_manifest(cls, manifest: Mapping[str, Any]) -> "Family":
+        return cls(**manifest["family"], **manifest.get("family_details", {}))
+
+    def to_manifest(self) -> dict[str, Any]:
+        fields = dataclasses.asdict(self)
+        details = {name: fields.pop(name) for name in ("far_marks", "keys", "smooth")}
+        return {"family": fields, "family_details": details}
+
+    def at(self, place: int) -> np.ndarray:
+        """The entries of the measurement at a place in a list, or the entry at that place of the only one."""
+        count = len(self.names) if self.names[1:] else len(self.marks)
+        if not -count <= place < count:
+            raise IndexRangeError(f"this sketch has {count} queries, and none at place {place}")
+        return self.member(self.names[place]) if self.names[1:] else np.array(place % count)
 
     def member(self, name: str) -> np.ndarray:
         """The entries of a named measurement, in its shape."""
@@ -68,50 +97,69 @@ class Family:
         sizes = [int(np.prod(shape)) for shape in self.shapes[: place + 1]]
         return np.arange(sum(sizes[:-1]), sum(sizes)).reshape(self.shapes[place])
 
-    def locate(self, measurement: Circuit, layout: ParameterTree) -> np.ndarray:
-        """The entry that each of a measurement's own entries is, in its shape."""
+    def locate(self, measurement: Circuit, layout: ParameterTree) -> tuple[np.ndarray, str | None]:
+        """The entry that each of a measurement's own entries is, in its shape, and any doubt of that."""
+        shape = measurement.outputs[0].shape
         if (own := digest(measurement)) in self.digests:
-            return self.member(self.names[self.digests.index(own)])
+            return self.member(self.names[self.digests.index(own)]), None
+        places = {key: place for place, key in enumerate(self.keys or ())}
+        if (keys := _keys(measurement)) and all(key in places for key in keys):
+            return np.reshape([places[key] for key in keys], shape), None
         entries = []
-        for position, marks in enumerate(_marks(measurement, _made_up(layout, self.moments))):
-            same = (np.abs(self._marks - marks) <= _TOLERANCE * np.ptp(marks)).all(axis=1)
-            # Values that do not vary, as after a dead ReLU, could be those of any measurement.
-            if not (np.ptp(marks) > 0 and same.any()):
-                which = f"entry {position} of " if measurement.outputs[0].shape else ""
+        for position, marks in enumerate(_marks(measurement, layout, self.moments, self.far_marks is not None)):
+            near = marks[:_MODELS]
+            limits = _TOLERANCE * np.maximum(np.ptp(near), np.abs(marks) * (np.arange(len(marks)) >= _MODELS))
+            # Far from the trained model, a whole set can fail where a part of it does not.
+            is_unknown = np.isnan(self._marks + marks) & (np.arange(len(marks)) >= _MODELS)
+            same = ((np.abs(self._marks - marks) <= limits) | is_unknown).all(axis=1)
+            # Values that repeat, as those of a count or a dead ReLU do, could be those of any measurement.
+            if not (same.any() and len(set(near.tolist())) > _MODELS // 2 and (near % 1).any()):
+                which = f"entry {position} of " if shape else ""
                 raise InputError(
                     f"{which}the query {measurement.name} is outside this sketch's family of "
                     f"{len(self.marks)} measured values; build the sketch with it in queries=, or with none"
                 )
             entries.append(same.argmax())
-        return np.reshape(entries, measurement.outputs[0].shape)
+        # Two smooth functions that agree at random points are the same, but for a chance of zero.
+        is_certain = self.smooth and all(self.smooth[own] for own in entries) and _is_smooth(measurement)
+        return np.reshape(entries, shape), None if is_certain else _UNCERTAIN
 
     def is_same(self, circuits: Mapping[str, Circuit], layout: ParameterTree) -> bool:
         if list(circuits) != self.names:
             return False
         try:
-            found = flat([self.locate(circuit, layout) for circuit in circuits.values()])
+            found = flat([self.locate(circuit, layout)[0] for circuit in circuits.values()])
         except InputError:
             return False
-        return len(found) == len(self.marks) and np.allclose(self._marks[found], self._marks, equal_nan=True)
+        keys = self.keys or [None] * len(self.marks)
+        return [keys[own] for own in found] == keys and np.allclose(self._marks[found], self._marks, equal_nan=True)
 
     @cached_property
     def _marks(self) -> np.ndarray:
-        return np.array(self.marks, np.float64)
+        return np.hstack([np.array(own, np.float64) for own in (self.marks, self.far_marks) if own is not None])
 
 
-def _made_up(layout: ParameterTree, moments: Sequence[Sequence[float]]) -> list[list[np.ndarray]]:
+def _keys(circuit: Circuit) -> list[str]:
+    return circuit.keys() if isinstance(circuit, Measured) else []
+
+
+def _is_smooth(circuit: Circuit) -> bool:
+    return all(OPS[node.op].kind is not Kind.NONSMOOTH for node in circuit.walk(special=True))
+
+
+def _made_up(layout: ParameterTree, moments: Sequence[Sequence[float]], far: bool) -> Iterator[list[np.ndarray]]:
     generator = np.random.RandomState(0)  # whose stream never changes
-    return [
-        [generator.normal(own[0], own[1], shape) for own, shape in zip(moments, layout.shapes)]
-        for _ in range(_MODELS)
-    ]
+    for _ in range(_MODELS):
+        yield [generator.normal(own[0], own[1], shape) for own, shape in zip(moments, layout.shapes)]
+    for _ in range(_MODELS * far):
+        yield [generator.normal(0, 2 * (abs(own[0]) + own[1]), shape) for own, shape in zip(moments, layout.shapes)]
 
 
-def _marks(measurement: Circuit, models: list[list[np.ndarray]]) -> np.ndarray:
+def _marks(measurement: Circuit, layout: ParameterTree, moments: Sequence[Sequence[float]], far: bool) -> np.ndarray:
     """NaN where the measurement fails on a made-up model; such a query is known only as it was written."""
-    marks = np.full((measurement.outputs[0].size, len(models)), np.nan)
-    with contextlib.suppress(NumericalError):
-        for column, model in enumerate(models):
+    marks = np.full((measurement.outputs[0].size, _MODELS * (1 + far)), np.nan)
+    for column, model in enumerate(_made_up(layout, moments, far)):
+        with contextlib.suppress(NumericalError):
             marks[:, column] = measure(measurement, model)
     return marks
 

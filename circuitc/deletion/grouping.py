@@ -64,10 +64,18 @@ def value_groups(training: Training, most: int) -> dict[str, np.ndarray]:
             sizes = np.diff(bounds)
             for code in np.argsort(-sizes, kind="stable"):
                 if 1 < sizes[code] < count:
-                    name = f"{path} {'holds' if is_array else 'is'} {values[code]}"
+                    name = _named(training.layout.context, path, int(values[code]), is_array)
                     yield name, pairs[bounds[code] : bounds[code + 1]] % count
 
     return dict(itertools.islice(named(), most))
+
+
+def _named(context: Mapping[str, Any], path: str, value: int, is_array: bool) -> str:
+    """A context's "vocabulary" spells out the tokens in arrays."""
+    vocabulary = context.get("vocabulary")
+    if is_array and isinstance(vocabulary, str | list) and 0 <= value < len(vocabulary):
+        return f"contains {vocabulary[value]}"
+    return f"{path} {'holds' if is_array else 'is'} {value}"
 
 
 def choose_groups(named: list[np.ndarray], coherence: Coherence | None, count: int, seed: int) -> list[Group]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from circuitc.backends.lanes import PART
-from circuitc.deletion.influence import influence
+from circuitc.deletion.influence import Influences, Run
 from circuitc.deletion.prediction import Prediction
 from circuitc.deletion.routes import Routes
 from circuitc.deletion.search import FoundDeletion, find_deletion
@@ -101,7 +102,7 @@ class Learner:
         self._adopt(training)
 
     def _adopt(self, training: Training) -> None:
-        self.training, self._routes = training, Routes(training)
+        self.training, self._routes, self._influences = training, Routes(training), Influences(training)
 
     @property
     def ids(self) -> Sequence[UnitId]:
@@ -164,25 +165,37 @@ class Learner:
         return self.training.taylor(self.measurement(query), direction, degree)
 
     def influence(
-        self, query: Measurement, at: Any = 0.0, seeds: int = 1, *, check: bool = True
-    ) -> np.ndarray:
+        self, query: Measurement, at: Any = 0.0, seeds: int = 1, *, check: bool = True, by: str = "unit", path: str | os.PathLike[str] | None = None, memory: float | None = None, executor: Any = None, progress: bool | None = None,
+    ) -> Any:
         """The slope of a measurement in each unit's downweight, by a reverse pass through the whole training.
 
         Parameters
         ----------
-        query : measurement
+        query : measurement or cc.Queries
+            The entries of one measurement share the replay of each step. The next call shares the forward run.
         at : float, array or dict
             The downweights where the slope is taken: one for all units, one for each, or a dict by id.
         seeds : int
             Averages over this many seeds of the initial parameters, the order and dropout.
         check : bool
-            Warns if the slopes explain little. One seed is checked against eight retrainings, which later
-            calls share, and several are checked against each other.
+            Warns if the slopes explain little. One seed is checked against retrainings, which later calls
+            share: eight, or one for a large training. Several seeds are checked against each other.
+        by : "unit" or "token"
+            Scores for tokens need a loss that gives a term for each.
+        path : path, optional
+            A folder for the checkpoints and the results. A run that was killed carries on from it.
+        memory : float, optional
+            The bytes that the run may take beside the model and its data. By default, half of the machine's.
+        executor : concurrent.futures.Executor or Dask client, optional
+            Shares out the entries of the measurement. Each worker trains once.
+        progress : bool, optional
+            Whether to show each phase with its time left. By default a terminal does, after a second.
 
         Returns
         -------
-        numpy.ndarray
-            With units on the first axis. For several seeds its attribute `stderr` is the standard error.
+        numpy.ndarray, or list of them
+            With units on the first axis. For several seeds its attribute `stderr` is the standard error. By
+            token, each row has an array of its terms' scores, up to the last that counts.
 
         Examples
         --------
@@ -190,8 +203,7 @@ class Learner:
         >>> learner.influence(lambda m: m)
         array([-1., -3.])
         """
-        checks = self._routes.checks if check else None
-        return influence(self.training, self.measurement(query), at, seeds, checks)
+        return self._influences(self.measurement(query), at, seeds, check, by, Run(path, memory, executor, progress))
 
     def predict(
         self,

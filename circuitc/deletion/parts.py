@@ -1,5 +1,6 @@
 """The deletion pass: the training circuit, run along the directions that one part of a sketch holds."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -16,7 +17,9 @@ from circuitc.ir.lazy import cached_property
 from circuitc.training.driver import Driver
 from circuitc.training.measuring import measure, measure_parts, measurement_gradients
 from circuitc.training.parameters import ParameterTree
-from circuitc.training.reversal import Reversal
+from circuitc.training.passes import Passes, budget_for
+
+_TOGETHER_IF_LARGE = 2  # adjoints in a reverse pass, each of which takes twice the room of the state
 
 
 def flat(arrays: Sequence[np.ndarray]) -> np.ndarray:
@@ -45,8 +48,9 @@ class PartMaker:
         self._orders = [np.argsort(first_use, kind="stable") for first_use in self.first_uses]
 
     @cached_property
-    def _reversals(self) -> list[Reversal]:
-        return list(map(Reversal, self.drivers))
+    def _passes(self) -> list[Passes]:
+        point = np.full(self.design.units, self.design.at)
+        return [Passes(driver, point, budget_for(driver.course, None)) for driver in self.drivers]
 
     def turns(self, key: PartKey) -> int:
         """The progress that this part's status shows at its end."""
@@ -97,6 +101,10 @@ class PartMaker:
         return self._trained[seed, at]
 
     def _retrained(self, seed: int, masks: np.ndarray, start: int, status: np.ndarray | None) -> Part:
+        if self.family and self.drivers[seed].is_serial:
+            models = (self.drivers[seed].train(1.0 * mask, status, start) for mask in masks)
+            values = [flat([measure(circuit, model) for circuit in self.family]) for model in models]
+            return {"values": np.array(values), "members": np.packbits(masks, axis=1)}
         lanes = self.drivers[seed].part(Mode(0), 1.0 * masks, start, status)
         if self.design.version == 1:
             return {"parameters": lanes, "deleted": masks}
@@ -126,8 +134,9 @@ class PartMaker:
 
     def _slopes(self, seed: int, index: int, status: np.ndarray | None) -> np.ndarray:
         design = self.design
-        reversal = self._reversals[seed]
-        record, first = reversal.record(np.full(design.units, design.at), status), index * PART
+        reversal, first = self._passes[seed].reversal, index * PART
+        # One seed's record serves all its parts. With more, holding each would take too much room.
+        record = self._passes[seed].record(status) if design.seeds == 1 else reversal.record(self._passes[seed].point, status)
         blocks = []
         for circuit in self.family:
             size = circuit.outputs[0].size
@@ -137,10 +146,25 @@ class PartMaker:
         lanes = min(PART, design.lanes(SLOPES) - index * PART)
         spare = lanes - sum(len(block[0]) for block in blocks)
         generator = np.random.default_rng([design.seed, PROJECTION_STREAM, index])
-        blocks.append([generator.normal(size=(spare, *shape)) for shape in self.layout.shapes])
-        adjoints = [np.concatenate(arrays) for arrays in zip(*blocks)]
-        slopes = reversal.pull_back(adjoints, record, status).units
+        blocks.append([_normal(generator, spare, shape, self.layout.dtype) for shape in self.layout.shapes])
+        rows = [[array[row] for array in block] for block in blocks for row in range(len(block[0]))]
+        together = _TOGETHER_IF_LARGE if self.drivers[seed].is_serial else PART
+        pieces = [rows[start : start + together] for start in range(0, lanes, together)]
+        slopes = np.concatenate(
+            [reversal.pull_back(functools.partial(_stacked, own), len(own), record, status).units for own in pieces]
+        )
         return _single(np.pad(slopes, ((0, PART - lanes), (0, 0))))
+
+
+def _normal(generator: np.random.Generator, rows: int, shape: tuple[int, ...], dtype: str) -> np.ndarray:
+    result = np.empty((rows, *shape), dtype)
+    for row in range(rows):
+        result[row] = generator.normal(size=shape)
+    return result
+
+
+def _stacked(rows: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
+    return [np.stack(arrays) for arrays in zip(*rows)]
 
 
 def _single(values: np.ndarray) -> np.ndarray:

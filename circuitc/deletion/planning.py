@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from circuitc.backends.lanes import PART, Mode
+from circuitc.backends.memory import size_text
 from circuitc.checks import real_number, whole_number
 from circuitc.deletion.container import Container
 from circuitc.deletion.design import (
@@ -34,6 +35,7 @@ from circuitc.training.training import Training
 MAX_SKETCH_DEGREE = 8
 MAX_SEEDS = 1000
 _PROBE_DEGREE = 3
+_WINDOW = 2**16  # parameters that are compared at a time
 # In products. A longer training gets no Taylor probe that its sketch has no use for, and a plan shortens it.
 _LONG_TRAINING = 10**9
 _FEWEST_PROBED_UNITS = 16  # with fewer, two units are no small deletion
@@ -175,7 +177,7 @@ def probe_training(training: Training, design: Design, quick: bool = False) -> P
     """
     generator = np.random.default_rng([design.seed, PROBE_STREAM])
     units, steps = generator.permutation(design.units), training.steps
-    products = training.products
+    products = training.course.products
     needs_series = design.own or design.directions > 0
     if quick and products > _LONG_TRAINING and training.source.can_drop:
         kept = max(math.ceil(design.units * _LONG_TRAINING / products), _FEWEST_PROBED_UNITS)
@@ -194,11 +196,10 @@ def probe_training(training: Training, design: Design, quick: bool = False) -> P
         size = max(len(units) // 200, 1)
         np.put_along_axis(masks, units[: 4 * size].reshape(4, size), 1, axis=1)
     part, plain_rate = timed(Mode(0), np.concatenate([masks, masks + np.roll(masks, 1, axis=0)]))
-    alone, together = np.split(part[:, 0].T - plain, 2)
-    if masks.any() and (moved := np.linalg.norm(together)) > ROUNDING[training.layout.dtype] * np.linalg.norm(
-        plain
-    ):
-        interaction = float(np.linalg.norm(together - alone - np.roll(alone, 1, axis=0)) / moved)
+    moved, missed = _pairs_against_sums(part[:, 0], plain)
+    if masks.any() and moved > ROUNDING[training.layout.dtype] * np.linalg.norm(plain):
+        interaction = missed / moved
+    del part
     if products > _LONG_TRAINING and not needs_series:
         return Probe(Stability((), interaction), plain_rate, plain_rate, share)
     mode = Mode(max(design.degree, _PROBE_DEGREE), is_complex=True)
@@ -206,6 +207,15 @@ def probe_training(training: Training, design: Design, quick: bool = False) -> P
     return Probe(
         Stability(Stability.of_parts([part], design.units).norms, interaction), plain_rate, series_rate, share
     )
+
+
+def _pairs_against_sums(models: np.ndarray, plain: np.ndarray) -> tuple[float, float]:
+    """How far four pairs of sets move the parameters, and how far that is from the sums of their own moves."""
+    squares = np.zeros(2)
+    for start in range(0, len(plain), _WINDOW):
+        alone, together = np.split(models[start : start + _WINDOW].T - plain[start : start + _WINDOW], 2)
+        squares += [(own**2).sum() for own in (together, together - alone - np.roll(alone, 1, axis=0))]
+    return math.sqrt(squares[0]), math.sqrt(squares[1])
 
 
 def roughness(stability: Stability, design: Design) -> str | None:
@@ -267,10 +277,6 @@ class SketchPlan:
 def make_plan(request: SketchRequest, design: Design, probe: Probe, threads: int) -> SketchPlan:
     seconds, warning = request.seconds(design, probe, threads), roughness(probe.stability, design)
     return SketchPlan(design, seconds, design.size, probe.stability, probe.share, warning)
-
-
-def size_text(size: float) -> str:
-    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
 
 
 def stability_of(container: Container) -> Stability:

@@ -8,7 +8,7 @@ _TICKS = 1000
 
 
 @contextlib.contextmanager
-def progress_bar(shown: bool | None) -> Iterator[Callable[[float], None]]:
+def progress_bar(shown: bool | None, label: str = "") -> Iterator[Callable[[float], None]]:
     """Gives a function that takes the share done. With None, a terminal gets a bar after a second."""
     from tqdm import tqdm
 
@@ -16,7 +16,8 @@ def progress_bar(shown: bool | None) -> Iterator[Callable[[float], None]]:
         total=_TICKS,
         disable=None if shown is None else not shown,
         delay=0 if shown else 1,
-        bar_format="{percentage:3.0f}%|{bar}| {elapsed} so far, {remaining} to go",
+        desc=f"{label} " if label else "",
+        bar_format="{desc}{percentage:3.0f}%|{bar}| {elapsed} so far, {remaining} to go",
         smoothing=0,
         mininterval=0.2 if sys.stderr.isatty() else 10,
     ) as bar:

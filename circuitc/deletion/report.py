@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from circuitc.deletion.pages import page
 from circuitc.deletion.prediction import UnreliablePrediction
 from circuitc.deletion.predictor import relative_error
 from circuitc.deletion.response import GroupEffect
@@ -23,16 +24,11 @@ if TYPE_CHECKING:
 
 _BLUE, _ORANGE = "#1f6fb2", "#d1600f"
 _STYLE = """
-body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff; max-width: 62rem;
-  margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
-h1 { font-size: 1.6rem; margin-bottom: 0 } h2 { font-size: 1.1rem; margin-bottom: 0 }
 main { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(24rem, 100%), 1fr)); gap: 0 2.5rem }
-p { color: #4a5565; margin: .3rem 0 } svg { width: 100%; height: auto }
-table { border-collapse: collapse; width: 100% }
-th, td { text-align: left; padding: .2rem .5rem; border-bottom: 1px solid #dfe3e8 }
-th:last-child, td:last-child { text-align: right; font-variant-numeric: tabular-nums; white-space: nowrap }
-.warning { color: #7a2e00; background: #fff1e5; border-left: 4px solid #d1600f; padding: .6rem 1rem }
-footer { margin-top: 2rem }
+svg { width: 100%; height: auto } table { border-collapse: collapse; width: 100% }
+th, td { text-align: left; vertical-align: top; padding: .2rem .5rem; border-bottom: 1px solid #dfe3e8 }
+td:nth-last-child(2) { overflow-wrap: anywhere } section:has(.groups) { grid-column: 1 / -1 }
+th:last-child, td:last-child { text-align: right; font-variant-numeric: tabular-nums }
 """
 
 
@@ -121,15 +117,8 @@ def render(sketch: Sketch, query: Query, title: str, delete: Any, learner: Learn
     body = "".join(
         f"<section><h2>{name}</h2><p>{note}</p>{content}</section>" for name, note, content in sections
     )
-    cautions = "".join(f'<p class="warning">Warning: {html.escape(text)}.</p>' for text in curve.warnings)
-    return (
-        '<!doctype html><html lang="en"><meta charset="utf-8">'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<title>{html.escape(title)}</title><style>{_STYLE}</style><h1>{html.escape(title)}</h1>"
-        f"<p>With all the data it is {curve.before[0]:.6g}. The sketch holds {sketch.design}.</p>"
-        f"{cautions}<main>{body}</main><footer><p>These are predictions, not certified removals. "
-        "This page shows training data, and is as sensitive as that data.</p></footer></html>\n"
-    )
+    introduction = f"<p>With all the data it is {curve.before[0]:.6g}. The sketch holds {sketch.design}.</p>"
+    return page(title, introduction, curve.warnings, body, _STYLE)
 
 
 def _group_table(groups: Sequence[GroupEffect]) -> str:
@@ -139,7 +128,7 @@ def _group_table(groups: Sequence[GroupEffect]) -> str:
         for group in groups
     )
     heads = "".join(f"<th>{name}</th>" for name in ("group", "units", "some of them", "change if deleted"))
-    return f"<table><tr>{heads}</tr>{rows}</table>"
+    return f'<table class="groups"><tr>{heads}</tr>{rows}</table>'
 
 
 def _figure(draw: Callable[[Any], None]) -> str:

@@ -14,6 +14,7 @@ from circuitc.ir.ops import Shape
 from circuitc.training.units import Deletion, UnitId, Units
 
 _DISTINCT = 0.3  # listed groups overlap by less
+_BROAD, _FEW = 1 / 3, 20  # nobody can act on a group past both this share and this count
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ class Response:
     def groups(self, count: int = 5) -> list[GroupEffect]:
         """The stored groups that matter most, by their change over the root of their size.
 
-        Of groups that overlap much, only the first is listed.
+        Of groups that overlap much, only the first is listed. Those of over a third of the units come last.
         """
         self._require_scalar("groups")
         count, predictor = whole_number("the count", count), self._predictor
@@ -99,7 +100,8 @@ class Response:
         ids, labels = self._units.ids, self._units.labels
         hidden = ~stored.is_listed
         found: list[GroupEffect] = []
-        for row in np.argsort(-np.abs(changes) / np.sqrt(stored.sizes), kind="stable"):
+        is_broad = stored.sizes > max(_BROAD * self._units.count, _FEW)
+        for row in np.lexsort([-np.abs(changes) / np.sqrt(stored.sizes), is_broad]):
             if not hidden[row] and len(found) < count:
                 group = stored.deletions[row]
                 hidden = hidden | (stored.overlaps(group, stored.shared(group)) > _DISTINCT)

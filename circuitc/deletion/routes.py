@@ -10,6 +10,7 @@ from circuitc.checks import whole_number
 from circuitc.deletion.building import SketchBuilder
 from circuitc.deletion.planning import SketchRequest, SketchSettings
 from circuitc.deletion.prediction import Prediction, assemble
+from circuitc.deletion.predictor import Correction
 from circuitc.deletion.response import Response
 from circuitc.deletion.sketches import Sketch
 from circuitc.ir.errors import InputError
@@ -23,12 +24,11 @@ METHODS = ("retrain", "taylor", "pade", "influence")
 
 
 class Routes:
-    """Keeps what later calls can use again: the last response, and the retrainings that check influences."""
+    """Keeps the last response, which a later call can use again."""
 
     def __init__(self, training: Training) -> None:
         self.training = training
         self._response: tuple[object, Response] | None = None
-        self.checks: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Routes, (self.training,)
@@ -40,6 +40,7 @@ class Routes:
         if self._response is None or self._response[0] != key:
             sketch = Sketch(SketchBuilder(request, progress=False, warns=False).build())
             self._response = key, sketch.measure(next(iter(request.family)), order=1)
+            self._response[1]._predictor.correction = Correction.STORED  # a retraining that was made is the answer
         return self._response[1].predict(deletion)
 
     def by_training(self, query: Measurement, deletion: Deletion, method: str, degree: int) -> Prediction:

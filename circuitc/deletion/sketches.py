@@ -42,8 +42,8 @@ ESTIMATORS = ("least_squares", "mean", "median_of_means")
 _REMEMBERED = 64  # evaluated measurements
 _WINDOW = 2**22  # the most numbers, over all runs, of the parameters that are predicted at once
 
-# A measurement, or the name of one in a sketch that was given a dict of queries.
-Query = Measurement | str
+# A measurement, or in a sketch that was given queries, the name or the place of one.
+Query = Measurement | str | int
 
 
 class Sketch:
@@ -70,7 +70,7 @@ class Sketch:
         self._units = Units(self.design.units, manifest["ids"], manifest["labels"])
         if self._layout.size != self.design.parameters:
             raise FormatError(f"{container.name} is damaged: its manifest contradicts itself")
-        self._family = Family(**manifest["family"]) if self.design.entries else None
+        self._family = Family.from_manifest(manifest) if self.design.entries else None
         self._contents = Contents(container, self._layout)
         self.stability = self._contents.stability
         self._respond = functools.lru_cache(_REMEMBERED)(self._evaluate)
@@ -158,7 +158,7 @@ class Sketch:
             note = "this sketch holds retrainings alone, so order= is ignored; build it with own_terms=True"
             warnings.warn(note, UnreliablePrediction, stacklevel=2)
             order = None
-        if isinstance(query, str) and self._family:
+        if isinstance(query, str | int | np.integer) and self._family:
             return self._respond(query, estimator, order)
         # A function may read variables that have changed since, so it is traced again each time.
         trace = self._trace_once if _is_immutable(query) else self._layout.measurement
@@ -257,16 +257,19 @@ class Sketch:
         request.settings = dataclasses.replace(stored, directions=whole_number("directions", directions))
         return Sketch(SketchBuilder(request, earlier=[self._container], **options).build())
 
-    def _evaluate(self, query: Circuit | str, estimator: str, order: int | None) -> Response:
+    def _evaluate(self, query: Circuit | str | int, estimator: str, order: int | None) -> Response:
         with within_memory(f"there is too little memory to evaluate this measurement on {self!r}"):
             if self._family is None:
                 assert isinstance(query, Circuit)
                 predictor = self._contents.of_measurement(query, estimator, order)
                 return Response(predictor, self._units, query.outputs[0].shape, "sketch")
             family = self._family
-            entries = family.member(query) if isinstance(query, str) else family.locate(query, self._layout)
+            if isinstance(query, Circuit):
+                entries, doubt = family.locate(query, self._layout)
+            else:
+                entries, doubt = family.member(query) if isinstance(query, str) else family.at(query), None
             predictor = self._contents.of_family(entries.reshape(-1), first_order=order == 1)
-        caution = explains_little(predictor.random_error(), self.design.seeds)
+        caution = "; and ".join(filter(None, [doubt, explains_little(predictor.random_error(), self.design.seeds)])) or None
         return Response(predictor, self._units, entries.shape, "influence" if order else "sketch", caution)
 
 

@@ -1,5 +1,6 @@
 """A function of a module, recorded once from PyTorch, and then replayed on traced values."""
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
@@ -18,6 +19,7 @@ from circuitc.ir.node import Node
 from circuitc.pytorch import tensors
 from circuitc.pytorch.blocks import as_call, repeated_blocks
 from circuitc.pytorch.draws import Draw
+from circuitc.pytorch.hollow import Hollow
 from circuitc.pytorch.layouts import channels_first, channels_last, has_channels_last
 from circuitc.pytorch.operators import RULES, with_type
 from circuitc.pytorch.recording import record
@@ -51,7 +53,8 @@ class Graph:
     ) -> None:
         state = state_of(model)
         try:
-            self.tape = tape = record(model, function, inputs, by_inputs)
+            with Hollow(inputs) if repeated_blocks(model) else contextlib.nullcontext():
+                self.tape = tape = record(model, function, inputs, by_inputs)
         except CircuitError as error:
             raise at_user_line(error) from None
         except Exception as error:

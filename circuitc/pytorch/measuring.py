@@ -1,25 +1,43 @@
 """Measurements of a trained PyTorch model, and its weights."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from circuitc.deletion.learner import Learner
-from circuitc.dsl.tensor import Tensor
+from circuitc.dsl.tensor import Tensor, traced
+from circuitc import pytree
 from circuitc.ir.errors import InputError, ShapeError, TraceError
 from circuitc.pytorch.checking import check_measurement
 from circuitc.pytorch.graphs import Graph
 from circuitc.pytorch.state import in_modes, state_of
-from circuitc.pytorch.tensors import to_array
+from circuitc.pytorch.tensors import constant, kind_of, to_array
+from circuitc.training.queries import Queries
+from circuitc.pytorch.data import as_one_batch
+from circuitc.ir.node import Node
 
 
 def _one_tensor(result: Any) -> torch.Tensor:
     if not isinstance(result, torch.Tensor):
         raise TraceError(f"the measurement must return one tensor, not {type(result).__name__}")
     return result
+
+
+def _replaying(graph: Graph) -> Callable[[Mapping[str, Tensor], Sequence[Tensor]], Tensor]:
+    """A large model is slow to replay, so the last result is kept for the same traced values."""
+    last: dict[tuple[Any, ...], Node] = {}
+
+    def replay(params: Mapping[str, Tensor], inputs: Sequence[Tensor]) -> Tensor:
+        key = (*params, *(own.node for own in [*params.values(), *inputs]))
+        if key not in last:
+            last.clear()
+            last[key] = graph.run(params, inputs).outputs[0].node
+        return traced(last[key], kind_of(graph.tape.outputs[0].dtype))
+
+    return replay
 
 
 def measurement(
@@ -54,14 +72,65 @@ def measurement(
 
     def measure(params: Mapping[str, Tensor]) -> Tensor:
         _require_fitting(params, shapes)
-        return graph.run(params, []).outputs[0]
+        return replay(params, [])
 
     with in_modes(dict.fromkeys(model.modules(), False)):
         graph = Graph(model, lambda model: [_one_tensor(function(model))], [])
+        replay = _replaying(graph)
         if check:
             check_measurement(model, function, graph, measure)
     measure.__name__ = getattr(function, "__name__", "measurement")
     return measure
+
+
+def queries(
+    model: torch.nn.Module, function: Callable[[Any, Any], torch.Tensor], data: Any, *, check: bool = True
+) -> Queries:
+    """A measurement for each row of some data. The function is imported once, for a batch of one row.
+
+    Parameters
+    ----------
+    model : torch.nn.Module
+        It supplies the architecture and the frozen weights, and runs in eval mode.
+    function : callable
+        `function(model, batch)` gives a number for each row.
+    data : tensor, tuple or dict of tensors, Dataset or DataLoader
+        It is read into memory as one batch, so a collator pads all rows to the longest.
+    check : bool
+        Whether to compare the first row's value and gradient with PyTorch's.
+
+    Returns
+    -------
+    cc.Queries
+
+    Examples
+    --------
+    >>> import torch
+    >>> from circuitc import pytorch
+    >>> model, x = torch.nn.Linear(1, 1), torch.ones(4, 1)
+    >>> learner = pytorch.learner(model, lambda model, x: model(x)[:, 0] ** 2, x, cc.optim.SGD(0.1))
+    >>> learner.influence(pytorch.queries(model, lambda model, x: model(x)[:, 0], x[:3])).shape
+    (4, 3)
+    """
+    shapes, whole = {name: tuple(own.shape) for name, own in state_of(model).items()}, as_one_batch(data)
+    first = [column[:1] for column in pytree.leaves(whole)]
+
+    def of_row(model: torch.nn.Module, *columns: torch.Tensor) -> torch.Tensor:
+        result = _one_tensor(function(model, pytree.rebuild(whole, columns)))
+        if result.shape != (1,):
+            raise ShapeError(f"the queries' function must give one number for each row; for one it gives shape {tuple(result.shape)}")
+        return result[0]
+
+    def measure(params: Mapping[str, Tensor], example: Any) -> Tensor:
+        _require_fitting(params, shapes)
+        return replay(params, [own[None] for own in pytree.leaves(example)])
+
+    with in_modes(dict.fromkeys(model.modules(), False)):
+        graph = Graph(model, lambda model, *columns: [of_row(model, *columns)], first)
+        replay = _replaying(graph)
+        if check:
+            check_measurement(model, lambda model: of_row(model, *first), graph, lambda params: replay(params, list(map(constant, first))))
+    return Queries(measure, pytree.rebuild(whole, map(to_array, pytree.leaves(whole))))
 
 
 def _require_fitting(params: Any, shapes: Mapping[str, tuple[int, ...]]) -> None:

@@ -12,7 +12,9 @@ import numpy as np
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.node import make
-from circuitc.ir.ops import Loop
+from circuitc.ir.ops import NESTED, Loop
+from circuitc.ir.passes.residuals import terms_of
+from circuitc.ir.lazy import cached_property
 from circuitc.training.sources import Source
 from circuitc.training.steps import Step, make_step
 from circuitc.training.updates import Updates
@@ -46,6 +48,7 @@ class Course:
         self.start = [*parameters, *itertools.chain(*self.moments)]
         waiting = [] if ends.all() else [np.zeros_like(parameters[place]) for place in updates.moved]
         self.state = self.start + waiting
+        self.state_bytes = max(sum(array.nbytes for array in self.state), 1)
         codes, self.kinds = np.unique(2 * source.forms + ends, return_inverse=True)
         self.forms = (codes // 2).tolist()
         steps = [
@@ -55,6 +58,12 @@ class Course:
         resident = {id(own): own for step in steps for own in step.resident}
         typed = {key: self._typed(own) for key, own in resident.items()}
         self.steps = [replace(step, resident=[typed[id(own)] for own in step.resident]) for step in steps]
+
+    @cached_property
+    def products(self) -> int:
+        """About how many multiplications one training takes."""
+        each = [_products(step.circuit) for step in self.steps]
+        return sum(count * own for count, own in zip(np.bincount(self.kinds).tolist(), each))
 
     def _typed(self, array: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(array, self.dtype if array.dtype.kind == "f" else np.int64)
@@ -119,6 +128,18 @@ class Course:
         other = copy.copy(self)
         other.steps = [replace(step, circuit=by_kind[kind]) for kind, step in enumerate(self.steps)]
         return other
+
+
+def _products(circuit: Circuit) -> int:
+    counts: dict[Circuit, int] = {}
+    for body in [*circuit.bodies_first(), circuit]:
+        counts[body] = sum(
+            counts[node.attrs.body] * getattr(node.attrs, "length", 1)
+            if node.op in NESTED
+            else node.size * (terms_of(node) if node.op == "contract" else node.op == "mul")
+            for node in body.nodes
+        )
+    return counts[circuit]
 
 
 def _pieces(batches: range, most: int, is_regular: bool) -> Iterator[range]:

@@ -16,6 +16,7 @@ from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import NumericalError
 from circuitc.ir.lazy import cached_property
 from circuitc.training.course import Course, Segment
+from circuitc.training.measuring import lanes_of
 from circuitc.training.preludes import Preludes
 from circuitc.training.steps import Step
 
@@ -24,6 +25,7 @@ ROUGH_ADVICE = (
 )
 
 PLAIN = Mode(0)
+_LARGE_STATE = 2**22  # bytes
 
 
 class Driver:
@@ -143,6 +145,11 @@ class Driver:
         ]
         return start if self._lanes(segment, PLAIN).resumes else segment.batches.start
 
+    @property
+    def is_serial(self) -> bool:
+        """Whether it is so large that trainings side by side would gain nothing, and take more memory."""
+        return self.course.state_bytes >= _LARGE_STATE and self._lanes(self.segments[0], PLAIN).passes(PART) == PART
+
     def turns(self, start: int = 0) -> int:
         """The progress that the status of a `part` from batch `start` shows at its end."""
         return (self.course.batches - self._resumed_at(start)) * self._lanes(self.segments[0], PLAIN).passes(
@@ -166,10 +173,11 @@ class Driver:
             for old, (new, _) in zip(self.course.state, state)
         ]
 
-    def train(self, downweights: np.ndarray, status: np.ndarray | None = None) -> list[np.ndarray]:
-        """The final parameters."""
+    def train(self, downweights: np.ndarray, status: np.ndarray | None = None, start: int = 0) -> list[np.ndarray]:
+        """The final parameters. The downweights must not matter before the batch `start`."""
         self.check_ranges(downweights)
-        state = self.plain(self.course.state, downweights, status=status)
+        start = self._resumed_at(start)
+        state = self.plain(self.state_at(start) if start else self.course.state, downweights, range(start, self.course.batches), status)
         if not all_finite(state):
             self.report_divergence(downweights)
         return state[: self.course.count]
@@ -205,6 +213,12 @@ class Driver:
         `downweights` is [lane, unit]: directions, or at degree 0 the downweights themselves. They
         must not matter before the batch `start`, up to which the plain training may stand in.
         """
+        if len(downweights) > 1 and self.is_serial:
+            size = sum(array.size for array in self.course.state[: self.course.count])
+            result = np.empty((size, mode.components, len(downweights)))
+            for lane, own in enumerate(downweights):
+                result[..., lane] = self.part(mode, own[None], start, status)[..., 0]
+            return result
         if not mode.degree:
             self.check_ranges(downweights)
         start = self._resumed_at(start)
@@ -233,7 +247,7 @@ class Driver:
         ]
         if not _is_finite(parameters):
             self.report_overflow()
-        measuring, shape = make_lanes(measurement, mode, self.dtype, self.tier), measurement.outputs[0].shape
+        measuring, shape = lanes_of(measurement, mode, self.dtype), measurement.outputs[0].shape
         terms = np.moveaxis(measuring.elements(measuring.run(parameters)[0], shape)[0], -1, 0)
         return terms.astype(complex if mode.is_complex else float)
 

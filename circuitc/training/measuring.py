@@ -16,6 +16,7 @@ from circuitc.ir.errors import NumericalError
 from circuitc.ir.passes.gradient import backpropagate
 from circuitc.ir.passes.residuals import share_residuals
 from circuitc.training.parameters import ParameterTree
+from circuitc.training.queries import Measured
 
 _BATCH_BYTES = 2**22  # parts are measured together up to this size, which stays in the cache
 
@@ -28,11 +29,29 @@ def finite(values: np.ndarray) -> np.ndarray:
     return values
 
 
+def lanes_of(measurement: Circuit, mode: Mode, dtype: str, part: Circuit | None = None, pulled: bool = False) -> Lanes:
+    """What runs a measurement, or a `part` of it, or with `pulled` their pullback."""
+    compiled = measurement.compiled if isinstance(measurement, Measured) else {}
+    key, circuit = (mode, dtype, part is None, pulled), part or measurement
+    if key not in compiled:
+        circuit = _pullback(circuit, len(measurement.inputs)) if pulled else circuit
+        compiled[key] = make_lanes(circuit, mode, dtype, getattr(measurement, "tier", None))
+    return compiled[key]
+
+
+def _run(measurement: Circuit, mode: Mode, dtype: str, parameters: Sequence[Bundle], grid: tuple[int, int]) -> np.ndarray:
+    """As `joined` gives it. The queries of a large model run one by one, so that its layers share their code."""
+    if isinstance(measurement, Measured) and measurement.one and has_stages(measurement.one):
+        lanes, rows = lanes_of(measurement, mode, dtype, measurement.one), range(measurement.outputs[0].size)
+        outputs = [lanes.run([*parameters, *map(Bundle, measurement.example(row))])[0] for row in rows]
+        return joined(outputs, [1] * len(rows), mode, grid)
+    return joined(lanes_of(measurement, mode, dtype).run(parameters), [measurement.outputs[0].size], mode, grid)
+
+
 def measure(measurement: Circuit, parameters: Sequence[np.ndarray]) -> np.ndarray:
     guards_of(measurement).check(parameters)
-    lanes = make_lanes(measurement, Mode(0), parameters[0].dtype.name)
-    outputs = lanes.run([Bundle(np.asarray(array)) for array in parameters])
-    return finite(joined(outputs, [measurement.outputs[0].size], Mode(0), (1, 1)).reshape(-1))
+    bundles = [Bundle(np.asarray(array)) for array in parameters]
+    return finite(_run(measurement, Mode(0), parameters[0].dtype.name, bundles, (1, 1)).reshape(-1))
 
 
 def measure_parts(
@@ -49,7 +68,7 @@ def measure_parts(
     `differences` from it.
     """
     constant = constant if mode.degree or differences else None
-    lanes, guards = make_lanes(measurement, mode, layout.dtype), guards_of(measurement)
+    guards = guards_of(measurement)
     shared = [None if constant is None else constant[own] for own in layout.slices]
     together = max(_BATCH_BYTES // (8 * layout.size * mode.components * PART), 1)
     results, waiting = [], iter(parts)
@@ -60,9 +79,8 @@ def measure_parts(
                 0 if constant is None else constant
             )
             guards.check([np.stack(arrays) for arrays in zip(*map(layout.split, models))])
-        outputs = lanes.run([Bundle(common, stacked[:, own]) for common, own in zip(shared, layout.slices)])
-        size, grid = measurement.outputs[0].size, (len(batch), stacked.shape[3])
-        results += [part.T for part in joined(outputs, [size], mode, grid)]
+        bundles = [Bundle(common, stacked[:, own]) for common, own in zip(shared, layout.slices)]
+        results += [part.T for part in _run(measurement, mode, layout.dtype, bundles, (len(batch), stacked.shape[3]))]
     values = finite(np.concatenate(results))
     return values[:, 0::2] + 1j * values[:, 1::2] if mode.is_complex else values
 
@@ -73,6 +91,13 @@ def measurement_gradients(
     """For each parameter array, the gradient of each entry of the measurement (or of some) on axis 0."""
     (output,) = measurement.outputs
     entries = range(output.size) if entries is None else entries
+    if isinstance(measurement, Measured) and measurement.one and entries:
+        lanes = lanes_of(measurement, Mode(0), parameters[0].dtype.name, measurement.one, pulled=True)
+        gradients = [np.empty((len(entries), *own.shape), own.dtype) for own in parameters]
+        for place, row in enumerate(entries):
+            for target, own in zip(gradients, for_each_row(lanes, [*parameters, *measurement.example(row)], [np.ones(1)])):
+                target[place] = finite(own[0])
+        return gradients
     seeds = np.eye(len(entries), output.size, entries.start).reshape(len(entries), *output.shape)
     return pulled_back(measurement, parameters, seeds)
 
@@ -81,15 +106,15 @@ def pulled_back(
     measurement: Circuit, parameters: Sequence[np.ndarray], seeds: np.ndarray
 ) -> list[np.ndarray]:
     """For each parameter array, the gradient of Σ seed·measurement for each row of the seeds."""
-    lanes = make_lanes(_pullback(measurement), Mode(0), parameters[0].dtype.name)
+    lanes = lanes_of(measurement, Mode(0), parameters[0].dtype.name, pulled=True)
     return [finite(gradient) for gradient in for_each_row(lanes, parameters, [seeds])]
 
 
 @cache_while_small()
-def _pullback(measurement: Circuit) -> Circuit:
-    """From the parameters and an adjoint of the measurement to the parameters' adjoints."""
+def _pullback(measurement: Circuit, count: int) -> Circuit:
+    """From the inputs and an adjoint of the measurement to the adjoints of the first `count` inputs."""
     seed = build.input_("adjoint", measurement.outputs[0].shape)
-    _, adjoints = backpropagate(measurement.outputs, [seed], measurement.inputs)
+    _, adjoints = backpropagate(measurement.outputs, [seed], measurement.inputs[:count])
     pullback = Circuit([*measurement.inputs, seed], adjoints)
     return share_residuals(pullback) if has_stages(pullback) else pullback
 
@@ -111,9 +136,9 @@ def for_each_row(lanes: Lanes, shared: Sequence[np.ndarray], rows: Sequence[np.n
     return rows_of(lanes, outputs, len(rows[0]))
 
 
-def rows_of(lanes: Lanes, outputs: Sequence[Bundle], count: int) -> list[np.ndarray]:
-    """The inverse of `in_lanes`, for the outputs of a run."""
+def rows_of(lanes: Lanes, outputs: Sequence[Bundle], count: int, first: int = 0) -> list[np.ndarray]:
+    """The inverse of `in_lanes`, for the outputs of a run from the `first` on."""
     return [
         np.broadcast_to(lanes.elements(output, node.shape), (lanes.filled(count), *node.shape))[:count]
-        for output, node in zip(outputs, lanes.circuit.outputs)
+        for output, node in zip(outputs[first:], lanes.circuit.outputs[first:])
     ]

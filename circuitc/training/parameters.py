@@ -23,6 +23,7 @@ from circuitc.ir.ops import Shape
 from circuitc.ir.passes.composite import without_stops
 from circuitc.ir.table import Table
 from circuitc.ir.verify import require_closed
+from circuitc.training.queries import Measured, Queries
 
 # A function of the parameters in the DSL, or a circuit with one input for each parameter array.
 Measurement = Callable[..., Any] | Circuit
@@ -144,6 +145,11 @@ class ParameterTree:
     def measurement(self, query: Measurement) -> Circuit:
         """`query` as a circuit from the parameter arrays to one output."""
         inputs = self.inputs()
+        if isinstance(query, Measured) and list(query.inputs) == inputs:
+            return query
+        if isinstance(query, Queries):
+            with during(None):
+                return query._traced(self.traced(map(Tensor, inputs)), inputs, _finished)
         if isinstance(query, Circuit):
             outputs, name = query.apply(self._matched(query, inputs)), query.name
         elif callable(query):
@@ -158,9 +164,7 @@ class ParameterTree:
             raise ShapeError(
                 f"a measurement has one real output, and {name} has not; join several with cc.stack"
             )
-        circuit = Circuit(inputs, outputs, name)
-        require_closed(circuit)
-        return without_stops(circuit)
+        return _finished(Circuit(inputs, outputs, name))
 
     def _matched(self, query: Circuit, inputs: list[Node]) -> list[Node]:
         """Our inputs in the order of the circuit's: by path where the names are paths, else by position."""
@@ -191,6 +195,11 @@ class ParameterTree:
             fields["context"],
             checked_dtype(fields.get("dtype")),
         )
+
+
+def _finished(measurement: Circuit) -> Circuit:
+    require_closed(measurement)
+    return without_stops(measurement)
 
 
 def _encoded(tree: Any) -> Any:

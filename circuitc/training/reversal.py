@@ -1,9 +1,11 @@
 """The reverse pass through a training. Many questions share one forward run, which is kept as checkpoints."""
 
+import itertools
 import math
+import time
 import secrets
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,6 +13,7 @@ import numpy as np
 
 from circuitc.backends.lanes import Bundle, Lanes
 from circuitc.backends.stages import has_stages
+from circuitc.backends.status import PROGRESS
 from circuitc.backends.tiers import make_lanes
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
@@ -23,9 +26,8 @@ from circuitc.training.course import Segment
 from circuitc.training.driver import PLAIN, Driver, all_finite, counted
 from circuitc.training.measuring import in_lanes, rows_of
 
-# What a record may keep in memory. More goes to the disk, and past that limit states are computed again.
-RECORDED_BYTES = 2**29
-SPILLED_BYTES = 2**34
+SPILLED_BYTES = 2**34  # of states on the disk; past that, they are computed again
+_WORK_FOR_A_SAVE = 20  # an unfinished pass is saved once it has worked this many times as long as that takes
 
 
 class _Reversed(NamedTuple):
@@ -68,22 +70,46 @@ class Record:
 
 
 class Slopes(NamedTuple):
-    """`units` is [question, unit]. `tokens` has for each batch, if it was asked for, [question, row, token]."""
+    """`units` is [entry, unit]. `tokens` has [entry, row, token] for each batch, if they were kept."""
 
     units: np.ndarray
     tokens: dict[int, np.ndarray]
+
+    def save(self, store: Checkpoints, name: str, remaining: int = 0, adjoints: Sequence[np.ndarray] = ()) -> None:
+        """A pass with segments `remaining` is carried on from the state's `adjoints`."""
+        counts = np.array([remaining, len(self.tokens), *self.tokens])
+        store.save(name, [counts, self.units, *self.tokens.values(), *adjoints])
+
+    @classmethod
+    def unfinished(cls, store: Checkpoints, name: str) -> tuple["Slopes", int, list[np.ndarray]]:
+        counts, units, *arrays = store.load(name)
+        remaining, tokens, *batches = counts.tolist()
+        return cls(units, dict(zip(batches, arrays))), remaining, arrays[tokens:]
+
+    @classmethod
+    def is_whole(cls, store: Checkpoints, name: str) -> bool:
+        return name in store and not cls.unfinished(store, name)[1]
+
+    @classmethod
+    def load(cls, store: Checkpoints, name: str) -> "Slopes":
+        return cls.unfinished(store, name)[0]
 
 
 class Reversal:
     """`room` is the bytes of states that may be held in memory."""
 
-    def __init__(self, driver: Driver, room: int | None = None) -> None:
+    def __init__(self, driver: Driver, room: int) -> None:
         self.driver, course = driver, driver.course
-        self._state_bytes = max(sum(array.nbytes for array in course.state), 1)
-        self._room = (RECORDED_BYTES if room is None else room) // self._state_bytes
+        self._room = room // course.state_bytes
         self._keeps_all = course.batches <= self._room
         self.segments = driver.cut(course.batches if self._keeps_all else self._room // 2)
+        self.fits_in_memory = self._keeps_all or len(self.segments) <= self._room // 2 + 1
         self._lanes: dict[tuple[int, int], _Reversed] = {}
+
+    def turns(self, entries: int) -> int:
+        """The progress that the status of a pass shows at its end."""
+        lanes = self._reversed(self.segments[-1]).backward
+        return self.driver.course.batches * lanes.passes(lanes.filled(entries))
 
     def _reversed(self, segment: Segment) -> _Reversed:
         driver, key = self.driver, (segment.kind, len(segment.batches))
@@ -98,7 +124,7 @@ class Reversal:
         """How many states the store can take."""
         if not isinstance(store, DiskCheckpoints):
             return self._room
-        return min(shutil.disk_usage(store.folder).free // 2, SPILLED_BYTES) // self._state_bytes
+        return min(shutil.disk_usage(store.folder).free // 2, SPILLED_BYTES) // self.driver.course.state_bytes
 
     def record(
         self, at: np.ndarray | None = None, status: np.ndarray | None = None, store: Checkpoints | None = None
@@ -107,13 +133,15 @@ class Reversal:
         driver, count = self.driver, len(self.segments)
         point = np.zeros(driver.units) if at is None else at
         driver.check_ranges(point)
-        if store is None:
-            fits = self._keeps_all or count <= self._room // 2 + 1
-            store = Checkpoints() if fits else DiskCheckpoints()
-        record = Record(point, store, _marks(range(count), self._slots(store)))
+        store = store or (Checkpoints() if self.fits_in_memory else DiskCheckpoints())
+        if "marks" not in store:  # the free space may differ when the run is carried on
+            store.save("marks", [np.array(_marks(range(count), self._slots(store)).step)])
+        record = Record(point, store, range(0, count, int(store.load("marks")[0])))
         stops = [*record.marks, count]
         done = next((n for n in range(1, len(stops)) if _name(stops[n]) not in store), len(stops)) - 1
         state = self._load(store, stops[done])
+        if status is not None:
+            status[PROGRESS] += self.segments[stops[done] - 1].batches.stop if done else 0
         for first, last in zip(stops[done:], stops[done + 1 :]):
             if self._keeps_all and last == first + 1:
                 state, record.histories[first] = self._forward(first, state, point, status)
@@ -163,7 +191,7 @@ class Reversal:
                 inner, own = _marks(indices, slots), f"again-{secrets.token_hex(4)}-"
                 try:
                     record.store.save(own + _name(mark), state)
-                    for first, last in zip(inner, inner[1:]):
+                    for first, last in itertools.pairwise(inner):
                         state = self._advance(range(first, last), state, record.point, None)
                         record.store.save(own + _name(last), state)
                     yield from back(inner, indices.stop, own, slots - len(inner))
@@ -175,33 +203,56 @@ class Reversal:
 
     def pull_back(
         self,
-        adjoints: Sequence[np.ndarray],
+        adjoints: Callable[[], Sequence[np.ndarray]],
+        count: int,
         record: Record,
         status: np.ndarray | None = None,
         by_token: bool = False,
+        name: str | None = None,
     ) -> Slopes:
-        """The gradient of Σ adjoint·parameter by the downweights, for each row of the adjoints."""
-        driver, course, count = self.driver, self.driver.course, len(adjoints[0])
-        zeros = [np.broadcast_to(np.zeros((), own.dtype), (count, *own.shape)) for own in course.state]
-        carried, slopes = [*adjoints, *zeros[len(adjoints) :]], Slopes(np.zeros((count, driver.units)), {})
-        for index, state in self.states(record):
+        """The gradient of Σ adjoint·parameter by the downweights, for each of the adjoints' `count` rows.
+
+        With a `name`, the pass is kept in the record's store as it goes, and carried on from there.
+        """
+        driver, course, store = self.driver, self.driver.course, record.store
+        if name and name in store:
+            slopes, remaining, arrays = Slopes.unfinished(store, name)
+        else:
+            slopes, remaining, arrays = Slopes(np.zeros((count, driver.units)), {}), len(self.segments), list(adjoints())
+            arrays += [np.zeros((count, *own.shape), own.dtype) for own in course.state[len(arrays) :]]
+        if status is not None and remaining < len(self.segments):
+            status[PROGRESS] += self.turns(count) * (1 - self.segments[remaining].batches.start / course.batches)
+        carried, due = list[Bundle](), 0.0
+        for index, state in self.states(record, remaining):
             segment, (forward, backward) = self.segments[index], self._reversed(self.segments[index])
             history = record.histories.get(index, [])
             if forward and index not in record.histories:
                 history = self._forward(index, state, record.point, None)[1]
             inputs = driver.inputs(segment, list(map(Bundle, state)), Bundle(record.point))
-            inputs += [*map(Bundle, history), *in_lanes(backward, carried)]
+            inputs += [*map(Bundle, history), *(carried or in_lanes(backward, arrays))]
+            arrays, carried = [], []
             outputs = counted(backward, inputs, len(segment.batches), status)
-            arrays = rows_of(backward, outputs, count)
-            carried, (of_rows, *of_tokens) = arrays[: len(state)], arrays[len(state) :]
+            del inputs
+            of_rows, *of_tokens = rows_of(backward, outputs, count, len(state))
             units = course.units_of(segment).reshape(-1)
             for total, own in zip(slopes.units, of_rows):
                 total += np.bincount(units, own.reshape(-1), driver.units)
-            if by_token:
+            if of_tokens and (by_token or name):
                 by_batch = of_tokens[0].reshape(count, len(segment.batches), *of_tokens[0].shape[-2:])
-                slopes.tokens.update(zip(segment.batches, by_batch.swapaxes(0, 1)))
-        if not np.isfinite(slopes.units).all():
-            driver.report_overflow()
+                slopes.tokens.update(zip(segment.batches, np.array(by_batch).swapaxes(0, 1)))
+            # The adjoints stay as the target has them, unless the next segment's code takes another form.
+            following = self._reversed(self.segments[max(index - 1, 0)]).backward
+            if following is backward and all(own.shared is None and own.own is not None for own in outputs[: len(state)]):
+                carried = outputs[: len(state)]
+            else:
+                arrays = rows_of(backward, outputs[: len(state)], count)
+            if not np.isfinite(slopes.units).all():
+                driver.report_overflow()
+            if name and (not index or time.monotonic() >= due):
+                start = time.monotonic()
+                slopes.save(store, name, index, rows_of(backward, outputs[: len(state)], count) if index else ())
+                due = time.monotonic() + _WORK_FOR_A_SAVE * (time.monotonic() - start)
+            del outputs
         return slopes
 
 

@@ -27,6 +27,8 @@ from circuitc.training.data import numeric_leaves
 from circuitc.training.driver import Driver
 from circuitc.training.measuring import finite, measure, measure_parts, measurement_gradients
 from circuitc.training.parameters import Measurement, ParameterTree, common_shape
+from circuitc.training.passes import Passes, budget_for
+from circuitc.training.queries import Measured
 from circuitc.training.reversal import Reversal
 from circuitc.training.sources import Source
 from circuitc.training.units import Deletion, UnitId, group_rows
@@ -36,8 +38,7 @@ if TYPE_CHECKING:
     from circuitc.approximation.learners import PolynomialTraining
 
 MAX_DEGREE = 1000
-_ADJOINT_BYTES = 2**26
-_CACHED = ("circuit", "products", "trained", "reversal", "fingerprint")
+_CACHED = ("circuit", "trained", "_reversal", "_measured", "fingerprint")
 
 
 @dataclass(frozen=True)
@@ -123,19 +124,9 @@ class Training:
         return Circuit(whole.inputs[-1:], outputs[: self.course.count], "training")
 
     @cached_property
-    def products(self) -> int:
-        """About how many multiplications one training takes."""
-        each = [step.circuit.stats(exact=False).muls for step in self.course.steps]
-        return sum(count * own for count, own in zip(np.bincount(self.course.kinds).tolist(), each))
-
-    @cached_property
     def trained(self) -> list[np.ndarray]:
         """The final parameter arrays with all the data."""
         return self.driver.train(np.zeros(self.units.count))
-
-    @cached_property
-    def reversal(self) -> Reversal:
-        return Reversal(self.driver)
 
     @cached_property
     def fingerprint(self) -> dict[str, str]:
@@ -164,7 +155,14 @@ class Training:
             circuit = self.polynomial.measurement(circuit)
         if guards := guards_of(circuit):
             guards.check(self.trained)
-        return circuit
+        if self._measured[:1] != [circuit] or self._measured[0].one != getattr(circuit, "one", None):  # the last one keeps its compiled code
+            one, columns = (circuit.one, circuit.columns) if isinstance(circuit, Measured) else (None, ())
+            self._measured[:] = [Measured(circuit, one, columns, self.tier if self.tier == "jax" else None)]
+        return self._measured[0]
+
+    @cached_property
+    def _measured(self) -> list[Measured]:
+        return []
 
     def train(self, deletion: Deletion) -> list[np.ndarray]:
         """The final parameter arrays."""
@@ -209,15 +207,13 @@ class Training:
 
     def slopes(self, measurement: Circuit, at: np.ndarray | None = None) -> np.ndarray:
         """∇f at the downweights `at`, or at 0, as [unit, entry], by a reverse pass through the training."""
-        record, size = self.reversal.record(at), measurement.outputs[0].size
-        # A few entries at a time, since each has an adjoint as large as the model.
-        together = PART * max(_ADJOINT_BYTES // (PART * sum(own.nbytes for own in record.parameters)), 1)
-        slopes = np.empty((size, self.units.count))
-        for start in range(0, size, together):
-            entries = range(start, min(start + together, size))
-            adjoints = measurement_gradients(measurement, record.parameters, entries)
-            slopes[start : entries.stop] = self.reversal.pull_back(adjoints, record).units
-        return slopes.T
+        passes = Passes(self.driver, np.zeros(self.units.count) if at is None else at, budget_for(self.course, None))
+        passes.reversal = self._reversal
+        return np.concatenate([passes.slopes(measurement, own).units for own in passes.pieces(measurement)]).T
+
+    @cached_property
+    def _reversal(self) -> Reversal:
+        return Reversal(self.driver, budget_for(self.course, None).room)
 
 
 def _unpickled(fields: bytes) -> Training:

@@ -11,7 +11,7 @@ from learners import query, regression_data, small_learner, squared_error, vecto
 
 import circuitc as cc
 from circuitc.backends.interpreter import interpret
-from circuitc.training import reversal
+from circuitc.training import passes, reversal
 from circuitc.training.checkpoints import DiskCheckpoints
 
 optim = cc.optim
@@ -110,10 +110,10 @@ def test_vector_measurements_and_many_retrainings():
 def test_influence_is_the_same_in_any_room(room, disk, states, monkeypatch):
     expected, learner = small_learner().influence(query), small_learner()
     size = sum(array.nbytes for array in learner.training.course.state)
-    monkeypatch.setattr(reversal, "RECORDED_BYTES", room * size)
+    monkeypatch.setattr(passes, "RECORDED_BYTES", room * size)
     monkeypatch.setattr(reversal, "SPILLED_BYTES", disk * size)
     np.testing.assert_allclose(learner.influence(query), expected, rtol=1e-12)
-    own, record = learner.training.reversal, learner.training.reversal.record()
+    own, record = learner._influences._last.reversal, learner._influences._last.record()
     assert len(own.segments) > 1 and not record.histories
     assert isinstance(record.store, DiskCheckpoints) == (states != "memory")
     assert (len(record.marks) < len(own.segments)) == (states == "some")
