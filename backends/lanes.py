@@ -55,6 +55,11 @@ class Bundle(NamedTuple):
     own: np.ndarray | None = None
 
 
+def on_host(bundle: Bundle) -> Bundle:
+    """A target may leave its results on a device, until they are read."""
+    return Bundle(*(None if array is None else np.asarray(array) for array in bundle))
+
+
 def grid_of(bundles: Sequence[Bundle]) -> tuple[int, int]:
     """How many parts there are, and how many lanes in each."""
     return next(((own.shape[0], own.shape[3]) for _, own in bundles if own is not None), (1, 1))
@@ -63,7 +68,7 @@ def grid_of(bundles: Sequence[Bundle]) -> tuple[int, int]:
 def joined(bundles: Sequence[Bundle], sizes: Sequence[int], mode: Mode, grid: tuple[int, int]) -> np.ndarray:
     """All that is not a series' constant term, as float64 [part, entry, component, lane]."""
     result = np.empty((grid[0], sum(sizes), mode.components, grid[1]))
-    for (shared, own), target in zip(bundles, np.split(result, np.cumsum(sizes)[:-1], axis=1)):
+    for (shared, own), target in zip(map(on_host, bundles), np.split(result, np.cumsum(sizes)[:-1], axis=1)):
         given = 0 if own is None else own.shape[2]
         target[:, :, given:] = 0
         if own is not None:
@@ -136,7 +141,7 @@ class Lanes:
 
     def elements(self, bundle: Bundle, shape: Shape) -> np.ndarray:
         """A bundle as elements of the ring, with a first axis of all the lanes unless they are alike."""
-        shared, own = bundle
+        shared, own = on_host(bundle)
         common = self.ring.constants(np.zeros(shape) if shared is None else shared.reshape(shape))
         if own is None:
             return common

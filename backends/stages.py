@@ -26,7 +26,8 @@ def has_stages(circuit: Circuit) -> bool:
     """Whether it calls a large body more than once, outside any loop."""
     uses = collections.Counter(node.attrs.body for node in circuit.special_nodes if node.op == "call")
     return any(
-        count > 1 and sum(own.size * terms_of(own) for own in body.nodes if own.op == "contract") >= FEWEST_PRODUCTS
+        count > 1
+        and sum(own.size * terms_of(own) for own in body.nodes if own.op == "contract") >= FEWEST_PRODUCTS
         for body, count in uses.items()
     )
 
@@ -61,12 +62,20 @@ def _groups(circuit: Circuit, varying: set[Node]) -> list[list[Node]]:
             return False
         is_total = operand.size == 1 and (node.size > 1 or any(own.size > 1 for own in operand.operands))
         is_call = node.op == "call" or (operand.op == "output" and operand.operands[0].op == "call")
-        return is_call or is_total or (operand in varying) != (node in varying) or operand.control != node.control
+        return (
+            is_call
+            or is_total
+            or (operand in varying) != (node in varying)
+            or operand.control != node.control
+        )
 
     for node in circuit.nodes:
         if node.op not in VIEWS and node.op not in LEAVES:
             sources = [own for own in map(_source, node.operands) if own in level]
-            level[node], leader[node] = max((level[own] + is_cut(own, node) for own in sources), default=0), node
+            level[node], leader[node] = (
+                max((level[own] + is_cut(own, node) for own in sources), default=0),
+                node,
+            )
             for own in sources:
                 if level[own] == level[node]:
                     leader[find(own)] = find(node)
@@ -108,7 +117,13 @@ def stages_of(circuit: Circuit, varying: set[Node]) -> list[Stage]:
     for group in groups:
         # A call gives all its results, so that the first and the last layer run the same code as the others.
         members = [group[0], *build.outputs_of(group[0])] if group[0].op == "call" else group
-        stages.append(_stage(members, members[1:] if group[0].op == "call" else [own for own in group if own in read], bounds))
+        stages.append(
+            _stage(
+                members,
+                members[1:] if group[0].op == "call" else [own for own in group if own in read],
+                bounds,
+            )
+        )
     last = [node for node in dict.fromkeys(circuit.outputs) if node not in home and node.op != "input"]
     return stages + [_stage([], [node], bounds) for node in last]
 
@@ -119,7 +134,9 @@ class StagedLanes(Lanes):
     `lanes_for(circuit, mode)` compiles a stage.
     """
 
-    def __init__(self, circuit: Circuit, mode: Mode, dtype: str, lanes_for: Callable[[Circuit, Mode], Lanes]) -> None:
+    def __init__(
+        self, circuit: Circuit, mode: Mode, dtype: str, lanes_for: Callable[[Circuit, Mode], Lanes]
+    ) -> None:
         self.circuit, self.mode, self.ring = circuit, mode, mode.ring(dtype)
         self._lanes_for, self._dtype = lanes_for, dtype
         self._runners: dict[tuple[Any, ...], Lanes] = {}
@@ -144,7 +161,9 @@ class StagedLanes(Lanes):
     def _plan(self, inputs: Sequence[Bundle]) -> tuple[list[Stage], list[Stage]]:
         key = tuple(own is not None for _, own in inputs)
         if key not in self._plans:
-            varying = dependents(self.circuit.nodes, (node for node, own in zip(self.circuit.inputs, key) if own))
+            varying = dependents(
+                self.circuit.nodes, (node for node, own in zip(self.circuit.inputs, key) if own)
+            )
             stages = stages_of(self.circuit, varying)
             self._plans[key] = (
                 [own for own in stages if varying.isdisjoint(own.reads)],
@@ -176,9 +195,13 @@ class StagedLanes(Lanes):
         own = bundle.own[part : part + 1, :, :, lane : lane + 1]
         if self.mode.degree:
             return Bundle(bundle.shared, own)
-        return Bundle(own.reshape(-1) if bundle.shared is None else own.reshape(-1) + bundle.shared.reshape(-1))
+        return Bundle(
+            own.reshape(-1) if bundle.shared is None else own.reshape(-1) + bundle.shared.reshape(-1)
+        )
 
-    def _with_lane(self, total: Bundle | None, new: Bundle, grid: tuple[int, int], part: int, lane: int) -> Bundle:
+    def _with_lane(
+        self, total: Bundle | None, new: Bundle, grid: tuple[int, int], part: int, lane: int
+    ) -> Bundle:
         shared, own = new if self.mode.degree else (None, new.shared.reshape(1, -1, 1, 1))  # type: ignore[union-attr]
         if own is None or math.prod(grid) == 1:
             return Bundle(shared, own)
@@ -186,7 +209,14 @@ class StagedLanes(Lanes):
         total.own[part, :, :, lane] = own[0, :, :, 0]  # type: ignore[index]
         return total
 
-    def _run(self, stages: Sequence[Stage], values: dict[Node, Bundle], mode: Mode, kept: set[Node], status: np.ndarray) -> None:
+    def _run(
+        self,
+        stages: Sequence[Stage],
+        values: dict[Node, Bundle],
+        mode: Mode,
+        kept: set[Node],
+        status: np.ndarray,
+    ) -> None:
         last = {node: stage for stage in stages for node in (*stage.writes, *stage.reads)}
         for stage in stages:
             if status[CANCEL]:
@@ -195,7 +225,11 @@ class StagedLanes(Lanes):
             if key not in self._runners:
                 self._runners[key] = self._lanes_for(*key)
             # A status of its own keeps a stage's loops out of the count of steps.
-            values.update(zip(stage.writes, self._runners[key].run([values[node] for node in stage.reads], new_status())))
+            values.update(
+                zip(
+                    stage.writes, self._runners[key].run([values[node] for node in stage.reads], new_status())
+                )
+            )
             for node in (*stage.reads, *stage.writes):
                 if last[node] is stage and node not in kept:
                     values.pop(node, None)

@@ -1,8 +1,7 @@
-"""Influence against retraining, on real data: an MLP on Fashion-MNIST, and a fine-tune of MiniLM."""
+"""Influence against retraining, on real data: an MLP on Fashion-MNIST, and a fine-tune of distilgpt2."""
 
 import harness  # isort: skip
 
-import runpy
 import sys
 from pathlib import Path
 
@@ -49,13 +48,15 @@ def fashion_mlp() -> None:
 
 
 def fine_tune() -> None:
-    example = runpy.run_path(str(Path(__file__).parents[1] / "examples/finetune_texts.py"))
-    texts = example["read_texts"](TEXTS)
-    tuning = example["FineTune"]("sentence-transformers/all-MiniLM-L6-v2", 32)
-    learner, query = tuning.learner(texts[:500]), tuning.loss_on(texts[500:504])
-    slopes, sets = learner.influence(query, check=False), random_sets(500, 0.02, 24)
+    from circuitc.finetuning import texts, tuning
+
+    model, tokenizer = tuning.load("distilbert/distilgpt2")
+    rows = [texts.tokenised(tokenizer, own, 16) for own in texts.read_texts(Path(TEXTS), None)[:204]]
+    tune = tuning.FineTune(model, rows[:200], tuning.Settings(8, 2e-3, 1e-5, 1, 8, 0))
+    learner, query = tune.learner, tune.losses_on(rows[200:])
+    slopes, sets = learner.influence(query, check=False), random_sets(200, 0.02, 24)
     retrained = learner.retrain_many(query, sets) - learner.retrain(query)
-    print("\nMiniLM, influence:", scores(np.array([slopes[own].sum(0) for own in sets]), retrained))
+    print("\ndistilgpt2, influence:", scores(np.array([slopes[own].sum(0) for own in sets]), retrained))
 
 
 if __name__ == "__main__":

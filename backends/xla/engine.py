@@ -1,6 +1,7 @@
 """The JAX tier. Series go through the series pass, so JAX sees only plain numbers."""
 
 import contextlib
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import LimitError, MissingExtraError, UnsupportedError
 from circuitc.ir.gates.series import Terms
 from circuitc.ir.lazy import cached_property
+from circuitc.ir.node import Node
 from circuitc.ir.passes.composite import spell_out
 from circuitc.ir.passes.inline import inline, inlined_size
 from circuitc.ir.passes.prune import prune
@@ -24,6 +26,7 @@ from circuitc.ir.passes.series import apply_to_series, series
 
 try:
     import jax
+    import jax.numpy as jnp
 except ImportError as error:
     raise MissingExtraError(
         'tier="jax" needs jax: in the circuitc folder, run pip install ".[jax]"'
@@ -79,15 +82,20 @@ class _Program:
 
     def run(self, arguments: Sequence[np.ndarray], batched: Sequence[bool]) -> list[np.ndarray]:
         """Each output with a first axis of points, which has length 1 if no argument is batched."""
+        outputs = jax.device_get(self.on_device(arguments, batched))
+        return [np.array(output if any(batched) else output[None]) for output in outputs]
+
+    def on_device(self, arguments: Sequence[Any], batched: Sequence[bool]) -> list[jax.Array]:
+        """The outputs, with a first axis of points only if an argument is batched."""
         key = tuple(batched)
         if key not in self._jitted:
             axes = (None, *(0 if varies else None for varies in batched))
             self._jitted[key] = jax.jit(jax.vmap(self._function, axes) if any(batched) else self._function)
         with _settings():
-            outputs, faults = jax.device_get(self._jitted[key](self._tables, *arguments))
-        for fault in np.unique(faults).tolist():
+            outputs, faults = self._jitted[key](self._tables, *arguments)
+        for fault in np.unique(np.asarray(faults)).tolist():
             raise_fault(fault)
-        return [np.array(output if any(batched) else output[None]) for output in outputs]
+        return outputs
 
 
 class JaxEngine(Engine):
@@ -157,24 +165,66 @@ class JaxLanes(Lanes):
     def run(
         self, inputs: Sequence[Bundle], status: np.ndarray | None = None, steps: range | None = None
     ) -> list[Bundle]:
+        """The results stay on the device, as arrays that NumPy can read."""
         assert steps is None
-        terms, width = self.mode.degree + 1, 1 + self.mode.is_complex
-        arguments, batched = [], []
-        for bundle, node in zip(inputs, self.circuit.inputs):
-            elements, varies = self.argument(bundle, node), bundle.own is not None
-            if terms == 1 or node.control:
-                arguments.append(elements)
-                batched.append(varies)
-                continue
-            last = 0 if bundle.own is None else -(-bundle.own.shape[2] // width)
-            arguments += [(elements[0] if varies else elements)[..., 0].real]
-            arguments += [elements[..., order] for order in range(1, last + 1)]
-            batched += [False, *[True] * last]
-        results = self._program(inputs).run(arguments, batched)
-        if terms > 1:
-            results = [np.stack(results[n : n + terms], -1) for n in range(0, len(results), terms)]
+        terms, grid = self.mode.degree + 1, grid_of(inputs)
+        with _settings():
+            given = [
+                own for bundle, node in zip(inputs, self.circuit.inputs) for own in self._terms(bundle, node)
+            ]
+            batched = [varies for _, varies in given]
+            results = self._program(inputs).on_device([array for array, _ in given], batched)
+            results = results if any(batched) else [own[None] for own in results]
+            outputs = [
+                self._bundle(results[n : n + terms], grid, any(batched))
+                for n in range(0, len(results), terms)
+            ]
         if status is not None:  # XLA cannot be watched, so the loop's steps count when it ends
             loops = [node.attrs.length for node in self.circuit.special_nodes if node.op == "scan"]
             status[PROGRESS] += max(loops, default=0)
-        grid = grid_of(inputs)
-        return [self.bundle(own.astype(self.ring.dtype, copy=False), grid, any(batched)) for own in results]
+        return outputs
+
+    def _terms(self, bundle: Bundle, node: Node) -> list[tuple[jax.Array, bool]]:
+        """The coefficients that an input has, each with whether it has a first axis of lanes."""
+        (shared, own), scalars = bundle, scalars_of(self.ring).dtype
+        real = np.dtype(np.int64) if node.control else np.finfo(scalars).dtype
+        common = jnp.zeros(node.shape, real) if shared is None else _placed(shared, real).reshape(node.shape)
+        if own is None:
+            return [(common, False)]
+        lanes = jnp.asarray(own, real).transpose(2, 0, 3, 1).reshape(own.shape[2], -1, *node.shape)
+        if not self.mode.degree:
+            return [(lanes[0] if shared is None else common + lanes[0], True)]
+        if self.mode.is_complex:
+            lanes = jnp.concatenate([lanes, jnp.zeros_like(lanes[: len(lanes) % 2])])
+            lanes = jax.lax.complex(lanes[0::2], lanes[1::2])
+        return [(common, False), *((term, True) for term in lanes)]
+
+    def _bundle(self, terms: Sequence[jax.Array], grid: tuple[int, int], differ: bool) -> Bundle:
+        first: Any = terms[0][0]
+        if not (self.mode.degree or differ):
+            return Bundle(first)
+        own = terms[1:] if self.mode.degree else terms
+        words = [
+            word for term in own for word in ((term.real, term.imag) if self.mode.is_complex else (term,))
+        ]
+        stacked: Any = jnp.stack(words).reshape(len(words), *grid, -1).transpose(1, 3, 0, 2)
+        return Bundle(first.real if self.mode.degree else None, stacked)
+
+
+_on_device: dict[tuple[int, np.dtype], jax.Array] = {}
+
+
+def _placed(array: Any, dtype: np.dtype) -> jax.Array:
+    """A large array that cannot change, such as frozen weights, is sent once, for as long as it lives."""
+    if not (
+        isinstance(array, np.ndarray)
+        and array.size > _LARGEST_BAKED
+        and array.flags.owndata
+        and not array.flags.writeable
+    ):
+        return jnp.asarray(array, dtype)
+    key = id(array), dtype
+    if key not in _on_device:
+        _on_device[key] = jnp.array(array, dtype)
+        weakref.finalize(array, _on_device.pop, key)
+    return _on_device[key]

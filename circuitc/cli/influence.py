@@ -31,17 +31,50 @@ _PRIVATE = 0o600  # the files show the training data
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="a causal language model: a hub id or a folder")
-    add("data", metavar="DATA", type=Path, help="texts: one on each line, JSON lines (chat messages too), CSV or Parquet")
-    add("--query", metavar="TEXT", required=True, action="append", help="the text whose loss is explained; may be repeated")
-    add("--answer", metavar="TEXT", action="append", help="what should follow each query; then only its loss counts")
-    add("-o", "--output", metavar="FOLDER", required=True, type=Path, help="for the results; a later run reuses it")
+    add(
+        "data",
+        metavar="DATA",
+        type=Path,
+        help="texts: one on each line, JSON lines (chat messages too), CSV or Parquet",
+    )
+    add(
+        "--query",
+        metavar="TEXT",
+        required=True,
+        action="append",
+        help="the text whose loss is explained; may be repeated",
+    )
+    add(
+        "--answer",
+        metavar="TEXT",
+        action="append",
+        help="what should follow each query; then only its loss counts",
+    )
+    add(
+        "-o",
+        "--output",
+        metavar="FOLDER",
+        required=True,
+        type=Path,
+        help="for the results; a later run reuses it",
+    )
     add("--column", help="the column or the field that holds the text")
     add("--top", type=int, default=10, help="how many texts to show and to delete (default %(default)s)")
     add("--no-retrain", action="store_true", help="do not check by retraining without the top texts")
     add("--tokens", type=int, default=128, help="cut each text to this many (default %(default)s)")
-    add("--rank", type=int, default=8, help="of LoRA on every linear layer; 0 trains all weights (default %(default)s)")
+    add(
+        "--rank",
+        type=int,
+        default=8,
+        help="of LoRA on every linear layer; 0 trains all weights (default %(default)s)",
+    )
     add("--rate", type=float, default=2e-3, help="AdamW's first rate, which falls to 0 (default %(default)s)")
-    add("--eps-root", type=float, default=1e-5, help="added under Adam's root, to keep training smooth (default %(default)s)")
+    add(
+        "--eps-root",
+        type=float,
+        default=1e-5,
+        help="added under Adam's root, to keep training smooth (default %(default)s)",
+    )
     add("--epochs", type=int, default=2, help="(default %(default)s)")
     add("--batch", type=int, default=8, help="(default %(default)s)")
     add("--seed", type=int, default=0, help="of the adapters and the order (default %(default)s)")
@@ -71,7 +104,9 @@ def _explain(arguments: argparse.Namespace) -> None:
     model, tokenizer = tuning.load(arguments.model)
     limit = min(arguments.tokens, getattr(model.config, "max_position_embeddings", None) or arguments.tokens)
     rows = _tokens_of_texts(tokenizer, texts, limit, arguments.data)
-    names, asked = _tokens_of_queries(tokenizer, arguments, limit, is_chat=not isinstance(texts[0].content, str))
+    names, asked = _tokens_of_queries(
+        tokenizer, arguments, limit, is_chat=not isinstance(texts[0].content, str)
+    )
     is_new = not (folder / "run").exists()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     _write(folder / "influence.json", json.dumps({"version": FOLDER_VERSION, **identity}))
@@ -80,7 +115,9 @@ def _explain(arguments: argparse.Namespace) -> None:
     with warnings.catch_warnings(record=True) as caught:
         tune = tuning.FineTune(model, rows, settings, check=is_new)
         findings = _findings(tune.learner, tune.losses_on(asked, is_new), names, rows, arguments)
-    cautions = list(dict.fromkeys(str(own.message) for own in caught if own.category.__module__.startswith("circuitc")))
+    cautions = list(
+        dict.fromkeys(str(own.message) for own in caught if own.category.__module__.startswith("circuitc"))
+    )
     how = f"LoRA of rank {settings.rank}" if settings.rank else "all its weights"
     about = f"{arguments.model}, fine-tuned with {how} on the {len(rows)} texts of {arguments.data.name}, for {tune.learner.steps} steps."
     _write(folder / "scores.csv", text_table(findings, texts))
@@ -90,7 +127,9 @@ def _explain(arguments: argparse.Namespace) -> None:
         _say(f"warning: {caution}")
     for finding in findings:
         _print(finding, texts, rows)
-    print(f"The scores are in {folder / 'scores.csv'} and tokens.csv, and the page is {folder / 'index.html'}")
+    print(
+        f"The scores are in {folder / 'scores.csv'} and tokens.csv, and the page is {folder / 'index.html'}"
+    )
 
 
 def _write(path: Path, text: str) -> None:
@@ -105,10 +144,16 @@ def _require_ours(folder: Path, identity: dict[str, Any]) -> None:
     try:
         stored = dict(json.loads((folder / "influence.json").read_bytes()))
     except (OSError, ValueError, TypeError):
-        raise InputError(f"{folder} holds other files, and no run of this command; choose another folder") from None
-    changed = [name for name, own in {"version": FOLDER_VERSION, **identity}.items() if stored.get(name) != own]
+        raise InputError(
+            f"{folder} holds other files, and no run of this command; choose another folder"
+        ) from None
+    changed = [
+        name for name, own in {"version": FOLDER_VERSION, **identity}.items() if stored.get(name) != own
+    ]
     if changed:
-        raise InputError(f"{folder} is from another run; what differs: {', '.join(changed)}. Choose another folder")
+        raise InputError(
+            f"{folder} is from another run; what differs: {', '.join(changed)}. Choose another folder"
+        )
 
 
 def _tokens_of_texts(tokenizer: Any, texts: Sequence[Text], limit: int, path: Path) -> list[Tokens]:
@@ -122,7 +167,9 @@ def _tokens_of_texts(tokenizer: Any, texts: Sequence[Text], limit: int, path: Pa
     return rows
 
 
-def _tokens_of_queries(tokenizer: Any, arguments: argparse.Namespace, limit: int, is_chat: bool) -> tuple[list[str], list[Tokens]]:
+def _tokens_of_queries(
+    tokenizer: Any, arguments: argparse.Namespace, limit: int, is_chat: bool
+) -> tuple[list[str], list[Tokens]]:
     names, rows = [], []
     for query, answer in zip(arguments.query, arguments.answer or [None] * len(arguments.query)):
         query, answer = query.strip(), answer and answer.strip()
@@ -133,28 +180,47 @@ def _tokens_of_queries(tokenizer: Any, arguments: argparse.Namespace, limit: int
         text = Text("", turns if is_chat and answer else names[-1])
         rows.append(tokenised(tokenizer, text, limit, len(query) if answer else 0))
         if rows[-1].is_cut or not any(rows[-1].counted):
-            problem = f"is longer than the limit of {limit} tokens; raise --tokens, or shorten it" if rows[-1].is_cut else "has no token to predict"
+            problem = (
+                f"is longer than the limit of {limit} tokens; raise --tokens, or shorten it"
+                if rows[-1].is_cut
+                else "has no token to predict"
+            )
             raise InputError(f"the query {textwrap.shorten(names[-1], 60)!r} {problem}")
     return names, rows
 
 
-def _findings(learner: Any, queries: Any, names: Sequence[str], rows: Sequence[Tokens], arguments: argparse.Namespace) -> list[Finding]:
+def _findings(
+    learner: Any, queries: Any, names: Sequence[str], rows: Sequence[Tokens], arguments: argparse.Namespace
+) -> list[Finding]:
     folder, training = arguments.output / "run", learner.training
     # The retraining below is the check.
-    by_row = learner.influence(queries, check=False, by="token", path=folder, memory=arguments.memory, progress=True)
+    by_row = learner.influence(
+        queries, check=False, by="token", path=folder, memory=arguments.memory, progress=True
+    )
     circuit, store = learner.measurement(queries), DiskCheckpoints(folder)
-    before, after = (measure(circuit, own) for own in (training.course.start[: training.course.count], training.trained))
+    before, after = (
+        measure(circuit, own) for own in (training.course.start[: training.course.count], training.trained)
+    )
     findings = []
     for number, name in enumerate(names):
         # A term is the loss of the next token.
         tokens = [np.pad(own[:, number], (1, len(row.ids) - 1 - len(own))) for own, row in zip(by_row, rows)]
-        finding = Finding(name, tokens, before[number], after[number], min(arguments.top, max(len(rows) // 2, 1)))
+        finding = Finding(
+            name, tokens, before[number], after[number], min(arguments.top, max(len(rows) // 2, 1))
+        )
         if finding.top and not arguments.no_retrain:
             key = "without-" + hashlib.sha256(repr(sorted(finding.top)).encode()).hexdigest()[:24]
             if key not in store:
                 downweights = training.units.deletion(finding.top).dense(len(rows))
                 label = f"retraining without the top {len(finding.top)}"
-                store.save(key, Run(progress=True).phase(label, training.course.batches, lambda status, own=downweights: training.driver.train(own, status)))  # type: ignore[misc]
+                store.save(
+                    key,
+                    Run(progress=True).phase(
+                        label,
+                        training.course.batches,
+                        lambda status, own=downweights: training.driver.train(own, status),
+                    ),
+                )  # type: ignore[misc]
             finding.retrained = measure(circuit, store.load(key))[number]
         findings.append(finding)
     return findings
@@ -169,5 +235,7 @@ def _print(finding: Finding, texts: Sequence[Text], rows: Sequence[Tokens]) -> N
     print(f"\n{_printable(finding.query)}\n{'score':>9}  {'where':<10} {'top token':<14} text")
     for row in finding.top:
         token, text = _printable(rows[row].pieces[finding.tokens[row].argmax()]), _printable(str(texts[row]))
-        print(f"{finding.scores[row]:+9.4f}  {texts[row].place:<10} {token:<14} {text[:79] + '…' if text[80:] else text}")
+        print(
+            f"{finding.scores[row]:+9.4f}  {texts[row].place:<10} {token:<14} {text[:79] + '…' if text[80:] else text}"
+        )
     print(finding.summary())

@@ -167,7 +167,8 @@ class SketchBuilder:
         if wanted.directions is not None and wanted.directions >= container.design.directions:
             changed.pop("directions", None)
         if (family or self.request.family) and not (
-            family and Family.from_manifest(container.manifest).is_same(self.request.family, self.training.layout)
+            family
+            and Family.from_manifest(container.manifest).is_same(self.request.family, self.training.layout)
         ):
             changed["queries"] = "the queries differ"
         if changed:

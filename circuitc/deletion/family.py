@@ -66,12 +66,18 @@ class Family:
         marks, keys, smooth = [], list[str | None](), []
         for circuit in circuits.values():
             size, own = circuit.outputs[0].size, _keys(circuit)
-            marks.append(np.full((size, 2 * _MODELS), np.nan) if own else _marks(circuit, layout, moments, True))
+            marks.append(
+                np.full((size, 2 * _MODELS), np.nan) if own else _marks(circuit, layout, moments, True)
+            )
             keys += own or [None] * size
             smooth += [_is_smooth(circuit)] * size
-        near, far = (np.where(np.isnan(own), None, own).tolist() for own in np.hsplit(np.concatenate(marks), 2))  # type: ignore[call-overload]
+        near, far = (
+            np.where(np.isnan(own), None, own).tolist() for own in np.hsplit(np.concatenate(marks), 2)
+        )  # type: ignore[call-overload]
         shapes = [list(circuit.outputs[0].shape) for circuit in circuits.values()]
-        return cls(list(circuits), shapes, list(map(digest, circuits.values())), moments, near, far, keys, smooth)
+        return cls(
+            list(circuits), shapes, list(map(digest, circuits.values())), moments, near, far, keys, smooth
+        )
 
     @classmethod
     def from_manifest(cls, manifest: Mapping[str, Any]) -> "Family":
@@ -106,7 +112,9 @@ class Family:
         if (keys := _keys(measurement)) and all(key in places for key in keys):
             return np.reshape([places[key] for key in keys], shape), None
         entries = []
-        for position, marks in enumerate(_marks(measurement, layout, self.moments, self.far_marks is not None)):
+        for position, marks in enumerate(
+            _marks(measurement, layout, self.moments, self.far_marks is not None)
+        ):
             near = marks[:_MODELS]
             limits = _TOLERANCE * np.maximum(np.ptp(near), np.abs(marks) * (np.arange(len(marks)) >= _MODELS))
             # Far from the trained model, a whole set can fail where a part of it does not.
@@ -132,11 +140,15 @@ class Family:
         except InputError:
             return False
         keys = self.keys or [None] * len(self.marks)
-        return [keys[own] for own in found] == keys and np.allclose(self._marks[found], self._marks, equal_nan=True)
+        return [keys[own] for own in found] == keys and np.allclose(
+            self._marks[found], self._marks, equal_nan=True
+        )
 
     @cached_property
     def _marks(self) -> np.ndarray:
-        return np.hstack([np.array(own, np.float64) for own in (self.marks, self.far_marks) if own is not None])
+        return np.hstack(
+            [np.array(own, np.float64) for own in (self.marks, self.far_marks) if own is not None]
+        )
 
 
 def _keys(circuit: Circuit) -> list[str]:
@@ -147,15 +159,22 @@ def _is_smooth(circuit: Circuit) -> bool:
     return all(OPS[node.op].kind is not Kind.NONSMOOTH for node in circuit.walk(special=True))
 
 
-def _made_up(layout: ParameterTree, moments: Sequence[Sequence[float]], far: bool) -> Iterator[list[np.ndarray]]:
+def _made_up(
+    layout: ParameterTree, moments: Sequence[Sequence[float]], far: bool
+) -> Iterator[list[np.ndarray]]:
     generator = np.random.RandomState(0)  # whose stream never changes
     for _ in range(_MODELS):
         yield [generator.normal(own[0], own[1], shape) for own, shape in zip(moments, layout.shapes)]
     for _ in range(_MODELS * far):
-        yield [generator.normal(0, 2 * (abs(own[0]) + own[1]), shape) for own, shape in zip(moments, layout.shapes)]
+        yield [
+            generator.normal(0, 2 * (abs(own[0]) + own[1]), shape)
+            for own, shape in zip(moments, layout.shapes)
+        ]
 
 
-def _marks(measurement: Circuit, layout: ParameterTree, moments: Sequence[Sequence[float]], far: bool) -> np.ndarray:
+def _marks(
+    measurement: Circuit, layout: ParameterTree, moments: Sequence[Sequence[float]], far: bool
+) -> np.ndarray:
     """NaN where the measurement fails on a made-up model; such a query is known only as it was written."""
     marks = np.full((measurement.outputs[0].size, _MODELS * (1 + far)), np.nan)
     for column, model in enumerate(_made_up(layout, moments, far)):

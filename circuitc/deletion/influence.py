@@ -61,7 +61,9 @@ class Run:
     def phase(self, label: str, turns: int, job: Callable[[np.ndarray], Result]) -> Result:
         """Run `job(status)` under a bar, which ends when the status has counted `turns`."""
         with progress_bar(self.progress, label) as report:
-            ((_, result),) = run_on_threads(lambda _, status: job(status), [None], 1, lambda done: report(done / turns))
+            ((_, result),) = run_on_threads(
+                lambda _, status: job(status), [None], 1, lambda done: report(done / turns)
+            )
         return result
 
 
@@ -105,7 +107,10 @@ class Influences:
                     f"{noise:.0%} of their size; use more seeds, or at=0.5"
                 )
         if by == "token":
-            return [(functools.reduce(_added, own) / len(own)).reshape(max(map(len, own)), *shape) for own in zip(*tokens)]
+            return [
+                (functools.reduce(_added, own) / len(own)).reshape(max(map(len, own)), *shape)
+                for own in zip(*tokens)
+            ]
         return result
 
     @contextlib.contextmanager
@@ -118,7 +123,12 @@ class Influences:
                 budget = stack.enter_context(run_folder(folder, identity, budget))
             last = self._last
             is_same = last and (last.driver, last.budget, last.folder) == (training.driver, budget, folder)
-            if last and is_same and np.array_equal(last.point, point) and not (folder and len(os.listdir(folder)) < 3):
+            if (
+                last
+                and is_same
+                and np.array_equal(last.point, point)
+                and not (folder and len(os.listdir(folder)) < 3)
+            ):
                 yield last
                 return
             passes = Passes(training.driver, point, budget, folder)
@@ -146,7 +156,11 @@ class Influences:
             self._checks.save("check", run.phase("checking by retraining", turns, retrain))
         models = self._checks.load("check")
         before = measure(circuit, passes.record().parameters if passes.is_recorded else driver.train(point))
-        after = measure(circuit, models)[None] if is_long else measure_parts(circuit, training.layout, Mode(0), models)[:, 0]
+        after = (
+            measure(circuit, models)[None]
+            if is_long
+            else measure_parts(circuit, training.layout, Mode(0), models)[:, 0]
+        )
         missed = steps @ slopes - (after - before)
         missed = np.where(np.abs(missed) > ROUNDING[training.layout.dtype] * np.abs(before), missed, 0)
         # One change can be small by chance, so it stands beside the size that such a deletion's has.
@@ -162,16 +176,24 @@ def _slopes(passes: Passes, circuit: Circuit, by_token: bool, run: Run) -> Slope
         pieces = passes.pieces(circuit)
         turns = sum(passes.reversal.turns(len(entries)) for entries in pieces)
         found = run.phase(
-            "going back through it", max(turns, 1), lambda status: [passes.slopes(circuit, own, by_token, status) for own in pieces]
+            "going back through it",
+            max(turns, 1),
+            lambda status: [passes.slopes(circuit, own, by_token, status) for own in pieces],
         )
     else:
         workers = worker_count(run.executor, 1)
         found = _on_workers(passes, circuit, passes.pieces(circuit, math.ceil(size / workers)), by_token, run)
-    tokens = {batch: np.concatenate([own.tokens[batch] for own in found]) for batch in found[0].tokens} if found else {}
+    tokens = (
+        {batch: np.concatenate([own.tokens[batch] for own in found]) for batch in found[0].tokens}
+        if found
+        else {}
+    )
     return Slopes(np.concatenate([np.empty((0, passes.driver.units)), *(own.units for own in found)]), tokens)
 
 
-def _on_workers(passes: Passes, circuit: Circuit, pieces: Sequence[range], by_token: bool, run: Run) -> list[Slopes]:
+def _on_workers(
+    passes: Passes, circuit: Circuit, pieces: Sequence[range], by_token: bool, run: Run
+) -> list[Slopes]:
     """Each worker trains once. With a folder, a pass that has come back is not sent again."""
     store = DiskCheckpoints(passes.folder) if passes.folder else Checkpoints()
     names = {own: passes.name(circuit, own) if passes.folder else str(own) for own in pieces}

@@ -165,7 +165,17 @@ class Learner:
         return self.training.taylor(self.measurement(query), direction, degree)
 
     def influence(
-        self, query: Measurement, at: Any = 0.0, seeds: int = 1, *, check: bool = True, by: str = "unit", path: str | os.PathLike[str] | None = None, memory: float | None = None, executor: Any = None, progress: bool | None = None,
+        self,
+        query: Measurement,
+        at: Any = 0.0,
+        seeds: int = 1,
+        *,
+        check: bool = True,
+        by: str = "unit",
+        path: str | os.PathLike[str] | None = None,
+        memory: float | None = None,
+        executor: Any = None,
+        progress: bool | None = None,
     ) -> Any:
         """The slope of a measurement in each unit's downweight, by a reverse pass through the whole training.
 
@@ -203,7 +213,9 @@ class Learner:
         >>> learner.influence(lambda m: m)
         array([-1., -3.])
         """
-        return self._influences(self.measurement(query), at, seeds, check, by, Run(path, memory, executor, progress))
+        return self._influences(
+            self.measurement(query), at, seeds, check, by, Run(path, memory, executor, progress)
+        )
 
     def predict(
         self,

@@ -136,7 +136,11 @@ class PartMaker:
         design = self.design
         reversal, first = self._passes[seed].reversal, index * PART
         # One seed's record serves all its parts. With more, holding each would take too much room.
-        record = self._passes[seed].record(status) if design.seeds == 1 else reversal.record(self._passes[seed].point, status)
+        record = (
+            self._passes[seed].record(status)
+            if design.seeds == 1
+            else reversal.record(self._passes[seed].point, status)
+        )
         blocks = []
         for circuit in self.family:
             size = circuit.outputs[0].size
@@ -151,7 +155,10 @@ class PartMaker:
         together = _TOGETHER_IF_LARGE if self.drivers[seed].is_serial else PART
         pieces = [rows[start : start + together] for start in range(0, lanes, together)]
         slopes = np.concatenate(
-            [reversal.pull_back(functools.partial(_stacked, own), len(own), record, status).units for own in pieces]
+            [
+                reversal.pull_back(functools.partial(_stacked, own), len(own), record, status).units
+                for own in pieces
+            ]
         )
         return _single(np.pad(slopes, ((0, PART - lanes), (0, 0))))
 

@@ -40,7 +40,9 @@ class Routes:
         if self._response is None or self._response[0] != key:
             sketch = Sketch(SketchBuilder(request, progress=False, warns=False).build())
             self._response = key, sketch.measure(next(iter(request.family)), order=1)
-            self._response[1]._predictor.correction = Correction.STORED  # a retraining that was made is the answer
+            self._response[
+                1
+            ]._predictor.correction = Correction.STORED  # a retraining that was made is the answer
         return self._response[1].predict(deletion)
 
     def by_training(self, query: Measurement, deletion: Deletion, method: str, degree: int) -> Prediction:

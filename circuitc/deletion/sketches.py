@@ -269,7 +269,10 @@ class Sketch:
             else:
                 entries, doubt = family.member(query) if isinstance(query, str) else family.at(query), None
             predictor = self._contents.of_family(entries.reshape(-1), first_order=order == 1)
-        caution = "; and ".join(filter(None, [doubt, explains_little(predictor.random_error(), self.design.seeds)])) or None
+        caution = (
+            "; and ".join(filter(None, [doubt, explains_little(predictor.random_error(), self.design.seeds)]))
+            or None
+        )
         return Response(predictor, self._units, entries.shape, "influence" if order else "sketch", caution)
 
 

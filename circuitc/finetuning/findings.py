@@ -63,7 +63,9 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     writer = csv.writer(text)
     writer.writerow(header)
     for row in rows:
-        writer.writerow([f"'{own}" if isinstance(own, str) and own.lstrip()[:1] in tuple("=+-@") else own for own in row])
+        writer.writerow(
+            [f"'{own}" if isinstance(own, str) and own.lstrip()[:1] in tuple("=+-@") else own for own in row]
+        )
     return text.getvalue()
 
 
@@ -86,7 +88,13 @@ def token_table(findings: Sequence[Finding], tokens: Sequence[Tokens]) -> str:
     return _table(["query", "row", "position", "token", "score"], rows)
 
 
-def render(findings: Sequence[Finding], texts: Sequence[Text], tokens: Sequence[Tokens], about: str, cautions: Sequence[str]) -> str:
+def render(
+    findings: Sequence[Finding],
+    texts: Sequence[Text],
+    tokens: Sequence[Tokens],
+    about: str,
+    cautions: Sequence[str],
+) -> str:
     key = (
         f"<p>{html.escape(about)}</p><p>A score is how much the query's loss would rise without that text or token, to first order. "
         f"Tokens in {_coloured('blue', 1)} taught the query, and those in {_coloured('orange', -1)} worked against it.</p>"
@@ -105,14 +113,19 @@ def _section(finding: Finding, texts: Sequence[Text], tokens: Sequence[Tokens]) 
 
     def item(row: int) -> str:
         words = "".join(
-            _coloured(piece, score / largest, f"{score:+.3g}") if counts else f'<span class="given">{html.escape(piece)}</span>'
+            _coloured(piece, score / largest, f"{score:+.3g}")
+            if counts
+            else f'<span class="given">{html.escape(piece)}</span>'
             for piece, counts, score in zip(tokens[row].pieces, tokens[row].counted, finding.tokens[row])
         )
         return f"<li><div><b>{scores[row]:+.4f}</b><small>{html.escape(texts[row].place)}</small></div><div>{words}{' …' * tokens[row].is_cut}</div></li>"
 
     def listing(heading: str, rows: np.ndarray, shown: int) -> str:
         first, rest = ("".join(map(item, own)) for own in (rows[:shown], rows[shown:_MOST_SHOWN]))
-        more = rest and f"<details><summary>{len(rows[shown:_MOST_SHOWN])} more</summary><ol>{rest}</ol></details>"
+        more = (
+            rest
+            and f"<details><summary>{len(rows[shown:_MOST_SHOWN])} more</summary><ol>{rest}</ol></details>"
+        )
         return first and f"<h2>{heading}</h2><ol>{first}</ol>{more}"
 
     ranked = np.argsort(-scores, kind="stable")

@@ -25,7 +25,9 @@ class Text(NamedTuple):
 
     def __str__(self) -> str:
         own = self.content
-        return own if isinstance(own, str) else "\n".join(f"{turn['role']}: {turn['content']}" for turn in own)
+        return (
+            own if isinstance(own, str) else "\n".join(f"{turn['role']}: {turn['content']}" for turn in own)
+        )
 
 
 class Tokens(NamedTuple):
@@ -46,7 +48,9 @@ def read_texts(path: Path, field: str | None) -> list[Text]:
     if not texts:
         raise InputError(f"{path} holds no text")
     for text in texts:
-        turns = [text.content] if isinstance(text.content, str) else [turn["content"] for turn in text.content]
+        turns = (
+            [text.content] if isinstance(text.content, str) else [turn["content"] for turn in text.content]
+        )
         if not "".join(turns).strip():
             raise InputError(f"{path}, {text.place}: the text is empty; remove it")
     return texts
@@ -64,12 +68,20 @@ def _from_lines(content: str) -> list[Text]:
 def _from_json(content: str, path: Path, field: str | None) -> list[Text]:
     lines = [(f"line {n}", own) for n, own in enumerate(content.split("\n"), 1) if own.strip()]
     rows = []
-    for place, line in [("the file", content)] if re.match(r'\s*\[\s*("|\{)', content) and path.suffix.lower() == ".json" else lines:
+    for place, line in (
+        [("the file", content)]
+        if re.match(r'\s*\[\s*("|\{)', content) and path.suffix.lower() == ".json"
+        else lines
+    ):
         try:
             value = json.loads(line)
         except ValueError as error:
             raise FormatError(f"{path}, {place}: not JSON ({error})") from None
-        rows += [(f"item {n}", own) for n, own in enumerate(value, 1)] if place == "the file" else [(place, value)]
+        rows += (
+            [(f"item {n}", own) for n, own in enumerate(value, 1)]
+            if place == "the file"
+            else [(place, value)]
+        )
     return [_from_row(row, field, path, place) for place, row in rows]
 
 
@@ -112,9 +124,14 @@ def _from_row(row: Any, field: str | None, path: Path, place: str) -> Text:
             row = row[name]
     if isinstance(row, str | None):
         return Text(place, (row or "").strip())
-    if isinstance(row, list) and all(isinstance(own, dict) and isinstance(own.get("role"), str) and isinstance(own.get("content"), str) for own in row):
+    if isinstance(row, list) and all(
+        isinstance(own, dict) and isinstance(own.get("role"), str) and isinstance(own.get("content"), str)
+        for own in row
+    ):
         return Text(place, [{"role": own["role"], "content": own["content"]} for own in row])
-    raise InputError(f"{path}, {place}: expected a text, or messages with a role and a content, not {str(row)[:60]}")
+    raise InputError(
+        f"{path}, {place}: expected a text, or messages with a role and a content, not {str(row)[:60]}"
+    )
 
 
 def _turns(value: Any, role: str) -> list[Any]:

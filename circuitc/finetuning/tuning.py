@@ -40,15 +40,24 @@ def load(name: str) -> tuple[Any, Any]:
     except (OSError, ValueError) as error:
         raise InputError(f"cannot load {name} as a causal language model: {error}") from None
     if tokenizer.mask_token is not None and not getattr(model.config, "is_decoder", True):
-        raise InputError(f"{name} is an encoder, which does not predict the next token; circuitc.pytorch.learner takes any loss")
+        raise InputError(
+            f"{name} is an encoder, which does not predict the next token; circuitc.pytorch.learner takes any loss"
+        )
     model.config.use_cache = False
     return model.eval(), tokenizer
 
 
 def collate(rows: Sequence[Tokens]) -> dict[str, torch.Tensor]:
-    ids, counted = (pad_sequence([torch.tensor(own) for own in column], True) for column in zip(*(row[:2] for row in rows)))
+    ids, counted = (
+        pad_sequence([torch.tensor(own) for own in column], True)
+        for column in zip(*(row[:2] for row in rows))
+    )
     mask = torch.arange(ids.shape[1]) < torch.tensor([[len(row.ids)] for row in rows])
-    return {"input_ids": ids, "attention_mask": mask.long(), "labels": ids.masked_fill(~counted, IGNORED_LABEL)}
+    return {
+        "input_ids": ids,
+        "attention_mask": mask.long(),
+        "labels": ids.masked_fill(~counted, IGNORED_LABEL),
+    }
 
 
 def mean_loss(model: Any, batch: Any) -> torch.Tensor:
@@ -66,7 +75,9 @@ class FineTune:
                 peft = require("peft", "finetune")
                 with warnings.catch_warnings():
                     warnings.filterwarnings("ignore", "fan_in_fan_out")
-                    adapters = peft.LoraConfig(r=settings.rank, lora_alpha=2 * settings.rank, target_modules="all-linear")
+                    adapters = peft.LoraConfig(
+                        r=settings.rank, lora_alpha=2 * settings.rank, target_modules="all-linear"
+                    )
                     model = peft.get_peft_model(model, adapters).eval()
             self.model = model
             loader = torch.utils.data.DataLoader(rows, settings.batch, shuffle=True, collate_fn=collate)  # type: ignore[arg-type]
@@ -74,7 +85,14 @@ class FineTune:
             optimizer = torch.optim.AdamW(trained, settings.rate, betas=(0.9, 0.99), weight_decay=0)
             scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, settings.epochs * len(loader))
             self.learner: Learner = pytorch.learner(
-                model, next_tokens, loader, optimizer, epochs=settings.epochs, scheduler=scheduler, eps_root=settings.eps_root, **options
+                model,
+                next_tokens,
+                loader,
+                optimizer,
+                epochs=settings.epochs,
+                scheduler=scheduler,
+                eps_root=settings.eps_root,
+                **options,
             )
 
     def losses_on(self, rows: Sequence[Tokens], check: bool = True) -> Queries:

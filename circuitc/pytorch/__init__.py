@@ -8,4 +8,12 @@ from circuitc.pytorch.learning import from_trainer, learner  # noqa: E402
 from circuitc.pytorch.measuring import distance, measurement, queries, with_parameters  # noqa: E402
 from circuitc.pytorch.objectives import ImportMismatch  # noqa: E402
 
-__all__ = ["ImportMismatch", "distance", "from_trainer", "learner", "measurement", "queries", "with_parameters"]
+__all__ = [
+    "ImportMismatch",
+    "distance",
+    "from_trainer",
+    "learner",
+    "measurement",
+    "queries",
+    "with_parameters",
+]

@@ -22,7 +22,9 @@ def repeated_blocks(model: torch.nn.Module) -> set[str]:
             alike = collections.defaultdict(list)
             for name, child in holder.named_children():
                 if sum(own.numel() for own in child.parameters()) >= FEWEST_WEIGHTS:
-                    alike[type(child), tuple(own.shape for own in child.parameters())].append(f"{path}.{name}".lstrip("."))
+                    alike[type(child), tuple(own.shape for own in child.parameters())].append(
+                        f"{path}.{name}".lstrip(".")
+                    )
             paths.update(*(own for own in alike.values() if len(own) > 1))
     return paths
 

@@ -140,26 +140,38 @@ class _Replay:
 
     def run(self, within: Backward | None) -> None:
         graph, tape = self.graph, self.graph.tape
-        calls = [own for own in tape.calls if own.within is within and not graph.needed.isdisjoint(values_in(own.results))]
+        calls = [
+            own
+            for own in tape.calls
+            if own.within is within and not graph.needed.isdisjoint(values_in(own.results))
+        ]
         last_read = {value: place for place, call in enumerate(calls) for value in call.reads}
         last_read |= dict.fromkeys([*tape.outputs, *tape.written.values()], len(calls))
         done = 0
-        for block, group in itertools.groupby(calls, lambda call: next((own for own in call.modules if own in graph.blocks), None)):
+        for block, group in itertools.groupby(
+            calls, lambda call: next((own for own in call.modules if own in graph.blocks), None)
+        ):
             own = list(group)
             done += len(own)
             made = dict.fromkeys(value for call in own for value in values_in(call.results))
             self._in_turn(own)
             if block:
                 given = [self.values[value] for call in own for value in call.reads if value not in made]
-                given += [self.values[value] for value in made if value in tape.draws and value in self.values]
+                given += [
+                    self.values[value] for value in made if value in tape.draws and value in self.values
+                ]
                 self._as_call(given, [value for value in made if last_read.get(value, 0) >= done])
         if self._unsupported:
             raise at_user_line(UnsupportedError(_listed(self._unsupported)))
 
     def _as_call(self, given: Sequence[Any], results: Sequence[Value]) -> None:
         results = [value for value in results if isinstance(self.values[value], Tensor)]
-        nodes = as_call((own.node for own in given if isinstance(own, Tensor)), [self.values[own].node for own in results])
-        self.values.update({value: traced(node, tensors.kind_of(value.dtype)) for value, node in zip(results, nodes)})
+        nodes = as_call(
+            (own.node for own in given if isinstance(own, Tensor)), [self.values[own].node for own in results]
+        )
+        self.values.update(
+            {value: traced(node, tensors.kind_of(value.dtype)) for value, node in zip(results, nodes)}
+        )
 
     def _in_turn(self, calls: Sequence[Call]) -> None:
         needed = self.graph.needed

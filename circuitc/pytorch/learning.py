@@ -97,7 +97,10 @@ def learner(
     if batches and epochs is not None:
         raise InputError("give the epochs once: in cc.Batches(size, epochs, seed), or else as epochs=")
     epochs = batches.epochs if batches else whole_number("epochs", 1 if epochs is None else epochs)
-    accumulate, objective = whole_number("accumulate", accumulate), Objective(model, loss, options.get("tier"))
+    accumulate, objective = (
+        whole_number("accumulate", accumulate),
+        Objective(model, loss, options.get("tier")),
+    )
     if isinstance(optimizer, Optimizer):
         if scheduler is not None or eps_root:
             raise InputError(

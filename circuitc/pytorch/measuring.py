@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import torch
 
+from circuitc import pytree
 from circuitc.deletion.learner import Learner
 from circuitc.dsl.tensor import Tensor, traced
-from circuitc import pytree
 from circuitc.ir.errors import InputError, ShapeError, TraceError
+from circuitc.ir.node import Node
 from circuitc.pytorch.checking import check_measurement
+from circuitc.pytorch.data import as_one_batch
 from circuitc.pytorch.graphs import Graph
 from circuitc.pytorch.state import in_modes, state_of
 from circuitc.pytorch.tensors import constant, kind_of, to_array
 from circuitc.training.queries import Queries
-from circuitc.pytorch.data import as_one_batch
-from circuitc.ir.node import Node
 
 
 def _one_tensor(result: Any) -> torch.Tensor:
@@ -118,7 +118,9 @@ def queries(
     def of_row(model: torch.nn.Module, *columns: torch.Tensor) -> torch.Tensor:
         result = _one_tensor(function(model, pytree.rebuild(whole, columns)))
         if result.shape != (1,):
-            raise ShapeError(f"the queries' function must give one number for each row; for one it gives shape {tuple(result.shape)}")
+            raise ShapeError(
+                f"the queries' function must give one number for each row; for one it gives shape {tuple(result.shape)}"
+            )
         return result[0]
 
     def measure(params: Mapping[str, Tensor], example: Any) -> Tensor:
@@ -129,7 +131,12 @@ def queries(
         graph = Graph(model, lambda model, *columns: [of_row(model, *columns)], first)
         replay = _replaying(graph)
         if check:
-            check_measurement(model, lambda model: of_row(model, *first), graph, lambda params: replay(params, list(map(constant, first))))
+            check_measurement(
+                model,
+                lambda model: of_row(model, *first),
+                graph,
+                lambda params: replay(params, list(map(constant, first))),
+            )
     return Queries(measure, pytree.rebuild(whole, map(to_array, pytree.leaves(whole))))
 
 

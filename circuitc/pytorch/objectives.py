@@ -36,7 +36,9 @@ def warn(message: str) -> None:
 class Objective:
     """`loss(model, batch)`, with each module in the mode that it has now."""
 
-    def __init__(self, model: torch.nn.Module, loss: Callable[[Any, Any], Any], tier: str | None = None) -> None:
+    def __init__(
+        self, model: torch.nn.Module, loss: Callable[[Any, Any], Any], tier: str | None = None
+    ) -> None:
         self.model, self.loss = model, loss
         # Only the default tier skips the unused part of an axis, and only a large model repays it.
         self.may_pack = tier is None and bool(repeated_blocks(model))

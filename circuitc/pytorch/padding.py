@@ -55,7 +55,12 @@ def choose_layouts(recording: Recording, may_pack: bool) -> tuple[dict[Layout, L
     Packed padding costs next to nothing, so then all are padded to the longest.
     """
     layouts = list(recording.draws)
-    ways = [(True, True)] if may_pack and all(attention_mask(*recording.batch(recording.layouts.index(own))) is not None for own in layouts) else []
+    ways = (
+        [(True, True)]
+        if may_pack
+        and all(attention_mask(*recording.batch(recording.layouts.index(own))) is not None for own in layouts)
+        else []
+    )
     ways += [(True, False), (False, False)] if len(layouts) > _FEW_LAYOUTS else []
     for with_rows, packs in ways:
         chosen = _rounded(layouts, with_rows, packs)
@@ -66,10 +71,15 @@ def choose_layouts(recording: Recording, may_pack: bool) -> tuple[dict[Layout, L
         tried = [
             (min(own, key=key), target)
             for target, own in by_target.items()
-            for key in [_entries, lambda each: (each.shapes[0][:1], _entries(each))][: 1 if packs and not recording.is_random else 2]
+            for key in [_entries, lambda each: (each.shapes[0][:1], _entries(each))][
+                : 1 if packs and not recording.is_random else 2
+            ]
             if own
         ]
-        if all(_is_harmless(recording, recording.layouts.index(own), target, packs) for own, target in dict.fromkeys(tried)):
+        if all(
+            _is_harmless(recording, recording.layouts.index(own), target, packs)
+            for own, target in dict.fromkeys(tried)
+        ):
             return chosen, packs
     return {layout: layout for layout in layouts}, False
 
@@ -164,7 +174,9 @@ def _is_harmless(recording: Recording, number: int, target: Layout, packs: bool)
         if packs:
             mask, counted = attention_mask(skeleton, longer).numpy(), before[1].numpy()
             if counted.ndim == 2:
-                counted = np.pad(counted, [(0, 0), (0, mask.shape[1] - attention_mask(skeleton, tensors).shape[1])])
+                counted = np.pad(
+                    counted, [(0, 0), (0, mask.shape[1] - attention_mask(skeleton, tensors).shape[1])]
+                )
             scrambling = _Scrambling(tokens_that_matter(mask, counted if counted.ndim == 2 else None, rows))
         with scrambling:
             after = outcome(longer)

@@ -10,16 +10,16 @@ import torch
 
 from circuitc.dsl.tensor import Tensor
 from circuitc.ir import build
+from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import InputError, TraceError
 from circuitc.ir.node import Node
 from circuitc.ir.ops import Shape
-from circuitc.ir.circuit import Circuit
 from circuitc.ir.passes.packing import choice_of, pack_tokens
 from circuitc.pytorch.draws import drawn_again
 from circuitc.pytorch.graphs import Graph
 from circuitc.pytorch.loading import Recording
 from circuitc.pytorch.padding import attention_mask, choose_layouts, padded, padded_batch, tokens_that_matter
-from circuitc.pytorch.spool import Layout, put_together
+from circuitc.pytorch.spool import Layout
 from circuitc.pytorch.tensors import kind_of, to_array
 from circuitc.training.batches import Schedule, shares_of_terms
 from circuitc.training.losses import Loss, Terms, trace_loss
@@ -128,20 +128,27 @@ class Loaded(Source):
 
     def _with_draws(self, batch: int) -> list[np.ndarray]:
         recording, used, columns = self.recording, self._forms[self.forms[batch]].draws, self._columns(batch)
-        drawn = drawn_again(recording.draws[recording.layouts[batch]], recording.generator(batch)) if used else []
+        drawn = (
+            drawn_again(recording.draws[recording.layouts[batch]], recording.generator(batch)) if used else []
+        )
         return columns + [to_array(padded(drawn[place], shape)) for place, shape in used.items()]
 
     def _arguments(self, batch: int) -> list[np.ndarray]:
         form, columns = self._forms[self.forms[batch]], self._with_draws(batch)
         if not form.capacities:
             return columns
-        rows, skeleton = len(self.recording.rows[batch]), self.recording.skeletons[self.recording.layouts[batch].structure]
+        rows, skeleton = (
+            len(self.recording.rows[batch]),
+            self.recording.skeletons[self.recording.layouts[batch].structure],
+        )
         counted = self.mask(batch) if form.loss.has_tokens else None
         choices = [tokens_that_matter(attention_mask(skeleton, columns), counted, rows)]
         if form.places is not None and counted is not None:
             choices.append(np.zeros_like(choices[0]))
             choices[1][:rows, form.places.start : form.places.stop] = counted[:rows]
-        return columns + [array for own, size in zip(choices, form.capacities) for array in choice_of(own, size)]
+        return columns + [
+            array for own, size in zip(choices, form.capacities) for array in choice_of(own, size)
+        ]
 
     def fetch(self, batches: range) -> list[np.ndarray]:
         return [np.stack(own) if own[1:] else own[0][None] for own in zip(*map(self._arguments, batches))]

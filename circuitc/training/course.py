@@ -11,10 +11,10 @@ import numpy as np
 
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
+from circuitc.ir.lazy import cached_property
 from circuitc.ir.node import make
 from circuitc.ir.ops import NESTED, Loop
 from circuitc.ir.passes.residuals import terms_of
-from circuitc.ir.lazy import cached_property
 from circuitc.training.sources import Source
 from circuitc.training.steps import Step, make_step
 from circuitc.training.updates import Updates
@@ -94,7 +94,10 @@ class Course:
         """The runs, cut so that the batches of one fit in memory, and so that they have few lengths."""
         runs, lengths = self.runs(), collections.defaultdict(set)
         sizes = [8 * sum(node.size for node in step.varying) for step in steps]
-        most = [1 if step.is_staged else max(min(_SEGMENT_BYTES // size, longest), 1) for step, size in zip(steps, sizes)]
+        most = [
+            1 if step.is_staged else max(min(_SEGMENT_BYTES // size, longest), 1)
+            for step, size in zip(steps, sizes)
+        ]
         for kind, batches in runs:
             lengths[kind] |= {min(len(batches), most[kind]), len(batches) % most[kind]} - {0}
         return [

@@ -148,7 +148,10 @@ class Driver:
     @property
     def is_serial(self) -> bool:
         """Whether it is so large that trainings side by side would gain nothing, and take more memory."""
-        return self.course.state_bytes >= _LARGE_STATE and self._lanes(self.segments[0], PLAIN).passes(PART) == PART
+        return (
+            self.course.state_bytes >= _LARGE_STATE
+            and self._lanes(self.segments[0], PLAIN).passes(PART) == PART
+        )
 
     def turns(self, start: int = 0) -> int:
         """The progress that the status of a `part` from batch `start` shows at its end."""
@@ -173,11 +176,18 @@ class Driver:
             for old, (new, _) in zip(self.course.state, state)
         ]
 
-    def train(self, downweights: np.ndarray, status: np.ndarray | None = None, start: int = 0) -> list[np.ndarray]:
+    def train(
+        self, downweights: np.ndarray, status: np.ndarray | None = None, start: int = 0
+    ) -> list[np.ndarray]:
         """The final parameters. The downweights must not matter before the batch `start`."""
         self.check_ranges(downweights)
         start = self._resumed_at(start)
-        state = self.plain(self.state_at(start) if start else self.course.state, downweights, range(start, self.course.batches), status)
+        state = self.plain(
+            self.state_at(start) if start else self.course.state,
+            downweights,
+            range(start, self.course.batches),
+            status,
+        )
         if not all_finite(state):
             self.report_divergence(downweights)
         return state[: self.course.count]

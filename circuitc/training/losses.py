@@ -142,7 +142,7 @@ def _require_shape(found: Shape, rows: Shape) -> None:
 def _counted(terms: Terms, shape: Shape, example: Sequence[Node]) -> Circuit:
     if terms.counted.shape != shape or len(shape) != 2:
         raise ShapeError(
-            f"a loss with a mask gives two arrays of shape [row, token], not {shape} and {terms.counted.shape}"
+            f"a loss and its mask are both [row, token], not of shapes {shape} and {terms.counted.shape}"
         )
     circuit = prune(Circuit(example, resolved([(terms.counted != 0).node], terms.custom), "counted"))
     if any(node.op == "input" and node not in example for node in circuit.nodes):

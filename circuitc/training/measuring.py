@@ -29,7 +29,9 @@ def finite(values: np.ndarray) -> np.ndarray:
     return values
 
 
-def lanes_of(measurement: Circuit, mode: Mode, dtype: str, part: Circuit | None = None, pulled: bool = False) -> Lanes:
+def lanes_of(
+    measurement: Circuit, mode: Mode, dtype: str, part: Circuit | None = None, pulled: bool = False
+) -> Lanes:
     """What runs a measurement, or a `part` of it, or with `pulled` their pullback."""
     compiled = measurement.compiled if isinstance(measurement, Measured) else {}
     key, circuit = (mode, dtype, part is None, pulled), part or measurement
@@ -39,13 +41,17 @@ def lanes_of(measurement: Circuit, mode: Mode, dtype: str, part: Circuit | None 
     return compiled[key]
 
 
-def _run(measurement: Circuit, mode: Mode, dtype: str, parameters: Sequence[Bundle], grid: tuple[int, int]) -> np.ndarray:
+def _run(
+    measurement: Circuit, mode: Mode, dtype: str, parameters: Sequence[Bundle], grid: tuple[int, int]
+) -> np.ndarray:
     """As `joined` gives it. The queries of a large model run one by one, so that its layers share their code."""
     if isinstance(measurement, Measured) and measurement.one and has_stages(measurement.one):
         lanes, rows = lanes_of(measurement, mode, dtype, measurement.one), range(measurement.outputs[0].size)
         outputs = [lanes.run([*parameters, *map(Bundle, measurement.example(row))])[0] for row in rows]
         return joined(outputs, [1] * len(rows), mode, grid)
-    return joined(lanes_of(measurement, mode, dtype).run(parameters), [measurement.outputs[0].size], mode, grid)
+    return joined(
+        lanes_of(measurement, mode, dtype).run(parameters), [measurement.outputs[0].size], mode, grid
+    )
 
 
 def measure(measurement: Circuit, parameters: Sequence[np.ndarray]) -> np.ndarray:
@@ -80,7 +86,9 @@ def measure_parts(
             )
             guards.check([np.stack(arrays) for arrays in zip(*map(layout.split, models))])
         bundles = [Bundle(common, stacked[:, own]) for common, own in zip(shared, layout.slices)]
-        results += [part.T for part in _run(measurement, mode, layout.dtype, bundles, (len(batch), stacked.shape[3]))]
+        results += [
+            part.T for part in _run(measurement, mode, layout.dtype, bundles, (len(batch), stacked.shape[3]))
+        ]
     values = finite(np.concatenate(results))
     return values[:, 0::2] + 1j * values[:, 1::2] if mode.is_complex else values
 
@@ -95,7 +103,9 @@ def measurement_gradients(
         lanes = lanes_of(measurement, Mode(0), parameters[0].dtype.name, measurement.one, pulled=True)
         gradients = [np.empty((len(entries), *own.shape), own.dtype) for own in parameters]
         for place, row in enumerate(entries):
-            for target, own in zip(gradients, for_each_row(lanes, [*parameters, *measurement.example(row)], [np.ones(1)])):
+            for target, own in zip(
+                gradients, for_each_row(lanes, [*parameters, *measurement.example(row)], [np.ones(1)])
+            ):
                 target[place] = finite(own[0])
         return gradients
     seeds = np.eye(len(entries), output.size, entries.start).reshape(len(entries), *output.shape)

@@ -26,7 +26,9 @@ from circuitc.training.reversal import Record, Reversal, Slopes
 
 RUN_VERSION = 1
 RECORDED_BYTES = 2**29  # of states in memory; past that, the disk is about as quick
-_WORK_TO_SPILL = 200  # products in a step for each byte of its state, at which writing it costs next to nothing
+_WORK_TO_SPILL = (
+    200  # products in a step for each byte of its state, at which writing it costs next to nothing
+)
 _LARGE_STATE = 2**23
 _ADJOINT_BYTES = 2**26  # past which more lanes gain nothing
 _MOST_STAGED = 64  # queries that share each step's replay
@@ -40,9 +42,17 @@ class Budget(NamedTuple):
 def budget_for(course: Course, memory: float | None) -> Budget:
     """`memory` is what a run may take beside the model and the data. By default it is half of the machine's."""
     state, limit = course.state_bytes, memory_bytes() // 2 if memory is None else memory
-    least = 5 * state + max(map(_working_entries, (step.circuit for step in course.steps))) * np.dtype(course.dtype).itemsize
+    least = (
+        5 * state
+        + max(map(_working_entries, (step.circuit for step in course.steps)))
+        * np.dtype(course.dtype).itemsize
+    )
     if least > (memory_bytes() if memory is None else memory):
-        given = f"this machine has {size_text(memory_bytes())}" if memory is None else f"memory= is {size_text(memory)}"
+        given = (
+            f"this machine has {size_text(memory_bytes())}"
+            if memory is None
+            else f"memory= is {size_text(memory)}"
+        )
         raise LimitError(
             f"a reverse pass needs about {size_text(least)} of memory, and {given}; smaller batches with "
             "accumulation, or fewer trained parameters, need less"
@@ -51,13 +61,18 @@ def budget_for(course: Course, memory: float | None) -> Budget:
     spills = state >= _LARGE_STATE and course.products >= _WORK_TO_SPILL * state * course.batches
     most = _MOST_STAGED if course.steps[0].is_staged else PART * max(_ADJOINT_BYTES // (PART * state), 1)
     together = min(1 + spare // (3 * state), most)
-    return Budget(0 if spills else min(spare, RECORDED_BYTES), together - together % PART if together > PART else together)
+    return Budget(
+        0 if spills else min(spare, RECORDED_BYTES),
+        together - together % PART if together > PART else together,
+    )
 
 
 def _working_entries(step: Circuit) -> int:
     """An estimate: a step's products and its layers' results are held, with their slopes, beside a few more."""
     held = sum(node.size for node in step.nodes if node.op in ("contract", "output"))
-    return 3 * held + 4 * max(node.size for node in step.nodes if node.op in ("contract", "output", "add", "sub", "mul"))
+    return 3 * held + 4 * max(
+        node.size for node in step.nodes if node.op in ("contract", "output", "add", "sub", "mul")
+    )
 
 
 class Passes:
@@ -85,7 +100,10 @@ class Passes:
         return self._record is not None
 
     def pieces(self, measurement: Circuit, most: int | None = None) -> list[range]:
-        entries, size = range(measurement.outputs[0].size), min(self.budget.together, most or self.budget.together)
+        entries, size = (
+            range(measurement.outputs[0].size),
+            min(self.budget.together, most or self.budget.together),
+        )
         return [entries[start : start + size] for start in range(0, len(entries), size)]
 
     def slopes(
@@ -94,7 +112,12 @@ class Passes:
         record = self.record(status)
         name = self.name(measurement, entries) if self.folder else None
         return self.reversal.pull_back(
-            lambda: measurement_gradients(measurement, record.parameters, entries), len(entries), record, status, by_token, name
+            lambda: measurement_gradients(measurement, record.parameters, entries),
+            len(entries),
+            record,
+            status,
+            by_token,
+            name,
         )
 
     @staticmethod
@@ -108,9 +131,13 @@ def require_disk(passes: Passes) -> None:
     if passes.folder is None and passes.reversal.fits_in_memory:
         return
     kept = sum(path.stat().st_size for path in folder.glob("*.npz")) if passes.folder else 0
-    needed = state * (2 * len(passes.reversal.segments).bit_length() + 2 * passes.budget.together * bool(passes.folder))
+    needed = state * (
+        2 * len(passes.reversal.segments).bit_length() + 2 * passes.budget.together * bool(passes.folder)
+    )
     if needed > kept + (free := shutil.disk_usage(folder).free):
-        raise LimitError(f"the checkpoints need at least {size_text(needed)}, and the disk of {folder} has {size_text(free)} free")
+        raise LimitError(
+            f"the checkpoints need at least {size_text(needed)}, and the disk of {folder} has {size_text(free)} free"
+        )
 
 
 @contextlib.contextmanager
@@ -133,7 +160,9 @@ def run_folder(path: str | os.PathLike[str], identity: Mapping[str, str], budget
     with lock:
         if not manifest.exists():
             with atomic_write(manifest) as file:
-                file.write(json.dumps({"version": RUN_VERSION, "identity": identity, "budget": budget}).encode())
+                file.write(
+                    json.dumps({"version": RUN_VERSION, "identity": identity, "budget": budget}).encode()
+                )
         for leftover in [*folder.glob(".*.tmp"), *folder.glob("again-*.npz")]:
             leftover.unlink()
         yield _stored_budget(manifest, identity)
@@ -142,13 +171,19 @@ def run_folder(path: str | os.PathLike[str], identity: Mapping[str, str], budget
 def _stored_budget(manifest: Path, identity: Mapping[str, str]) -> Budget:
     try:
         stored = json.loads(manifest.read_bytes())
-        version, theirs, budget = stored["version"], dict(stored["identity"]), Budget(*map(int, stored["budget"]))
+        version, theirs, budget = (
+            stored["version"],
+            dict(stored["identity"]),
+            Budget(*map(int, stored["budget"])),
+        )
     except (ValueError, KeyError, TypeError):
         raise FormatError(f"{manifest} is damaged, or is not that of a run of influence") from None
     if version != RUN_VERSION:
         raise FormatError(f"{manifest.parent} has the format {version}, from a newer circuitc")
     if changed := [name for name, own in identity.items() if theirs.get(name) != own]:
-        raise InputError(f"{manifest.parent} is from another run; what differs: {', '.join(changed)}. Choose another path")
+        raise InputError(
+            f"{manifest.parent} is from another run; what differs: {', '.join(changed)}. Choose another path"
+        )
     return budget
 
 

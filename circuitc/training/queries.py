@@ -43,7 +43,9 @@ class Queries:
     def __init__(self, function: Callable[[Any, Any], Any], data: Any) -> None:
         self._function, self._is_one = function, False
         self._columns = numeric_leaves(data, "data", keep_integers=True)
-        self._kinds = pytree.rebuild(data, [np.zeros((), np.asarray(own).dtype) for own in pytree.leaves(data)])
+        self._kinds = pytree.rebuild(
+            data, [np.zeros((), np.asarray(own).dtype) for own in pytree.leaves(data)]
+        )
         count_rows(self._columns)
 
     def __len__(self) -> int:
@@ -68,12 +70,17 @@ class Queries:
 
     def _looped(self, value_of: Callable[[list[Node]], Node]) -> Node:
         tables = [build.table(own, own.dtype.kind != "f") for own in self._columns]
-        _, (values,) = nested.scan(lambda _, example: ([], [value_of(example)]), [], tables, len(self), name="query")
+        _, (values,) = nested.scan(
+            lambda _, example: ([], [value_of(example)]), [], tables, len(self), name="query"
+        )
         return build.reshape(values, ()) if self._is_one else values
 
-    def _traced(self, params: Any, inputs: Sequence[Node], finish: Callable[[Circuit], Circuit]) -> "Measured":
+    def _traced(
+        self, params: Any, inputs: Sequence[Node], finish: Callable[[Circuit], Circuit]
+    ) -> "Measured":
         example = [
-            build.input_(f"column{n}", own.shape[1:], own.dtype.kind != "f") for n, own in enumerate(self._columns)
+            build.input_(f"column{n}", own.shape[1:], own.dtype.kind != "f")
+            for n, own in enumerate(self._columns)
         ]
         one = finish(Circuit([*inputs, *example], [self._of(params, example)], "query"))
         whole = Circuit(inputs, [self._looped(lambda own: one.apply([*inputs, *own])[0])], "queries")
@@ -109,5 +116,8 @@ class Measured(Circuit):
     def keys(self) -> list[str]:
         """For each of some `Queries`, a hash of its function and its example."""
         function = digest(self.one) if self.one else ""
-        texts = (" ".join([function, *(Table(own).digest for own in self.example(row))]) for row in range(self.outputs[0].size))
+        texts = (
+            " ".join([function, *(Table(own).digest for own in self.example(row))])
+            for row in range(self.outputs[0].size)
+        )
         return [hashlib.sha256(text.encode()).hexdigest()[:32] for text in texts] if self.one else []

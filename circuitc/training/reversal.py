@@ -2,9 +2,9 @@
 
 import itertools
 import math
-import time
 import secrets
 import shutil
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -75,7 +75,9 @@ class Slopes(NamedTuple):
     units: np.ndarray
     tokens: dict[int, np.ndarray]
 
-    def save(self, store: Checkpoints, name: str, remaining: int = 0, adjoints: Sequence[np.ndarray] = ()) -> None:
+    def save(
+        self, store: Checkpoints, name: str, remaining: int = 0, adjoints: Sequence[np.ndarray] = ()
+    ) -> None:
         """A pass with segments `remaining` is carried on from the state's `adjoints`."""
         counts = np.array([remaining, len(self.tokens), *self.tokens])
         store.save(name, [counts, self.units, *self.tokens.values(), *adjoints])
@@ -218,10 +220,16 @@ class Reversal:
         if name and name in store:
             slopes, remaining, arrays = Slopes.unfinished(store, name)
         else:
-            slopes, remaining, arrays = Slopes(np.zeros((count, driver.units)), {}), len(self.segments), list(adjoints())
+            slopes, remaining, arrays = (
+                Slopes(np.zeros((count, driver.units)), {}),
+                len(self.segments),
+                list(adjoints()),
+            )
             arrays += [np.zeros((count, *own.shape), own.dtype) for own in course.state[len(arrays) :]]
         if status is not None and remaining < len(self.segments):
-            status[PROGRESS] += self.turns(count) * (1 - self.segments[remaining].batches.start / course.batches)
+            status[PROGRESS] += self.turns(count) * (
+                1 - self.segments[remaining].batches.start / course.batches
+            )
         carried, due = list[Bundle](), 0.0
         for index, state in self.states(record, remaining):
             segment, (forward, backward) = self.segments[index], self._reversed(self.segments[index])
@@ -242,7 +250,9 @@ class Reversal:
                 slopes.tokens.update(zip(segment.batches, np.array(by_batch).swapaxes(0, 1)))
             # The adjoints stay as the target has them, unless the next segment's code takes another form.
             following = self._reversed(self.segments[max(index - 1, 0)]).backward
-            if following is backward and all(own.shared is None and own.own is not None for own in outputs[: len(state)]):
+            if following is backward and all(
+                own.shared is None and own.own is not None for own in outputs[: len(state)]
+            ):
                 carried = outputs[: len(state)]
             else:
                 arrays = rows_of(backward, outputs[: len(state)], count)
@@ -250,7 +260,9 @@ class Reversal:
                 driver.report_overflow()
             if name and (not index or time.monotonic() >= due):
                 start = time.monotonic()
-                slopes.save(store, name, index, rows_of(backward, outputs[: len(state)], count) if index else ())
+                slopes.save(
+                    store, name, index, rows_of(backward, outputs[: len(state)], count) if index else ()
+                )
                 due = time.monotonic() + _WORK_FOR_A_SAVE * (time.monotonic() - start)
             del outputs
         return slopes

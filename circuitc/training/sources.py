@@ -136,7 +136,10 @@ class Arrays(Source):
         return self._by_size.get(size, full)
 
     def fetched(self, form: int) -> list[Node]:
-        rows, keys = build.input_("rows", (self.width(form),), True), build.input_("keys", (self._size,), True)
+        rows, keys = (
+            build.input_("rows", (self.width(form),), True),
+            build.input_("keys", (self._size,), True),
+        )
         return [rows, keys] if self.losses[form].reads_keys else [rows]
 
     def fetch(self, batches: range) -> list[np.ndarray]:

@@ -25,7 +25,7 @@ from circuitc.ir.table import Table
 from circuitc.training.course import Course
 from circuitc.training.data import numeric_leaves
 from circuitc.training.driver import Driver
-from circuitc.training.measuring import finite, measure, measure_parts, measurement_gradients
+from circuitc.training.measuring import finite, measure, measure_parts
 from circuitc.training.parameters import Measurement, ParameterTree, common_shape
 from circuitc.training.passes import Passes, budget_for
 from circuitc.training.queries import Measured
@@ -155,7 +155,9 @@ class Training:
             circuit = self.polynomial.measurement(circuit)
         if guards := guards_of(circuit):
             guards.check(self.trained)
-        if self._measured[:1] != [circuit] or self._measured[0].one != getattr(circuit, "one", None):  # the last one keeps its compiled code
+        if self._measured[:1] != [circuit] or self._measured[0].one != getattr(
+            circuit, "one", None
+        ):  # the last one keeps its compiled code
             one, columns = (circuit.one, circuit.columns) if isinstance(circuit, Measured) else (None, ())
             self._measured[:] = [Measured(circuit, one, columns, self.tier if self.tier == "jax" else None)]
         return self._measured[0]
@@ -207,7 +209,9 @@ class Training:
 
     def slopes(self, measurement: Circuit, at: np.ndarray | None = None) -> np.ndarray:
         """∇f at the downweights `at`, or at 0, as [unit, entry], by a reverse pass through the training."""
-        passes = Passes(self.driver, np.zeros(self.units.count) if at is None else at, budget_for(self.course, None))
+        passes = Passes(
+            self.driver, np.zeros(self.units.count) if at is None else at, budget_for(self.course, None)
+        )
         passes.reversal = self._reversal
         return np.concatenate([passes.slopes(measurement, own).units for own in passes.pieces(measurement)]).T
 

@@ -190,7 +190,10 @@ def _made_pullback(
     outputs = body.apply(inputs)
     results = [outputs[position] for position, _ in kinds]
     own = [
-        Adjoint(nested.placeholder(node.shape), None if control is None else nested.placeholder(node.shape, control))
+        Adjoint(
+            nested.placeholder(node.shape),
+            None if control is None else nested.placeholder(node.shape, control),
+        )
         for node, (_, control) in zip(results, kinds)
     ]
     _, gradients = _sweep(results, own, [inputs[i] for i in wanted], topological(results))

@@ -70,14 +70,21 @@ class Packing(NamedTuple):
 def pack_tokens(circuit: Circuit, data: Sequence[Node], batch: Shape, counts_some: bool) -> Packing:
     """`batch` is the rows and places of the inputs `data`. The first output may have a term for each token."""
     sizes = {size for node in circuit.walk() for size in node.shape}
-    capacities = tuple(itertools.islice((n for n in itertools.count(math.prod(batch) + 1) if n not in sizes), 2))
+    capacities = tuple(
+        itertools.islice((n for n in itertools.count(math.prod(batch) + 1) if n not in sizes), 2)
+    )
     shapes = [((size,), (size,), batch) for size in capacities]
-    inputs = [[build.input_(f"tokens{n}_{k}", shape, True) for k, shape in enumerate(own)] for n, own in enumerate(shapes)]
+    inputs = [
+        [build.input_(f"tokens{n}_{k}", shape, True) for k, shape in enumerate(own)]
+        for n, own in enumerate(shapes)
+    ]
     choices = [Tokens(*own) for own in inputs]
     inputs = [[*own, build.input_(f"{_BOUND}{size}", (), True)] for own, size in zip(inputs, capacities)]
     packer = _Packer(circuit, choices[:1], dependents(circuit.nodes, data))
     terms = packer.packed.get(circuit.outputs[0])
-    places = terms[1].places if terms and terms[1].axes == (0, 1) and len(circuit.outputs[0].shape) == 2 else None
+    places = (
+        terms[1].places if terms and terms[1].axes == (0, 1) and len(circuit.outputs[0].shape) == 2 else None
+    )
     if counts_some and places is not None:
         mixed = packer.spread | set(circuit.outputs[1:])
         for node in reversed(circuit.nodes):
@@ -124,7 +131,9 @@ class _Packer:
         if node not in self._new:
             value, (axes, places, choice) = self.packed[node]
             self.spread.add(node)
-            value = build.gather(value, build.slice_(self.choices[choice].numbers, 1, places.start, places.stop))
+            value = build.gather(
+                value, build.slice_(self.choices[choice].numbers, 1, places.start, places.stop)
+            )
             value = value if axes[1:] else build.reshape(value, (node.shape[axes[0]], *value.shape[2:]))
             self._new[node] = build.transpose(value, np.argsort(_first(axes, len(node.shape))).tolist())
         return self._new[node]
@@ -135,7 +144,12 @@ class _Packer:
             value, own = self.packed[node]
             if own.choice == layout.choice:
                 return value
-            return build.gather(value, self._picked(self.choices[own.choice].numbers, _Layout((0, 1), range(self.batch[1]), layout.choice)))
+            return build.gather(
+                value,
+                self._picked(
+                    self.choices[own.choice].numbers, _Layout((0, 1), range(self.batch[1]), layout.choice)
+                ),
+            )
         others = tuple(size for axis, size in enumerate(node.shape) if axis not in layout.axes)
         shape = (self.choices[layout.choice].rows.size, *others)
         if node.op != "broadcast":
@@ -166,7 +180,13 @@ class _Packer:
         first, found = node.operands[0], [self.packed[own][1] for own in node.operands if own in self.packed]
         if node.op == "contract":
             return self._contract(node)
-        if node.op == "gather" and not node.attrs.batch and node.operands[1].shape == self.batch and node in self.from_data and not found:
+        if (
+            node.op == "gather"
+            and not node.attrs.batch
+            and node.operands[1].shape == self.batch
+            and node in self.from_data
+            and not found
+        ):
             layout = _Layout((0, 1), range(self.batch[1]))
             return build.gather(self.full(first), self._at(node.operands[1], layout)), layout
         if not found or len({own[:2] for own in found}) > 1:
@@ -191,10 +211,16 @@ class _Packer:
             return operands()[0], layout._replace(places=layout.places[node.attrs.start : node.attrs.stop])
         if node.op == "transpose":
             order = [0, *(inner(axis) for axis in node.attrs if axis not in axes)]
-            return build.transpose(operands()[0], order), layout._replace(axes=tuple(map(node.attrs.index, axes)))
+            return build.transpose(operands()[0], order), layout._replace(
+                axes=tuple(map(node.attrs.index, axes))
+            )
         if node.op == "gather" and max(axes) < node.attrs.batch:
             return build.gather(*operands(), inner(node.attrs.batch)), layout
-        if node.op == "broadcast" and rank == len(node.shape) and all(first.shape[n] == node.shape[n] for n in axes):
+        if (
+            node.op == "broadcast"
+            and rank == len(node.shape)
+            and all(first.shape[n] == node.shape[n] for n in axes)
+        ):
             return self._at(node, layout), layout
         if node.op == "reshape" and (moved := self._reshaped(first.shape, node.shape, layout)):
             value, others = operands()[0], [size for axis, size in enumerate(node.shape) if axis not in moved]
@@ -206,12 +232,18 @@ class _Packer:
         rows, places, axes = self.batch[0], len(layout.places), layout.axes
 
         def found(before: int, size: int, start: int = 0) -> int | None:
-            return next((n for n in range(start, len(new)) if (math.prod(new[:n]), new[n]) == (before, size)), None)
+            return next(
+                (n for n in range(start, len(new)) if (math.prod(new[:n]), new[n]) == (before, size)), None
+            )
 
         before = [math.prod(old[:axis]) for axis in axes]
         before += [] if axes[1:] else [before[0] * rows]
         first = found(before[0], rows)
-        second = None if first is None else found(before[1], places, first + 1 if before[1] >= before[0] * rows else 0)
+        second = (
+            None
+            if first is None
+            else found(before[1], places, first + 1 if before[1] >= before[0] * rows else 0)
+        )
         if first is not None and second is not None and first != second:
             return first, second
         both = found(before[0], rows * places) if before[1] == before[0] * rows else None
@@ -237,7 +269,9 @@ class _Packer:
 
     def _call(self, node: Node) -> list[tuple[Node, _Layout | None]]:
         found = [self.packed.get(own) for own in node.operands]
-        kinds = tuple((own and own[1], operand in self.from_data) for own, operand in zip(found, node.operands))
+        kinds = tuple(
+            (own and own[1], operand in self.from_data) for own, operand in zip(found, node.operands)
+        )
         body, layouts = _packed_body(node.attrs.body, kinds, self.choices[0].rows.size, self.batch)
         arguments = [own[0] if own else self.full(operand) for own, operand in zip(found, node.operands)]
         return list(zip(nested.call(body, [*arguments, *self.choices[0]]), layouts))
@@ -252,7 +286,13 @@ def _packed_body(
     body: Circuit, kinds: tuple[tuple[_Layout | None, bool], ...], capacity: int, batch: Shape
 ) -> tuple[Circuit, list[_Layout | None]]:
     given = {
-        node: (build.input_(node.attrs.name, (capacity, *(n for axis, n in enumerate(node.shape) if axis not in layout.axes))), layout)
+        node: (
+            build.input_(
+                node.attrs.name,
+                (capacity, *(n for axis, n in enumerate(node.shape) if axis not in layout.axes)),
+            ),
+            layout,
+        )
         for node, (layout, _) in zip(body.inputs, kinds)
         if layout
     }

@@ -24,7 +24,11 @@ def share_residuals(circuit: Circuit) -> Circuit:
             if is_its_own and earlier not in forward_of and _split(earlier.attrs.body, node.attrs.body):
                 forward_of[node] = earlier
     bodies = {own: _split(own.attrs.body, node.attrs.body) for node, own in forward_of.items()}
-    forward_of = {node: own for node, own in forward_of.items() if bodies[own] is _split(own.attrs.body, node.attrs.body)}
+    forward_of = {
+        node: own
+        for node, own in forward_of.items()
+        if bodies[own] is _split(own.attrs.body, node.attrs.body)
+    }
 
     def rule(node: Node, operands: tuple[Node, ...]) -> Node:
         if node in bodies:
@@ -48,7 +52,9 @@ def _split(body: Circuit, pullback: Circuit) -> tuple[Circuit, Circuit, list[int
     """The body with more results, the pullback with more inputs, and the results that those inputs are."""
     later = dependents(pullback.nodes, pullback.inputs[len(body.inputs) :])
     costly = [
-        node for node in pullback.nodes if node.op == "contract" and node not in later and terms_of(node) >= _FEWEST_TERMS
+        node
+        for node in pullback.nodes
+        if node.op == "contract" and node not in later and terms_of(node) >= _FEWEST_TERMS
     ]
     stand_ins = {node: nested.placeholder(node.shape) for node in costly}
     read = set(topological(rewrite(pullback.outputs, replace=stand_ins)))
@@ -56,7 +62,9 @@ def _split(body: Circuit, pullback: Circuit) -> tuple[Circuit, Circuit, list[int
     if not kept or body.guard:
         return ()
     names = {node: build.input_(f"a{len(pullback.inputs) + n}", node.shape) for n, node in enumerate(kept)}
-    backward = Circuit([*pullback.inputs, *names.values()], rewrite(pullback.outputs, replace=names), pullback.name)
+    backward = Circuit(
+        [*pullback.inputs, *names.values()], rewrite(pullback.outputs, replace=names), pullback.name
+    )
     own = rewrite(kept, replace=dict(zip(pullback.inputs, body.inputs)))
     outputs = [*body.outputs, *(node for node in own if node not in body.outputs)]
     return body.with_outputs(outputs), backward, list(map(outputs.index, own))
