@@ -1,6 +1,7 @@
 """Runs an import's first steps in PyTorch too, and says where the two differ."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 from unittest import mock
@@ -13,7 +14,7 @@ from circuitc.backends.rings import Float64
 from circuitc.dsl.tensor import Tensor
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
-from circuitc.ir.errors import CircuitError
+from circuitc.ir.errors import CircuitError, TraceError
 from circuitc.pytorch.graphs import Graph
 from circuitc.pytorch.objectives import Objective, warn
 from circuitc.pytorch.optimizers import Settings, copied
@@ -29,6 +30,11 @@ TOLERANCE = {"float64": 1e-5, "float32": 3e-3}
 # A gradient's entry this far below the others may be rounding, whose sign Adam turns into a whole step.
 _NOISE = {"float64": 1e-5, "float32": 1e-3}
 
+_OTHER_CAUSES = (
+    "Python state that changes between steps, a hook of the optimiser, or a point where an operator has no "
+    "one slope"
+)
+
 
 class Batch(NamedTuple):
     """One batch as PyTorch takes it. Within `randomness()` the loss draws what the learner's does."""
@@ -36,6 +42,16 @@ class Batch(NamedTuple):
     skeleton: Any
     tensors: Sequence[torch.Tensor]
     randomness: Callable[[], contextlib.AbstractContextManager[Any]]
+
+
+@contextlib.contextmanager
+def errors_as_ours(what: str) -> Iterator[None]:
+    try:
+        yield
+    except CircuitError:
+        raise
+    except Exception as error:
+        raise TraceError(f"{what} fails in PyTorch itself: {type(error).__name__}: {error}") from error
 
 
 class Witness:
@@ -51,8 +67,10 @@ class Witness:
             or (own.is_floating_point() and not isinstance(own, torch.nn.Parameter))
         ]
         self.before, self.after = self._arrays(), dict[str, np.ndarray]()
+        self.early: dict[str, np.ndarray] = {}  # the buffers as the first step left them
         self.doubtful: dict[str, np.ndarray] = {}
-        self._attributes, self.causes = _plain_attributes(model), list[str]()
+        self.causes: list[str] = []
+        self._attributes = [_plain_attributes(model)]  # at the start, and before each step
 
     def _arrays(self) -> dict[str, np.ndarray]:
         state = state_of(self._model)
@@ -60,44 +78,57 @@ class Witness:
 
     def see_gradients(self) -> None:
         """Just before a step."""
-        state = state_of(self._model)
-        gradients = {name: state[name].grad for name in self._names if state[name].is_leaf}
-        sizes = {
-            name: np.abs(to_array(own.to_dense()))
-            for name, own in gradients.items()
-            if own is not None and own.numel()
-        }
+        state = {name: own for name, own in state_of(self._model).items() if name in self.before}
+        if not self.steps:
+            self.early = {name: to_array(own).copy() for name, own in state.items() if not own.requires_grad}
+        gradients = {name: own.grad for name, own in state.items() if own.is_leaf and own.grad is not None}
+        sizes = {name: np.abs(to_array(own.to_dense())) for name, own in gradients.items() if own.numel()}
         means = {name: float(own.mean()) for name, own in sizes.items()}
+        least = 0.01 * max(means.values(), default=0)
         for name, own in sizes.items():
-            floor = _NOISE[own.dtype.name] * max(means[name], 0.01 * max(means.values()))
-            is_noise = own < floor if means[name] and means[name] < floor else (own > 0) & (own < floor)
-            self.doubtful[name] = self.doubtful.get(name, False) | is_noise
+            floor = _NOISE[own.dtype.name] * max(means[name], least)
+            is_noise = own < floor
+            if not 0 < means[name] < floor:  # among true gradients, an exact 0 is true too
+                is_noise &= own > 0
+            self.doubtful[name] = self.doubtful[name] | is_noise if name in self.doubtful else is_noise
+        self._attributes.append(_plain_attributes(self._model))
         self.steps += 1
 
     def see_end(self) -> None:
         self.after = self._arrays()
-        changed = [
-            name for name, own in _plain_attributes(self._model).items() if self._attributes.get(name) != own
+        first, last = self._attributes[0], self._attributes[-1]
+        self.causes = [
+            f"the Python attribute {name} changes from step to step; make it a buffer"
+            for name in last
+            if first.get(name) != last[name]
         ]
-        self.causes += (
-            [f"the Python attribute {changed[0]} changes from step to step; make it a buffer"]
-            if changed
-            else []
-        )
+
+    def counters(self) -> list[str]:
+        """The Python numbers that each step has moved by the same amount, or by the same factor."""
+        courses = {name: [own.get(name) for own in self._attributes] for name in self._attributes[0]}
+        return [name for name, course in courses.items() if len(course) > 2 and _is_regular(*course[:3])]
+
+
+def _is_regular(first: Any, second: Any, third: Any) -> bool:
+    if first == second or not all(isinstance(own, int | float) for own in (first, second, third)):
+        return False
+    return math.isclose(third - second, second - first) or (
+        second != 0 and math.isclose(second * second, first * third)
+    )
 
 
 def _plain_attributes(model: torch.nn.Module) -> dict[str, Any]:
     return {
-        f"{path}.{name}".lstrip("."): id(value) if isinstance(value, torch.Tensor) else value
+        f"{path}.{name}".lstrip("."): f"tensor {id(value)}" if isinstance(value, torch.Tensor) else value
         for path, module in model.named_modules()
         for name, value in vars(module).items()
-        if isinstance(value, int | float | torch.Tensor) and name != "training" and name[0] != "_"
+        if isinstance(value, int | float | torch.Tensor) and name != "training"
     }
 
 
-def first_batches(training: Training) -> int:
+def first_batches(training: Training, steps: int = STEPS) -> int:
     """How many batches the steps that are checked take."""
-    return int(np.flatnonzero(training.source.schedule.ends)[:STEPS][-1]) + 1
+    return int(np.flatnonzero(training.source.schedule.ends)[:steps][-1]) + 1
 
 
 def run_in_pytorch(
@@ -110,7 +141,7 @@ def run_in_pytorch(
     """Without an `optimizer`, the learner's own rule takes PyTorch's gradients."""
     model, schedule, clip = objective.model, training.source.schedule, training.course.updates.clip
     written = [name for graph in objective.graphs.values() for name in graph.changed]
-    with preserved(model, written), own_randomness(), torch.enable_grad():
+    with preserved(model, written), own_randomness(), torch.enable_grad(), errors_as_ours("a step"):
         witness = Witness(model, written)
         take_step = _their_step(optimizer, settings, clip) if optimizer else _our_step(training, model)
         for number, batch in enumerate(batches):
@@ -163,38 +194,60 @@ def _our_step(training: Training, model: torch.nn.Module) -> Callable[[int], Non
     return take_step
 
 
-def compare(training: Training, witness: Witness, objective: Objective) -> None:
-    """Warn of the array that differs most, if any does."""
-    dtype, layout = training.layout.dtype, training.layout
-    ours = dict(zip(layout.paths, training.driver.state_at(first_batches(training))))
+def _differences(
+    training: Training, witness: Witness, expected: Mapping[str, np.ndarray], steps: int
+) -> dict[str, float]:
+    """The arrays that are not as expected after some steps, each with its gap as a share of its change."""
+    dtype = training.layout.dtype
+    ours = dict(zip(training.layout.paths, training.driver.state_at(first_batches(training, steps))))
+    narrowest = min([dtype, *(own.dtype.name for own in expected.values() if own.dtype.kind == "f")])
+    # A cache that grows is no part of the training.
+    expected = {name: own for name, own in expected.items() if own.shape == witness.before[name].shape}
     changes, gaps = {}, {}
-    for name, theirs in witness.after.items():
-        own, start = ours.get(f"params.{name}", witness.before[name]), witness.before[name]
-        if theirs.shape != start.shape:  # a cache that grows is no part of the training
-            continue
-        sure = np.isfinite(theirs) & ~witness.doubtful.get(name, np.False_)
-        rounding = 4 * np.finfo(dtype).eps * np.abs(theirs[sure])
-        changes[name] = max(_norm((theirs - start)[sure]), _norm((own - start)[sure]))
-        gaps[name] = _norm(np.maximum(np.abs(own - theirs)[sure] - rounding, 0))
-    floor = 1e-2 * max(changes.values(), default=0)
+    for name, theirs in expected.items():
+        start = witness.before[name].astype(dtype, copy=False)
+        own, change = ours.get(f"params.{name}", start), _norm(theirs - start)
+        changes[name], gaps[name] = change, _norm(own - theirs)
+        if (
+            not gaps[name] < TOLERANCE[narrowest] * change / 2
+        ):  # which most arrays need no closer look to pass
+            sure = np.isfinite(theirs) & ~witness.doubtful.get(name, np.False_)
+            own, theirs, start = own[sure], theirs[sure], start[sure]
+            changes[name] = max(_norm(theirs - start), _norm(own - start))
+            gaps[name] = _norm(np.maximum(np.abs(own - theirs) - 4 * np.finfo(dtype).eps * np.abs(theirs), 0))
+    floor = max(1e-2 * max(filter(math.isfinite, changes.values()), default=0), 1e-300)
     errors = {
-        name: gap / max(changes[name], floor, 1e-300) if np.isfinite(gap) else np.inf
+        name: gap / max(changes[name], floor) if math.isfinite(gap) else math.inf
         for name, gap in gaps.items()
     }
-    narrowest = min([dtype, *(own.dtype.name for own in witness.after.values() if own.dtype.kind == "f")])
-    wrong = {name: error for name, error in errors.items() if error > TOLERANCE[narrowest]}
+    return {name: error for name, error in errors.items() if error > TOLERANCE[narrowest]}
+
+
+def compare(training: Training, witness: Witness, objective: Objective) -> None:
+    """Warn of the array that differs most, if any does."""
+    wrong = _differences(training, witness, witness.after, STEPS)
+    if wrong and wrong.keys() <= witness.early.keys() and any(map(np.any, witness.doubtful.values())):
+        # A bias before a batch norm moves by rounding alone, and takes the running mean with it.
+        wrong = wrong if _differences(training, witness, witness.early, 1) else {}
     if wrong:
-        worst = max(wrong, key=wrong.__getitem__)
+        worst, steps = max(wrong, key=wrong.__getitem__), f"{witness.steps} step{'s' * (witness.steps > 1)}"
         more = f", as do {len(wrong) - 1} more" if len(wrong) > 1 else ""
+        cause = likely_cause(objective.model, objective.graphs.values(), witness.causes)
         warn(
-            f"after {witness.steps} step{'s' * (witness.steps > 1)}, {worst} differs from PyTorch's by {wrong[worst]:.2g} of its "
-            f"change{more}, so this is not the same training. The likely cause: "
-            f"{likely_cause(objective.model, objective.graphs.values(), witness.causes)}"
+            f"after {steps}, {worst} differs from PyTorch's by {wrong[worst]:.2g} of its change{more}, so "
+            f"this is not the same training. The likely cause: {cause}"
+        )
+    elif counters := witness.counters():
+        warn(
+            f"the Python attribute {counters[0]} counts the steps, and the learner keeps its first value. "
+            "If the loss depends on it later on, this is not the same training; make it a buffer"
         )
 
 
 def _norm(array: np.ndarray) -> float:
-    return float(np.linalg.norm(array.astype(np.float64, copy=False)))
+    with np.errstate(over="ignore"):
+        norm = float(np.linalg.norm(array))
+    return norm if 1e-15 < norm < math.inf else float(np.linalg.norm(array.astype(np.float64)))
 
 
 def likely_cause(model: torch.nn.Module, graphs: Iterable[Graph], seen: Sequence[str] = ()) -> str:
@@ -202,7 +255,7 @@ def likely_cause(model: torch.nn.Module, graphs: Iterable[Graph], seen: Sequence
     causes = [*(doubt for graph in graphs for doubt in graph.tape.doubts), *seen]
     if any(value.dtype in (torch.float16, torch.bfloat16) for graph in graphs for value in graph.needed):
         causes.append(
-            "PyTorch rounds to half precision, and circuitc works in float32; use model.float() and no autocast"
+            "PyTorch rounds to half precision, and circuitc does not; use model.float() and no autocast"
         )
     causes += [
         f"{path or 'the model'} has a backward hook, which is not followed; use Tensor.register_hook"
@@ -214,44 +267,43 @@ def likely_cause(model: torch.nn.Module, graphs: Iterable[Graph], seen: Sequence
         for name, own in model.named_parameters()
         if own._post_accumulate_grad_hooks
     ]
-    return next(
-        iter(causes),
-        "Python state that changes between steps, a hook of the optimiser, or a point where an operator has no one slope",
-    )
+    return causes[0] if causes else _OTHER_CAUSES
 
 
 def warn_if_rows_mix(objective: Objective, batch: Batch, rows: int) -> None:
-    """Changing one row must change no other row's loss, and no buffer. Batch norm is left out, as it is ours."""
+    """Changing one row must change no other row's loss, and no buffer. Batch norm sees to that itself."""
     changed = [_with_other_first_row(own) if own.shape[:1] == (rows,) else own for own in batch.tensors]
     if rows < 2 or all(map(torch.equal, changed, batch.tensors)):
         return
-    model, written = objective.model, [name for graph in objective.graphs.values() for name in graph.changed]
+    graphs = objective.graphs.values()
+    model, written = objective.model, [name for graph in graphs for name in graph.changed]
 
     def outcome(tensors: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
-        with (
-            preserved(model, written),
-            own_randomness(),
-            torch.no_grad(),
-            batch.randomness(),
-            _without_batch_norm(),
-        ):
+        # Gradients stay on for a loss that takes one itself.
+        with preserved(model, written), own_randomness(), torch.enable_grad(), _without_batch_norm():
             values, *counted = objective.plainly(batch.skeleton, tensors)
             values = torch.where(counted[0] != 0, values, 0) if counted else values
-            return {"the loss of the other rows": values[1:]} | {
-                name: state_of(model)[name].clone() for name in written
-            }
+            state = state_of(model) if written else {}
+            buffers = {name: state[name].detach().clone() for name in written}
+            return {"the loss of the other rows": values[1:].detach()} | buffers
 
-    before = outcome(batch.tensors)
-    try:
-        after = outcome(changed)
-    except CircuitError:  # the changed row is not one that the loss takes
+    # Two rows are cheaper than all. But a loss may refuse so few, and mixup's draw may not pair them.
+    for count in [2, rows] if all(graph.has_only_masks for graph in graphs) else [rows]:
+        with contextlib.suppress(CircuitError):
+            before, after = (
+                outcome([own[:count] if own.shape[:1] == (rows,) else own for own in tensors])
+                for tensors in (batch.tensors, changed)
+            )
+            break
+    else:
         return
     for what, old in before.items():
         gap, size = (float(own.double().nan_to_num().norm()) for own in (after[what] - old, old))
         if gap > (1e-9 if old.dtype == torch.float64 else 1e-5) * size:
             warn(
                 f"a deleted row still acts on this training: changing one row of a batch changes {what} by "
-                f"{gap / max(size, gap):.2g} of its size. Deleting takes away a row's own term, and leaves it in the others'"
+                f"{gap / max(size, gap):.2g} of its size. Deleting takes away a row's own term, and "
+                "leaves it in the others'"
             )
             return
 
@@ -284,7 +336,7 @@ def check_measurement(
     """Compare the value, and the gradient of a random sum of its entries, at the model's present weights."""
     state = state_of(model)
     names = [name for name in state if name in graph.tape.with_gradient]
-    with preserved(model), own_randomness(), torch.enable_grad():
+    with preserved(model), own_randomness(), torch.enable_grad(), errors_as_ours("the measurement"):
         value = function(model)
         seed = torch.tensor(np.random.RandomState(0).uniform(0.5, 1.5, tuple(value.shape)))
         theirs = (
@@ -312,12 +364,10 @@ def check_measurement(
         errors = {"value or gradient": np.inf}
     for what, error in errors.items():
         if error > TOLERANCE[dtype]:
-            own_rules = (
-                ["a measurement takes its true slope, and follows no hook or custom backward"]
-                if graph.has_own_gradients
-                else []
-            )
+            own_rules = ["a measurement takes its true slope, and follows no hook or custom backward"]
+            cause = likely_cause(model, [graph], own_rules if graph.has_own_gradients else [])
             warn(
-                f"the measurement's {what} differs from PyTorch's by {error:.2g} of its size. The likely cause: {likely_cause(model, [graph], own_rules)}"
+                f"the measurement's {what} differs from PyTorch's by {error:.2g} of its size. "
+                f"The likely cause: {cause}"
             )
             return

@@ -25,7 +25,7 @@ def as_one_batch(data: Any) -> Any:
 
 
 def _stacked(rows: list[Any]) -> Any:
-    """A field that is a list of numbers is a vector, where PyTorch's collator would make a list of columns."""
+    """A field that is a list of numbers is a vector, where PyTorch's collator would make columns."""
     if isinstance(rows[0], Mapping):
         return {key: _stacked([_as_vector(row[key]) for row in rows]) for key in rows[0]}
     return loading.default_collate(rows)
@@ -80,6 +80,6 @@ def _warn_of_sampler(loader: loading.DataLoader) -> None:
     if (has_own or not is_plain) and not isinstance(loader.dataset, loading.IterableDataset):
         name = type(loader.batch_sampler if has_own else sampler).__name__
         warn(
-            f"cc.Batches trains on every row of the data set in an order of its own, and ignores the loader's "
-            f"{name}; leave it out, and give epochs=, to train on the loader's own batches"
+            f"cc.Batches trains on every row of the data set in an order of its own, and ignores the "
+            f"loader's {name}; leave it out, and give epochs=, to train on the loader's own batches"
         )

@@ -12,27 +12,11 @@ from circuitc.ir.errors import UnsupportedError
 aten = torch.ops.aten
 
 # Of a tensor that these are given, only the layout counts.
-_FILLING = {
-    "bernoulli_",
-    "normal_",
-    "uniform_",
-    "random_",
-    "exponential_",
-    "cauchy_",
-    "geometric_",
-    "log_normal_",
-}
-_FILLING |= {
-    "rand",
-    "randn",
-    "randint",
-    "randperm",
-    "rand_like",
-    "randn_like",
-    "randint_like",
-    "bernoulli",
-    "normal",
-}
+_FILLING = {f"{name}_" for name in ("bernoulli", "normal", "uniform", "random", "exponential", "cauchy")}
+_FILLING |= {"geometric_", "log_normal_", "randperm", "bernoulli", "normal"}
+_FILLING |= {name + suffix for name in ("rand", "randn", "randint") for suffix in ("", "_like")}
+# How many numbers these take from the generator depends on their tensors, which must therefore be fixed.
+WITH_PARAMETERS = {"_sample_dirichlet", "_standard_gamma", "poisson", "binomial"}
 
 
 class Blank(NamedTuple):
@@ -42,9 +26,18 @@ class Blank(NamedTuple):
     strides: tuple[int, ...]
     dtype: torch.dtype
 
-    @classmethod
-    def of(cls, tensor: torch.Tensor) -> "Blank":
-        return cls(tuple(tensor.shape), tensor.stride(), tensor.dtype)
+    def tensor(self) -> torch.Tensor:
+        return torch.empty_strided(self.shape, self.strides, dtype=self.dtype)
+
+
+class Parameters(NamedTuple):
+    """A tensor that describes a distribution."""
+
+    entries: Any  # in nested lists
+    dtype: torch.dtype
+
+    def tensor(self) -> torch.Tensor:
+        return torch.tensor(self.entries, dtype=self.dtype)
 
 
 class Draw(NamedTuple):
@@ -59,20 +52,22 @@ class Draw(NamedTuple):
     def of(cls, op: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> "Draw":
         if keywords.get("generator") not in (None, torch.default_generator):
             raise UnsupportedError(
-                f"{op} draws from a torch.Generator of its own; leave out generator=, and use torch.manual_seed"
+                f"{op} has a torch.Generator of its own; leave out generator=, and use torch.manual_seed"
             )
-        given = [
-            Blank.of(own) if isinstance(own, torch.Tensor) else tuple(own) if isinstance(own, list) else own
-            for own in arguments
-        ]
-        kept = {name: own for name, own in keywords.items() if name not in ("generator", "device", "layout")}
-        return cls(op.overloadpacket.__name__, op._overloadname, tuple(given), tuple(kept.items()))
+        name = op.overloadpacket.__name__
+
+        def described(own: Any) -> Any:
+            if not isinstance(own, torch.Tensor):
+                return tuple(own) if isinstance(own, list) else own
+            if name in WITH_PARAMETERS:
+                return Parameters(own.tolist(), own.dtype)
+            return Blank(tuple(own.shape), own.stride(), own.dtype)
+
+        kept = {key: own for key, own in keywords.items() if key not in ("generator", "device", "layout")}
+        return cls(name, op._overloadname, tuple(map(described, arguments)), tuple(kept.items()))
 
     def __call__(self) -> torch.Tensor:
-        arguments = [
-            torch.empty_strided(own.shape, own.strides, dtype=own.dtype) if isinstance(own, Blank) else own
-            for own in self.arguments
-        ]
+        arguments = [own.tensor() if isinstance(own, Blank | Parameters) else own for own in self.arguments]
         return getattr(getattr(aten, self.name), self.overload)(*arguments, **dict(self.keywords))
 
     @property
@@ -82,7 +77,8 @@ class Draw(NamedTuple):
 
 
 def is_draw(op: Any) -> bool:
-    return op.overloadpacket.__name__ in _FILLING and op not in COMPOSED
+    name = op.overloadpacket.__name__
+    return (name in _FILLING or name in WITH_PARAMETERS) and op not in COMPOSED
 
 
 def _normal(mean: Any, deviation: Any = 1.0, **_: Any) -> torch.Tensor:
@@ -140,6 +136,7 @@ class Drawing(TorchDispatchMode):
         super().__init__()
         self.draws: list[Draw] = []
         self._supplied = supplied
+        self._taken: dict[bytes, torch.Tensor | None] = {}  # by the generator's state after the draw
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -149,7 +146,14 @@ class Drawing(TorchDispatchMode):
         result = op(*args, **kwargs)
         if is_draw(op):
             self.draws.append(Draw.of(op, args, kwargs))
-            given = None if self._supplied is None else next(self._supplied, None)
+            given = None if self._supplied is None else self._next_of(self._supplied)
             if given is not None:
                 result.zero_()[tuple(map(slice, given.shape))] = given
         return result
+
+    def _next_of(self, supplied: Iterator[torch.Tensor | None]) -> torch.Tensor | None:
+        """`checkpoint` winds the generator back, and must then get the same results again."""
+        state = torch.get_rng_state().numpy().tobytes()
+        if state not in self._taken:
+            self._taken[state] = next(supplied, None)
+        return self._taken[state]

@@ -48,8 +48,10 @@ def convolution(
         kernel = weight.reshape(len(weight), -1, *weight.shape[3:])
         result = convolution(planes, kernel, bias, stride[1:], padding[1:], dilation[1:], False, [0], groups)
         return result.reshape(len(x), len(starts), *result.shape[1:]).transpose(0, 2, 1, 3, 4)
-    geometry = [(own[0], own[1]) for own in (stride, padding, dilation)]
-    return channels_first(nn.conv2d(channels_last(x), channels_last(weight), bias, *geometry, groups))  # type: ignore[arg-type]
+    moves, margins, gaps = ((own[0], own[1]) for own in (stride, padding, dilation))
+    return channels_first(
+        nn.conv2d(channels_last(x), channels_last(weight), bias, moves, margins, gaps, groups)
+    )
 
 
 def _from_last(x: Tensor) -> Tensor:
@@ -162,11 +164,16 @@ def resampled(name: str, rank: int, x: Tensor, *options: Any, **keywords: Any) -
 
 
 def avg_pool2d(
-    x: Tensor, size: Sequence[int], stride: Sequence[int] = (), padding: Sequence[int] = (0,), *more: Any
+    x: Tensor,
+    size: Sequence[int],
+    stride: Sequence[int] = (),
+    padding: Sequence[int] = (0,),
+    ceil_mode: bool = False,
+    counts_padding: bool = True,
+    divisor: int | None = None,
 ) -> Tensor:
-    ceil_mode, counts_padding, divisor = (*more, *(False, True, None)[len(more) :])
     if ceil_mode or divisor or not counts_padding or x.ndim != 4:
-        return resampled("avg_pool2d", 2, x, size, stride, padding, *more)
+        return resampled("avg_pool2d", 2, x, size, stride, padding, ceil_mode, counts_padding, divisor)
     geometry = [(own[0], own[-1]) for own in (size, stride or size, padding)]
     return channels_first(nn.avg_pool2d(channels_last(x), *geometry))
 

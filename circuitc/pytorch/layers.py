@@ -25,6 +25,11 @@ _HIDING = -1e30  # a score this low gets no weight in a softmax
 _LEAST_CHANCE = math.exp(-100)
 
 
+def picked_along(x: Any, index: Any, axis: int) -> Any:
+    """NumPy's `take_along_axis`, whose annotations allow no traced values."""
+    return np.take_along_axis(x, index, axis)
+
+
 def stop_gradient(x: Tensor) -> Tensor:
     return x if x.node.control or kind_of(x) != "f" else traced(build.gate("stop_gradient", x.node))
 
@@ -84,9 +89,9 @@ def batch_norm(
         return [_normalised(x, running, weight, bias, eps)]
     # Instance norm comes as the batch norm of one row, whose channels are those of all the rows.
     with contextlib.nullcontext() if len(x) == step.batch_rows() else step.during(None):
-        *statistics, count = step.batch_statistics(moved_last(x, 1), x.ndim - 1)
-        moved = step.moved_statistics(running, *statistics, count, momentum) if running else []
-    return [_normalised(x, statistics, weight, bias, eps), *map(stop_gradient, moved)]
+        centre, spread, count = step.batch_statistics(moved_last(x, 1), x.ndim - 1)
+        moved = step.moved_statistics(running, centre, spread, count, momentum) if running else []
+    return [_normalised(x, [centre, spread], weight, bias, eps), *map(stop_gradient, moved)]
 
 
 def _hidden(node: Node, limit: float) -> Node | None:
@@ -162,7 +167,7 @@ def negative_log_likelihood(
 ) -> list[Tensor]:
     counts = (target != ignore_index).astype(int)
     index = target * counts
-    picked = np.take_along_axis(moved_last(logs, min(logs.ndim - 1, 1)), index[..., None], -1)[..., 0]
+    picked = picked_along(moved_last(logs, min(logs.ndim - 1, 1)), index[..., None], -1)[..., 0]
     factors = counts if weight is None else weight[index] * counts
     return [reduced(-picked * factors, reduction, factors.sum())]
 

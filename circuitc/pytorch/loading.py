@@ -13,13 +13,15 @@ from torch.utils import data as loading
 
 from circuitc.ir.errors import InputError, ShapeError
 from circuitc.pytorch.draws import Draw, Drawing
-from circuitc.pytorch.objectives import Objective
+from circuitc.pytorch.objectives import Objective, warn
 from circuitc.pytorch.spool import Layout, Spool, digest_of, layout_of, taken_apart
-from circuitc.pytorch.state import own_randomness, preserved, random_state
+from circuitc.pytorch.state import own_randomness, preserved
 from circuitc.training.batches import step_ends
 from circuitc.training.sources import other_seed
 
-_OTHER_ROWS = (
+Rows = Sequence[int] | np.ndarray
+
+OTHER_ROWS = (
     "the loader gives other rows when it is run again, so no training can be repeated on it; draw any "
     "augmentation from PyTorch's, NumPy's or Python's global generator, and let an IterableDataset give the "
     "same rows in the same order each time, or make it a Dataset with a sampler"
@@ -48,7 +50,7 @@ class Recording:
     def is_random(self) -> bool:
         return any(self.draws.values())
 
-    def add(self, batch: Any, rows: Sequence[int]) -> None:
+    def add(self, batch: Any, rows: Rows) -> None:
         skeleton, tensors = taken_apart(batch)
         layout = layout_of(skeleton, tensors)
         layout = self._known.setdefault(layout, layout)
@@ -87,10 +89,13 @@ class _Overheard:
         self._sampler, self.given = sampler, collections.deque[Any]()
 
     def __iter__(self) -> Iterator[Any]:
+        """This is no generator, since a sampler may shuffle as soon as it is asked for its iterator."""
         self.given.clear()
-        for indices in self._sampler:
-            self.given.append(indices)
-            yield indices
+        return map(self._noted, self._sampler)
+
+    def _noted(self, indices: Any) -> Any:
+        self.given.append(copy.copy(indices))  # a sampler may fill the same list again
+        return indices
 
     def __len__(self) -> int:
         return len(self._sampler)  # type: ignore[arg-type]
@@ -124,8 +129,8 @@ class Numbering:
     def start_epoch(self) -> None:
         self._position = 0
 
-    def of(self, batch: Any) -> Sequence[int]:
-        key = self._position if self._sampler is None else self._sampler.given.popleft()
+    def of(self, batch: Any) -> Rows:
+        key: Any = self._position if self._sampler is None else self._sampler.given.popleft()
         self._position += 1
         if self.has_indices or np.ndim(key) == 1:
             indices = np.array([*map(_index, key)])
@@ -138,7 +143,7 @@ class Numbering:
                 self._rows + count,
             )
         elif self._is_iterable and self._seen[key][0] != digest_of(tensors):
-            raise InputError(_OTHER_ROWS)
+            raise InputError(OTHER_ROWS)
         return self._seen[key][1]
 
     def collated(self, indices: Sequence[int]) -> Any:
@@ -158,8 +163,9 @@ def _fresh(loader: loading.DataLoader) -> loading.DataLoader:
     """A loader of the same data whose samplers and generators are copies, so that the user's do not move."""
     own = copy.copy(loader)
     fields = {name: getattr(loader, name) for name in ("sampler", "batch_sampler", "generator")}
+    shared = {id(part): part for part in (loader.dataset, torch.default_generator)}
     try:
-        vars(own).update(copy.deepcopy(fields, {id(loader.dataset): loader.dataset}), _iterator=None)
+        vars(own).update(copy.deepcopy(fields, shared), _iterator=None)
     except TypeError as error:
         raise InputError(f"the sampler cannot be run twice ({error}); give a list of its indices") from None
     return own
@@ -177,7 +183,7 @@ def record_loader(
     objective: Objective, loader: loading.DataLoader, epochs: int, accumulate: int
 ) -> tuple[Recording, Numbering]:
     """What a plain loop over the loader would see if it started now. Every generator is left as it was."""
-    recording, start, own = Recording(objective), random_state(), _fresh(loader)
+    recording, own = Recording(objective), _fresh(loader)
     numbering = Numbering(own)
     with own_randomness():
         for _ in range(epochs):
@@ -188,13 +194,39 @@ def record_loader(
             recording.epochs.append(len(recording.rows) - before)
     if not recording.epochs[0]:
         raise InputError("the loader gives no batch; with drop_last=True it needs rows for a whole one")
-    with own_randomness(start):
-        again = next(_batches(_fresh(loader)), None)
-    is_same = again is not None and digest_of(taken_apart(again)[1]) == digest_of(recording.batch(0)[1])
-    if not (is_same and all(recording.epochs)):
-        raise InputError(_OTHER_ROWS)
+    if not all(recording.epochs) or first_digest(_fresh(loader)) != digest_of(recording.batch(0)[1]):
+        raise InputError(OTHER_ROWS)
+    warn_if_reordered(_fresh(loader), recording.rows[0])
     recording.ends = step_ends(recording.epochs, accumulate).tolist()
     return recording, numbering
+
+
+def first_digest(loader: loading.DataLoader) -> bytes | None:
+    """Of the batch that the loader would give first if it started now."""
+    with own_randomness():
+        batch = next(_batches(loader), None)
+    return None if batch is None else digest_of(taken_apart(batch)[1])
+
+
+def warn_if_reordered(loader: loading.DataLoader, rows: np.ndarray) -> None:
+    """A row is known by its place in the batch, so reversed rows must give a reversed batch."""
+    is_indexed = loader.batch_sampler is not None and not isinstance(loader.dataset, loading.IterableDataset)
+    if loader.collate_fn is loading.default_collate or not is_indexed:
+        return
+    own = copy.copy(loader)
+    vars(own).update(batch_sampler=[rows.tolist(), rows[::-1].tolist()], _iterator=None)
+
+    def digests(batch: Any) -> list[bytes]:
+        columns = [part for part in taken_apart(batch)[1] if part.shape[:1] == rows.shape]
+        return list(map(digest_of, zip(*columns)))
+
+    with own_randomness():
+        forward, backward = map(digests, _batches(own))
+    if forward != backward[::-1] and sorted(forward) == sorted(backward):
+        warn(
+            "the collator changes the order of a batch's rows, so a deletion or an influence would be that "
+            "of another row; sort them in a batch_sampler, or not at all"
+        )
 
 
 def record_rows(
@@ -209,7 +241,7 @@ def record_rows(
     with own_randomness():
         torch.manual_seed(seed)
         for rows in itertools.chain(*epochs):
-            recording.add(collated(rows), rows)
+            recording.add(collated(rows.tolist()), rows)
     recording.epochs = list(map(len, epochs))
     recording.ends = step_ends(recording.epochs, accumulate).tolist()
     return recording

@@ -16,6 +16,7 @@ from circuitc.dsl.tensor import Tensor, traced
 from circuitc.ir import build
 from circuitc.pytorch import images, layers, scattering, tensors
 from circuitc.pytorch.layouts import in_any_layout, permuted
+from circuitc.pytorch.tape import mapped
 
 Rule = Callable[..., Any]
 
@@ -51,7 +52,8 @@ def _divide(x: Tensor, y: Any, rounding_mode: str | None = None) -> Any:
     if kind_of(x) != "f" and kind_of(y) != "f":
         return _where((x < 0) ^ (y < 0), -(abs(x) // abs(y)), abs(x) // abs(y))
     # A product with the reciprocal can fall just short of a whole number.
-    quotient = build.gate("div", *(own.astype(float).node for own in np.broadcast_arrays(x, cc.asarray(y))))
+    operands: Sequence[Any] = np.broadcast_arrays(x, cc.asarray(y))
+    quotient = build.gate("div", *(own.astype(float).node for own in operands))
     return _numpy("trunc")(traced(quotient))
 
 
@@ -106,6 +108,23 @@ def _elu(x: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) 
     return _scaled(_where(x > 0, x, alpha * _numpy("expm1")(_scaled(x, input_scale))), scale)
 
 
+_AS_IN_NUMPY = ["exp", "exp2", "expm1", "log", "log1p", "log2", "log10", "logaddexp", "sqrt", "reciprocal"]
+_AS_IN_NUMPY += [
+    "sin",
+    "cos",
+    "tan",
+    "sinh",
+    "cosh",
+    "tanh",
+    "hypot",
+    "erfc",
+    "sign",
+    "floor",
+    "ceil",
+    "trunc",
+]
+_AS_IN_NUMPY += ["fmod", "isnan", "isinf", "logical_and", "logical_or", "logical_xor", "logical_not"]
+
 _ELEMENTWISE: dict[str, Rule] = {
     "add": lambda x, y, alpha=1: x + _scaled(y, alpha),
     "sub": lambda x, y, alpha=1: x - _scaled(y, alpha),
@@ -141,27 +160,7 @@ _ELEMENTWISE: dict[str, Rule] = {
     "round": lambda x, decimals=0: _numpy("round")(x, decimals),
     "atan2": _numpy("arctan2"),
     **{f"a{name}": _numpy(f"arc{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
-    **{
-        name: _numpy(name)
-        for name in (
-            *("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "reciprocal", "sin", "cos", "tan"),
-            *(
-                "sinh",
-                "cosh",
-                "tanh",
-                "sign",
-                "floor",
-                "ceil",
-                "trunc",
-                "fmod",
-                "logaddexp",
-                "hypot",
-                "erfc",
-                "exp2",
-            ),
-            *("isnan", "isinf", "logical_and", "logical_or", "logical_xor", "logical_not"),
-        )
-    },
+    **{name: _numpy(name) for name in _AS_IN_NUMPY},
     "stop_gradient": layers.stop_gradient,
     "overwritten": layers.overwritten,
 }
@@ -290,6 +289,26 @@ def _deviation(*arguments: Any, **keywords: Any) -> Tensor:
     return _where(variance == 0, 0, cc.sqrt(variance))
 
 
+def _with_mean(spread: Rule) -> Rule:
+    def rule(x: Tensor, dim: Sequence[int] | None = None, **options: Any) -> list[Tensor]:
+        return [spread(x, dim, **options), _reduction("mean")(x, dim, options.get("keepdim", False))]
+
+    return rule
+
+
+def _of_scalars_too(rule: Rule) -> Rule:
+    """PyTorch lets a scalar stand for a vector of one entry, which has an axis 0."""
+
+    def lenient(x: Tensor, *arguments: Any, **keywords: Any) -> Any:
+        if x.ndim:
+            return rule(x, *arguments, **keywords)
+        result = rule(*mapped([x, *arguments], Tensor, np.atleast_1d), **keywords)
+        shape = arguments[1].shape if rule is scattering.RULES["gather"] else ()
+        return mapped(result, Tensor, lambda own: own.reshape(shape))
+
+    return lenient
+
+
 def _distances(x: Tensor, y: Tensor, order: float = 2, *_: Any) -> Tensor:
     return _norm(x[..., :, None, :] - y[..., None, :, :], order, [-1])
 
@@ -304,6 +323,8 @@ RULES: dict[str, Rule] = {
     "min": _extreme("min"),
     "var": _variance,
     "std": _deviation,
+    "var_mean": _with_mean(_variance),
+    "std_mean": _with_mean(_deviation),
     "cumprod": _numpy("cumprod"),
     "logsumexp": lambda x, dim, keepdim=False: cc.logsumexp(x, tuple(dim) or None, keepdim),
     "log_sigmoid_forward": lambda x: [-nn.softplus(-x)],
@@ -326,3 +347,6 @@ RULES: dict[str, Rule] = {
     **images.RULES,
     **scattering.RULES,
 }
+_ALONG_AN_AXIS = ["cumsum", "cumprod", "logsumexp", "_softmax", "_log_softmax", "sort", "topk", "gather"]
+_ALONG_AN_AXIS += ["index_select", "index_add", "scatter", "scatter_add", "scatter_reduce"]
+RULES |= {name: _of_scalars_too(RULES[name]) for name in _ALONG_AN_AXIS}

@@ -128,7 +128,7 @@ def convert(
     `names` is by the tensors' ids.
     """
     require_rule(optimizer, eps_root)
-    kind, result, moments = _KINDS[type(optimizer)], dict[str, Optimizer](), {}
+    kind, result, moments = _KINDS[type(optimizer)], dict[str, Optimizer](), dict[str, list[np.ndarray]]()
     for number, group in enumerate(optimizer.param_groups):
         if any(id(tensor) not in names for tensor in group["params"]):
             raise InputError(
@@ -136,7 +136,7 @@ def convert(
             )
         # Before PyTorch 2.7 the class alone said whether the decay is decoupled.
         settings = {"decoupled_weight_decay": isinstance(optimizer, torch.optim.AdamW)} | settings_of(group)
-        schedule, by_steps = functools.partial(_of_group, schedules, number), {}
+        schedule, by_steps = functools.partial(_of_group, schedules, number), dict[int, _Group]()
         for tensor in group["params"]:
             state = optimizer.state.get(tensor, {})
             own = [to_array(state[key]).copy() for key in _MOMENTS if state.get(key) is not None]
@@ -148,7 +148,14 @@ def convert(
 
 
 def _of_group(schedules: Schedules, number: int, steps: int) -> list[Settings]:
-    return [groups[number] for groups in schedules(steps)]
+    rows = [groups[number] for groups in schedules(steps)]
+    for name in ("weight_decay", "eps", "dampening", "betas"):
+        values = {float(np.ravel(own[name])[-1]) for own in rows if name in own}
+        if len(values) > 1:
+            raise UnsupportedError(
+                f"the scheduler changes {name}; only the rate, the momentum and Adam's first beta may change"
+            )
+    return rows
 
 
 def settings_of(group: Mapping[str, Any]) -> Settings:

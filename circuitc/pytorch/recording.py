@@ -22,18 +22,26 @@ aten = torch.ops.aten
 
 DEPENDS_ON_DATA = (
     "the model's control flow, or the shape of one of its tensors, depends on the data, and a circuit is the "
-    "same for all data; choose with torch.where in place of `if` and .item(), and multiply by a mask in place "
-    "of indexing with one"
+    "same for all data; choose with torch.where in place of `if` and .item(), and multiply by a mask in "
+    "place of indexing with one"
 )
 _ADVICE = {
     "BatchNorm": "BatchNorm(momentum=None) counts its batches in Python; give it a momentum such as 0.1",
     "_pack_padded_sequence": "pack_padded_sequence makes shapes depend on the data; run the layer on the "
     "padded batch, and take each row's output at its own length",
+    **{
+        name: f"aten.{name} draws from a distribution that depends on the data; draw with fixed parameters"
+        for name in draws.WITH_PARAMETERS
+    },
 }
 # Their results depend on no operand's numbers.
 _FACTORIES = {f"new_{name}" for name in ("empty", "empty_strided", "zeros", "ones", "full")}
 _FACTORIES |= {f"{name}_like" for name in ("empty", "zeros", "ones", "full")} | {"empty", "empty_strided"}
 _RESHAPES = {"view", "_unsafe_view", "_reshape_alias"}
+# They refuse weights that require a gradient, as any input of `from_torch` does while it is recorded.
+_WEIGHING_CLASSES = (torch.nn.functional.cross_entropy, torch.nn.functional.nll_loss)
+# Operators that turn a tensor's numbers into a Python value or into a shape.
+_LOOKING = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
 def record(
@@ -79,22 +87,12 @@ def _decompositions() -> dict[Any, Callable[..., Any]]:
     plain = {
         op: own for op, own in decomposition_table.items() if own.__module__ == "torch._decomp.decompositions"
     }
-    others = [
-        "addcmul",
-        "addcdiv",
-        "clamp_min",
-        "clamp_max",
-        "var_mean",
-        "std_mean",
-        "logaddexp",
-        "mv",
-        "dot",
-    ]
+    others = ["addcmul", "addcdiv", "mv", "dot"]
     return plain | dict(core) | dict(get_decompositions([getattr(aten, name) for name in others]))
 
 
 class _Escapes(TorchFunctionMode):
-    """The ways in which numbers leave a tensor without an operator."""
+    """What must be seen above the operators, such as numbers that leave a tensor without one."""
 
     def __init__(self, recorder: "_Recorder") -> None:
         super().__init__()
@@ -105,9 +103,11 @@ class _Escapes(TorchFunctionMode):
         if function in (torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__array__):
             self._recorder.require_fixed(args[0])
         if function is torch.nn.functional.one_hot:  # which reads the labels to check them
-            labels, classes = (*args, *kwargs.values(), -1)[:2]
-            if classes >= 0:
-                return (labels[..., None] == torch.arange(classes)).long()
+            given = dict(zip(["tensor", "num_classes"], args)) | kwargs
+            if given.get("num_classes", -1) >= 0:
+                return (given["tensor"][..., None] == torch.arange(given["num_classes"])).long()
+        if function in _WEIGHING_CLASSES and kwargs.get("weight") is not None:
+            kwargs = kwargs | {"weight": kwargs["weight"].detach()}
         return function(*args, **kwargs)
 
 
@@ -124,12 +124,15 @@ class _Recorder(TorchDispatchMode):
         self._below_autograd = 0  # within an operator, or a function with a backward of its own
         self._within: Backward | None = None
         self._foreign: dict[Memory, tuple[torch.Tensor, torch.Tensor | None]] = {}
+        self._read_in_python: dict[Value, str] = {}  # each with what to say if it proves to change
         self._first = {name: self._stored(tensor) for name, tensor in self._state.items()}
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         hooks, base = torch.nn.modules.module, torch.autograd.function._SingleLevelFunction
-        apply = classmethod(lambda kind, *args: self._custom(kind, super(base, kind).apply, args))
+
+        def apply(kind: Any, *args: Any) -> Any:
+            return self._custom(kind, super(base, kind).apply, args)  # type: ignore[misc]
 
         def enter(module: torch.nn.Module, _: Any) -> None:
             self._modules += (self._paths[module],) if module in self._paths else ()
@@ -141,7 +144,7 @@ class _Recorder(TorchDispatchMode):
             with (
                 hooks.register_module_forward_pre_hook(enter),
                 hooks.register_module_forward_hook(leave, always_call=True),
-                mock.patch.object(base, "apply", apply, create=True),
+                mock.patch.object(base, "apply", classmethod(apply), create=True),
                 _Escapes(self),
                 self,
             ):
@@ -219,16 +222,29 @@ class _Recorder(TorchDispatchMode):
             self._foreign[memory] = self._foreign[memory][0], self._foreign[memory][0].clone()
 
     def require_fixed(self, tensor: torch.Tensor, op: str = "") -> None:
+        """Python is about to see the tensor's numbers, so they must be the same at every step."""
         alias = self._aliases.get(id(tensor))
-        if alias is None or not (alias.memory.value.varies or self._is_rewritten(alias)):
+        if alias is None:
             return
         path = self._modules[-1] if self._modules else None
         kind = "" if path is None else type(self._model.get_submodule(path)).__name__
         advice = next((own for key, own in _ADVICE.items() if key in kind + op), DEPENDS_ON_DATA)
-        raise TraceError(advice if path is None else f"in {path or 'the model'} ({kind}): {advice}")
+        place = "" if path is None else f"in {path or 'the model'} ({kind}): "
+        if alias.memory.value.varies:
+            raise TraceError(place + advice)
+        self._read_in_python[alias.memory.value] = place + advice
 
-    def _is_rewritten(self, alias: Alias) -> bool:
-        return id(alias.tensor) in self._names and alias.memory.value not in self.tape.stored
+    def _require_no_state_in_python(self) -> None:
+        """A buffer looks fixed within one run. If the run changes it, the next one may take another path."""
+        tape = self.tape
+        changed = {self._first[name]: name for name in tape.written}
+        if not changed.keys() & tape.needed_for(list(self._read_in_python)):
+            return
+        for value, message in self._read_in_python.items():
+            if sources := changed.keys() & tape.needed_for([value]):
+                raise TraceError(
+                    f"{message} (Python reads {changed[sources.pop()]}, which changes as it trains)"
+                )
 
     @contextlib.contextmanager
     def _nested(self) -> Iterator[None]:
@@ -245,11 +261,7 @@ class _Recorder(TorchDispatchMode):
         if draws.is_draw(op):
             return self._drawn(op, args, kwargs)
         arguments, keywords = mapped(args, torch.Tensor, self.read), mapped(kwargs, torch.Tensor, self.read)
-        if (
-            op is aten.lt.Scalar
-            and args[1] <= 0
-            and getattr(self.tape.draws.get(arguments[0]), "name", "") == "rand"
-        ):
+        if op is aten.lt.Scalar and args[1] <= 0 and self._is_uniform_draw(arguments[0]):
             return self._constant(op, args, kwargs)  # a layer that is dropped with probability 0
         if (torch.Tag.inplace_view in op.tags or op.is_view) and not (
             self._below_autograd and op._can_decompose()
@@ -263,28 +275,24 @@ class _Recorder(TorchDispatchMode):
             result := self._in_parts(op, args, kwargs, arguments)
         ) is not NotImplemented:
             return result
-        result = op(*args, **kwargs)
-        if not any(
-            isinstance(own, torch.Tensor)
-            for own in (result if isinstance(result, list | tuple) else [result])
-        ):
-            if name == "_local_scalar_dense" or torch.Tag.data_dependent_output in op.tags:
-                mapped(args, torch.Tensor, self.require_fixed)
-            return result
-        if name in _ADVICE or (torch.Tag.dynamic_output_shape in op.tags and name != "index"):
-            mapped(args, torch.Tensor, functools.partial(self.require_fixed, op=name))
+        return self._plain(op, args, kwargs, arguments, keywords)
+
+    def _is_uniform_draw(self, value: Value) -> bool:
+        return value in self.tape.draws and self.tape.draws[value].name == "rand"
+
+    def _plain(self, op: Any, args: Any, kwargs: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+        """An operator that changes nothing, and whose results are new memory."""
+        result, name = op(*args, **kwargs), op.overloadpacket.__name__
         if name == "index":
-            mapped(
-                [own for own in args[1] if own is not None and own.dtype == torch.bool],
-                torch.Tensor,
-                self.require_fixed,
-            )
+            seen = [own for own in args[1] if own is not None and own.dtype == torch.bool]
+        else:
+            seen = args if name in _ADVICE or not _LOOKING.isdisjoint(op.tags) else []
+        mapped(seen, torch.Tensor, functools.partial(self.require_fixed, op=name))
+        if not any(isinstance(own, torch.Tensor) for own in _listed(result)):
+            return result
         if name in _RESHAPES:
             op, arguments = aten.reshape.default, arguments[:2]
-        values = self.emit(op, arguments, result, keywords)
-        for tensor, value in zip(
-            *(own if isinstance(own, list | tuple) else [own] for own in (result, values))
-        ):
+        for tensor, value in zip(_listed(result), _listed(self.emit(op, arguments, result, keywords))):
             if isinstance(tensor, torch.Tensor):
                 self.start(tensor, value)
         return result
@@ -301,6 +309,8 @@ class _Recorder(TorchDispatchMode):
 
     def _drawn(self, op: Any, args: Any, kwargs: Any) -> torch.Tensor:
         draw, is_in_place = draws.Draw.of(op, args, kwargs), op._schema.is_mutable
+        if draw.name in draws.WITH_PARAMETERS:
+            mapped(args, torch.Tensor, functools.partial(self.require_fixed, op=draw.name))
         if is_in_place:
             self._before_write(args[0])
         result = op(*args, **kwargs)
@@ -316,6 +326,8 @@ class _Recorder(TorchDispatchMode):
     def _viewed(self, op: Any, args: Any, kwargs: Any, arguments: list[Any]) -> Any:
         source, name = args[0], op.overloadpacket.__name__
         parent, before = self._alias(source), aten.alias(source)
+        if name == "detach":  # `read` finds the stop, and autograd may attach what it saved again
+            arguments = [parent.read(self.emit)]
         result = op(*args, **kwargs)
         if name.endswith("_") or name == "as_strided" or result is source:
             view = strided(before, result)
@@ -398,9 +410,13 @@ class _Recorder(TorchDispatchMode):
         with self._nested(), self._nested():
             result = apply(*args)
         outputs = list(result) if isinstance(result, tuple) else [result]
-        tracked = [own for own in outputs if isinstance(own, torch.Tensor) and own.grad_fn is not None]
+        tracked: list[Any] = [
+            own for own in outputs if isinstance(own, torch.Tensor) and own.grad_fn is not None
+        ]
         operands = {position: value for position, value in operands.items() if value.live}
-        if self._below_autograd or not (tracked and operands) or kind.__name__ == "BackwardHookFunction":
+        # A module's hook is not followed, and an operator of a library has our rule's own gradient.
+        is_plain = kind.__name__.startswith(("BackwardHookFunction", "GeneratedBackwardFor"))
+        if self._below_autograd or is_plain or not (tracked and operands):
             return result
 
         def backward(*adjoints: torch.Tensor) -> list[Any]:
@@ -463,6 +479,7 @@ class _Recorder(TorchDispatchMode):
             for name, tensor in state_of(self._model).items():
                 if name in self._first and (value := self.read(tensor)) is not self._first[name]:
                     tape.written[name] = value
+        self._require_no_state_in_python()
         for alias in list(self._aliases.values()):
             hooks = list((alias.tensor._backward_hooks or {}).values())
             if hooks and alias.value.live:
@@ -471,6 +488,10 @@ class _Recorder(TorchDispatchMode):
                 if rule and rule.gains != rule.adjoints:
                     tape.hooks[alias.value] = rule
         return tape
+
+
+def _listed(result: Any) -> Sequence[Any]:
+    return result if isinstance(result, list | tuple) else [result]
 
 
 def _unwatched() -> contextlib.AbstractContextManager[Any]:

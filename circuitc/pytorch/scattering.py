@@ -8,6 +8,7 @@ import numpy as np
 
 from circuitc.dsl.functions import arange, asarray, broadcast_to, einsum, gather, stack, where, zeros
 from circuitc.dsl.tensor import Tensor
+from circuitc.ir import build
 from circuitc.ir.errors import UnsupportedError
 from circuitc.pytorch import layers
 from circuitc.pytorch.images import first_maximum
@@ -87,8 +88,8 @@ def embedding_bag(
 
 
 def sort(x: Tensor, dim: int = -1, descending: bool = False, stable: bool | None = None) -> list[Tensor]:
-    order = np.argsort(layers.stop_gradient(-x if descending else x), dim)
-    return [np.take_along_axis(x, order, dim), order]
+    order: Any = np.argsort(layers.stop_gradient(-x if descending else x), dim)
+    return [layers.picked_along(x, order, dim), order]
 
 
 def topk(x: Tensor, count: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> list[Tensor]:
@@ -96,15 +97,16 @@ def topk(x: Tensor, count: int, dim: int = -1, largest: bool = True, sorted: boo
     dim %= x.ndim
     if not 0 < count <= _MOST_PICKED:
         order = sort(x, dim, largest)[1][_along(dim, x, slice(count))]  # type: ignore[arg-type]
-        return [np.take_along_axis(x, order, dim), order]
+        return [layers.picked_along(x, order, dim), order]
     keys, picks = layers.stop_gradient((x if largest else -x).astype(float)), []
-    positions, free = arange(x.shape[dim]).reshape(-1, *[1] * (x.ndim - dim - 1)), np.ones(x.shape, bool)
+    free: Any = np.ones(x.shape, bool)
+    positions = arange(x.shape[dim]).reshape(-1, *[1] * (x.ndim - dim - 1))
     for _ in range(count):
         wins = (keys == where(free, keys, -math.inf).max(dim, keepdims=True)) & free
         picks.append(np.argmax(wins, dim))
         free = (positions != np.expand_dims(picks[-1], dim)) & free
     order = stack(picks, dim)
-    return [np.take_along_axis(x, order, dim), order]
+    return [layers.picked_along(x, order, dim), order]
 
 
 def _histogram(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
@@ -131,11 +133,27 @@ def _put(x: Tensor, places: Tensor, new: Tensor, accumulate: bool = False) -> Te
 
 def _unfold(x: Tensor, axis: int, size: int, step: int) -> Tensor:
     windows = np.arange(0, x.shape[axis] - size + 1, step)[:, None] + np.arange(size)
-    return np.moveaxis(gather(x, windows, axis), axis % x.ndim + 1, -1)
+    return np.moveaxis(gather(x, windows, axis), axis % x.ndim + 1, -1)  # type: ignore[type-var]
 
 
-def _entries(indices: Sequence[Tensor | None]) -> tuple[Any, ...]:
-    return tuple(slice(None) if index is None else index for index in indices)
+def _entries(x: Tensor, indices: Sequence[Tensor | None]) -> tuple[Any, ...]:
+    """A constant index goes as an array, since it may be a mask, or count from the end."""
+    entries: list[Any] = []
+    for index in indices:
+        fixed = None if index is None else _constant_in(index)
+        if fixed is not None and fixed.dtype == bool:
+            entries += np.nonzero(fixed)
+        elif fixed is not None and (fixed < 0).any():
+            entries.append(np.where(fixed < 0, fixed + x.shape[len(entries)], fixed))
+        else:
+            entries.append(slice(None) if index is None else index)
+    return tuple(entries)
+
+
+def _constant_in(index: Tensor) -> np.ndarray | None:
+    node = index.node
+    entries: Any = node.attrs.table.array if node.op == "table" else build.uniform_value(node)
+    return None if entries is None else np.broadcast_to(entries, index.shape).astype(index.dtype)
 
 
 def _index_put(x: Tensor, indices: Sequence[Tensor | None], new: Tensor, accumulate: bool = False) -> Tensor:
@@ -143,16 +161,17 @@ def _index_put(x: Tensor, indices: Sequence[Tensor | None], new: Tensor, accumul
     if len(indices) == 1 and mask is not None and mask.dtype == bool and new.size == 1:
         spread = mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim))
         return where(spread, x + new.reshape(()) if accumulate else new.reshape(()), x)
-    return x.at[_entries(indices)].add(new) if accumulate else x.at[_entries(indices)].set(new)
+    entries = x.at[_entries(x, indices)]
+    return entries.add(new) if accumulate else entries.set(new)
 
 
 def _gather(x: Tensor, axis: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
     reached = tuple(slice(None if own == axis % x.ndim else size) for own, size in enumerate(index.shape))
-    return np.take_along_axis(x[reached], index, axis)
+    return layers.picked_along(x[reached], index, axis)
 
 
 RULES: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(["index", "_unsafe_index"], lambda x, indices: x[_entries(indices)]),
+    **dict.fromkeys(["index", "_unsafe_index"], lambda x, indices: x[_entries(x, indices)]),
     **dict.fromkeys(["index_put", "_unsafe_index_put"], _index_put),
     "index_select": lambda x, axis, index: gather(x, index.ravel(), axis),
     "index_add": lambda x, axis, index, new, alpha=1: x.at[_along(axis, x, index)].add(alpha * new),
@@ -167,5 +186,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "sort": sort,
     "topk": topk,
     "histc": _histogram,
-    "_grouped_mm": _grouped_product,
+    **dict.fromkeys(
+        ["_grouped_mm", "grouped_mm_fallback"], _grouped_product
+    ),  # the second is transformers' own
 }

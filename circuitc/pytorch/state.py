@@ -15,7 +15,10 @@ def state_of(model: torch.nn.Module) -> dict[str, torch.Tensor]:
     """Parameters and buffers by name. Tied weights stand once, under their first name."""
     if not isinstance(model, torch.nn.Module):
         raise TraceError(f"expected a torch.nn.Module, not {type(model).__name__}")
-    return dict(model.named_parameters()) | dict(model.named_buffers())
+    state = dict[str, torch.Tensor](model.named_parameters()) | dict(model.named_buffers())
+    if lazy := [name for name, own in state.items() if torch.nn.parameter.is_lazy(own)]:
+        raise TraceError(f"{lazy[0]} is lazy, and has no shape yet; run the model on one batch first")
+    return state
 
 
 @contextlib.contextmanager

@@ -22,7 +22,7 @@ class Value:
 
 @dataclass(eq=False)
 class Backward:
-    """A gradient's rule that the user wrote. Its calls lead from `adjoints` to the `gains` of the operands."""
+    """A user's own rule for a gradient. Its calls lead from `adjoints` to the `gains` of the operands."""
 
     operands: list[Value]
     adjoints: list[Value]
@@ -84,7 +84,7 @@ def values_in(tree: Any) -> Iterator[Value]:
             yield from values_in(child)
 
 
-def mapped(tree: Any, kind: type, function: Any) -> Any:
+def mapped(tree: Any, kind: type | tuple[type, ...], function: Any) -> Any:
     """The tree with `function` applied to each leaf of that kind."""
     if isinstance(tree, kind):
         return function(tree)

@@ -2,8 +2,10 @@
 
 import copy
 import functools
+import inspect
+import random
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -11,8 +13,8 @@ from torch.nn import functional
 
 from circuitc.ir.errors import InputError, TraceError, UnsupportedError
 from circuitc.pytorch import optimizers
-from circuitc.pytorch.checking import STEPS, Witness
-from circuitc.pytorch.loading import Numbering, Recording
+from circuitc.pytorch.checking import STEPS, Witness, errors_as_ours
+from circuitc.pytorch.loading import OTHER_ROWS, Numbering, Recording, first_digest, warn_if_reordered
 from circuitc.pytorch.objectives import Objective, warn
 from circuitc.pytorch.padding import IGNORED_LABEL
 from circuitc.pytorch.spool import taken_apart
@@ -29,8 +31,10 @@ _REFUSED = {
     "packing": "it joins rows, which could then not be deleted one by one",
     "padding_free": "it joins rows, which could then not be deleted one by one",
 }
-_MEDDLING = ("train_begin", "epoch_begin", "epoch_end", "step_begin", "substep_end", "step_end")
-_MEDDLING += ("pre_optimizer_step", "optimizer_step", "evaluate")  # type: ignore[assignment]
+_MEDDLING = ["train_begin", "epoch_begin", "epoch_end", "step_begin", "substep_end", "step_end"]
+_MEDDLING += ["pre_optimizer_step", "optimizer_step", "evaluate"]
+_TARGETS = ("labels", "shift_labels", "start_positions", "end_positions")
+_GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 
 
 def require_followable(trainer: Any) -> None:
@@ -40,10 +44,10 @@ def require_followable(trainer: Any) -> None:
         raise TraceError(f"expected a transformers.Trainer, not {type(trainer).__name__}")
     if trainer.state.global_step:
         raise InputError(
-            "this Trainer has already run, and its model no longer has the weights that it started from; make "
-            "a new Trainer of a freshly loaded model, and call from_trainer before train()"
+            "this Trainer has already run, and its model no longer has the weights that it started from; "
+            "make a new Trainer of a freshly loaded model, and call from_trainer before train()"
         )
-    args = trainer.args
+    args, model = cast(Any, trainer.args), cast(torch.nn.Module, trainer.model)
     found = {
         f"{name}={getattr(args, name)!r}": advice
         for name, advice in _REFUSED.items()
@@ -66,15 +70,25 @@ def require_followable(trainer: Any) -> None:
             for event in _MEDDLING
         ):
             warn(
-                f"the callback {kind.__name__} is not run; if it changes the training, the learner's is another one"
+                f"the callback {kind.__name__} is not run; if it changes the training, the learner's is "
+                "another one"
             )
     if found:
         raise UnsupportedError(
             "circuitc cannot follow " + "; nor ".join(f"{name}: {advice}" for name, advice in found.items())
         )
+    groups = trainer.optimizer.param_groups if trainer.optimizer and args.max_grad_norm > 0 else []
+    held = {id(own) for group in groups for own in group["params"]}
+    loose = [name for name, own in model.named_parameters() if own.requires_grad and id(own) not in held]
+    if held and loose:
+        warn(
+            f"the Trainer clips by a norm that counts {loose[0]}, which its optimiser does not hold, and the "
+            "learner does not count it; give such parameters requires_grad=False"
+        )
     if is_mixed(trainer):
         warn(
-            f"{'bf16' if args.bf16 else 'fp16'}=True rounds to half precision, and the learner trains in float32; turn it off to get the same weights"
+            f"{'bf16' if args.bf16 else 'fp16'}=True rounds to half precision, and the learner trains in "
+            "float32; turn it off to get the same weights"
         )
 
 
@@ -91,7 +105,7 @@ class Rehearsal:
         self.settings: list[list[optimizers.Settings]] = []
         self.divisors: list[float] = []  # of each batch's sum, or negated, of its mean
         self.optimizer: torch.optim.Optimizer | None = None
-        self._loader: Any = None
+        self._divided_by = "nothing"
         own, kind = self._trainer, type(trainer)
         own.training_step = self._training_step
         own.get_train_dataloader = functools.partial(self._listen, kind.get_train_dataloader)
@@ -101,9 +115,13 @@ class Rehearsal:
             self.objective = Objective(self.model, loss or _unknown)
             self.recording = Recording(self.objective)
             own.add_callback(self._callback())
-            own.train()
+            with errors_as_ours(f"this {kind.__name__}"):
+                if first_digest(_loader_of(trainer)) != first_digest(_loader_of(trainer)):
+                    raise InputError(OTHER_ROWS)
+                own.train()
         if not self.settings:
             raise InputError("this Trainer would take no step")
+        warn_if_reordered(_loader_of(trainer), self.recording.rows[0])
 
     def _callback(self) -> Any:
         import transformers
@@ -163,6 +181,8 @@ class Rehearsal:
 
     def _find_loss(self, model: Any, batch: Any, items: Any) -> None:
         """The terms and the divisor that give the Trainer's own number. Odd divisors tell the ways apart."""
+        if "labels" in batch and (batch["labels"] == IGNORED_LABEL).all():  # which would show nothing
+            batch = {**batch, "labels": torch.zeros_like(batch["labels"])}
         trainer, (skeleton, tensors) = self._trainer, taken_apart(batch)
         batches, items = trainer.current_gradient_accumulation_steps, None if items is None else 3 * items + 1
         trainer.current_gradient_accumulation_steps = 2
@@ -171,21 +191,22 @@ class Rehearsal:
         trainer.current_gradient_accumulation_steps = batches
         for loss in [self._given] if self._given else _usual_losses(trainer, batch):
             self.objective.loss = loss
-            with preserved(self.model), own_randomness(), torch.no_grad():
+            with preserved(self.model), own_randomness():
                 try:
                     values, *counted = self.objective.plainly(skeleton, tensors)
                 except TraceError:
                     if self._given:
                         raise
                     continue
-            values = values[counted[0] != 0] if counted else values
+            values = (values[counted[0] != 0] if counted else values).detach()
             ways = {
                 "items": values.sum() / (items or np.nan),
                 "batches": values.mean() / 2,
                 "nothing": values.mean(),
             }
-            for self._divided_by, found in ways.items():
+            for divisor, found in ways.items():
                 if abs(float(found) - expected) <= (1e-2 if is_mixed(trainer) else 1e-5) * abs(expected):
+                    self._divided_by = divisor
                     return
         raise UnsupportedError(
             f"the loss of this {type(trainer).__name__} is not the mean of "
@@ -217,12 +238,29 @@ def _stand_in(trainer: Any) -> Any:
     args.push_to_hub = args.torch_compile = args.auto_find_batch_size = False
     held = {id(parameter): parameter for parameter in trainer.model.parameters()}
     own.optimizer, own.lr_scheduler = copy.deepcopy((trainer.optimizer, trainer.lr_scheduler), held)
+    own.data_collator = _with_own_generators(trainer.data_collator)
     own.control = transformers.TrainerControl()
     own.callback_handler = CallbackHandler(
         [transformers.DefaultFlowCallback], own.model, own.processing_class, own.optimizer, own.lr_scheduler
     )
     if hasattr(own, "_metrics"):  # TRL's
         own._metrics = copy.deepcopy(own._metrics)
+    return own
+
+
+def _loader_of(trainer: Any) -> Any:
+    """A new loader of the training set, without accelerate's wrapper."""
+    with own_randomness():
+        loader = _stand_in(trainer).get_train_dataloader()
+    return getattr(loader, "base_dataloader", loader)
+
+
+def _with_own_generators(collator: Any) -> Any:
+    """A collator with `seed=` keeps a generator, which only the user's own run may move."""
+    own = copy.copy(collator)
+    for name, field in getattr(own, "__dict__", {}).items():
+        if isinstance(field, _GENERATORS) and field is not torch.default_generator:
+            setattr(own, name, copy.deepcopy(field))
     return own
 
 
@@ -241,37 +279,37 @@ def _usual_losses(trainer: Any, batch: Mapping[str, Any]) -> Iterator[Loss]:
             yield functools.partial(next_tokens, shift=shift, smoothing=smoothing, is_dynamic=is_dynamic)
     elif "labels" in batch:
         yield lambda model, batch: functional.cross_entropy(
-            _outputs(model, batch).logits,
+            _logits(model, batch),
             batch["labels"].reshape(-1),
             reduction="none",
             label_smoothing=smoothing,
         )
 
 
-def _outputs(model: Any, batch: Mapping[str, Any]) -> Any:
-    """A model with a decoder makes that decoder's inputs from the labels."""
+def _output(model: Any, batch: Mapping[str, Any], *names: str) -> list[torch.Tensor]:
+    """The model gets no labels, unless it demands them, or makes its decoder's inputs from them."""
+    labels = inspect.signature(model.forward).parameters.get("labels")
     needs_labels = getattr(getattr(model, "config", None), "is_encoder_decoder", False)
-    left_out = () if needs_labels else ("labels", "shift_labels", "start_positions", "end_positions")
-    outputs = model(**{name: own for name, own in batch.items() if name not in left_out})
-    return _Named(outputs)
+    needs_labels |= labels is not None and labels.default is labels.empty
+    outputs = model(**{name: own for name, own in batch.items() if needs_labels or name not in _TARGETS})
+    if isinstance(outputs, tuple | list):  # in which any loss comes first
+        outputs = dict(zip(names, outputs[needs_labels:]))
+    elif not isinstance(outputs, Mapping):
+        outputs = {"logits": outputs}
+    if missing := [name for name in names if name not in outputs]:
+        raise TraceError(f"the model gives no {missing[0]}")
+    return [outputs[name] for name in names]
 
 
-class _Named:
-    """A model of the user's own may give a dict, a tuple or its logits alone."""
-
-    def __init__(self, outputs: Any) -> None:
-        first = outputs[0] if isinstance(outputs, tuple | list) else outputs
-        vars(self).update(outputs if isinstance(outputs, Mapping) else {"logits": first})
-
-    def __getattr__(self, name: str) -> Any:
-        raise TraceError(f"the model gives no {name}")
+def _logits(model: Any, batch: Mapping[str, Any]) -> torch.Tensor:
+    return _output(model, batch, "logits")[0]
 
 
 def next_tokens(
     model: Any, batch: Mapping[str, Any], shift: bool = True, smoothing: float = 0.0, is_dynamic: bool = False
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Term t is the loss of the token at place t + 1, or without `shift` of the label at place t."""
-    logits, labels = _outputs(model, batch).logits, batch["labels"]
+    logits, labels = _logits(model, batch), batch["labels"]
     if shift:
         labels = batch.get("shift_labels", functional.pad(labels[:, 1:], (0, 1), value=IGNORED_LABEL))
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
@@ -283,7 +321,7 @@ def next_tokens(
 
 
 def _of_entries(loss: Callable[..., torch.Tensor], model: Any, batch: Mapping[str, Any]) -> torch.Tensor:
-    logits = _outputs(model, batch).logits
+    logits = _logits(model, batch)
     return (
         loss(logits, batch["labels"].reshape(logits.shape).to(logits.dtype), reduction="none")
         .reshape(len(logits), -1)
@@ -292,11 +330,8 @@ def _of_entries(loss: Callable[..., torch.Tensor], model: Any, batch: Mapping[st
 
 
 def _of_answers(model: Any, batch: Mapping[str, Any]) -> torch.Tensor:
-    outputs = _outputs(model, batch)
     start, end = (
-        functional.cross_entropy(
-            getattr(outputs, f"{side}_logits"), batch[f"{side}_positions"].reshape(-1), reduction="none"
-        )
-        for side in ("start", "end")
+        functional.cross_entropy(logits, batch[f"{side}_positions"].reshape(-1), reduction="none")
+        for side, logits in zip(("start", "end"), _output(model, batch, "start_logits", "end_logits"))
     )
     return (start + end) / 2

@@ -133,6 +133,12 @@ OTHERS = {
     ),
     "divergence": plain(lambda x: F.kl_div(x.log_softmax(1), x.mT.softmax(1), reduction="batchmean")),
     "distribution": plain(lambda x: torch.distributions.Normal(x, x.mT.exp()).log_prob(x.flip(0))),
+    "with means": plain(
+        lambda x: torch.mul(*torch.var_mean(x, 1)) + torch.mul(*torch.std_mean(x + INDEX, 3))
+    ),
+    "axes of a scalar": plain(
+        lambda x: x.sum().cumsum(0).topk(1).values.logsumexp(0) + x.sum().log_softmax(0)
+    ),
     "a hidden row": plain(hidden_row),
     "a swamped row": plain(swamped_row),
     "integers": plain(integers),
