@@ -108,10 +108,13 @@ def _solved(matrix: Tensor, sides: Tensor) -> Tensor:
 
 class _Search(NamedTuple):
     x: Tensor  # the best point so far
-    residual: Tensor  # its size there
+    value: Tensor  # the function's, there
     step: Tensor  # Newton's, from there
-    share: Tensor  # of that step, to try next
-    is_found: Tensor
+    scales: Tensor  # of the equations, there
+    move: Tensor  # which led there
+    share: Tensor  # of the step, to try next
+    is_close: Tensor  # whether the step is within the tolerance
+    is_noise: Tensor  # whether rounding keeps it from shrinking
 
 
 def _exceeds(left: Any, right: Any) -> Tensor:
@@ -127,44 +130,82 @@ def _any(flags: Tensor) -> Tensor:
     return where(flags.sum(), 1, 0)
 
 
-def _search(linearised: Linearised, guess: Tensor, max_steps: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The root, whether it was missed, and whether the Jacobian is singular there."""
-    one = stop_gradient(1)  # which no pass folds, so that the ring rounds the sum
-    precision = where((one + 2.0**-30) - one, 2.0**-52, 2.0**-23)
-    half_digits = gate("sqrt", precision)
-    tolerance = half_digits * gate("sqrt", half_digits)
+def _is_within(x: Tensor, limits: Tensor) -> Tensor:
+    return 1 - _any(_exceeds(size_of(x), limits))
 
+
+def _digits(share: int) -> Tensor:
+    """The ring's precision to the power 1 / `share`, which is a power of 2."""
+    if share > 1:
+        return gate("sqrt", _digits(share // 2))
+    one = stop_gradient(1)  # which no pass folds, so that the ring rounds the sum
+    return where((one + 2.0**-30) - one, 2.0**-52, 2.0**-23)
+
+
+def _is_lower(value: Tensor, state: _Search, size: Callable[[Tensor], Tensor]) -> Tensor:
+    before, after = size(state.value).sum(), size(value).sum()
+    return _exceeds(before * (1 - 1e-4 * state.share), after)
+
+
+def _is_noise(state: _Search, slopes: Tensor) -> Tensor:
+    """Whether only rounding can be why a step, at whose end the Jacobian is `slopes`, lowered nothing."""
+    size = size_of(state.step)
+    is_small = _exceeds(_digits(2) * size_of(state.x).sum() + 1024 * _digits(1), size.sum())
+    bend = _digits(4) * (size_of(slopes) @ (size + _digits(4) * size.sum()))
+    is_straight = _is_within(slopes @ state.step - state.value, bend) * _exceeds(state.share, 0.75)
+    # Near a multiple root the function bends at every length.
+    is_stalled = _exceeds(_STALLED, state.share) * _is_within(size, _digits(2) * size_of(state.x))
+    return _any(is_small * is_straight * _is_finite(slopes) + is_stalled) * _is_finite(state.value)
+
+
+def _newton(linearised: Linearised, guess: Tensor, max_steps: int) -> _Search:
     def newton(state: _Search) -> _Search:
-        x = state.x - state.share * state.step
+        move = state.share * state.step
+        x = state.x - move
         value, slopes = linearised(x)
         residual = size_of(value).sum()
         step = where(residual, _solved(slopes, value[:, None])[:, 0], 0)
         is_usable = where(residual, _is_finite(step) * _is_finite(slopes), 1)
-        is_better = _exceeds(state.residual * (1 - 1e-4 * state.share), residual) * is_usable
-        is_close = 1 - _any(_exceeds(size_of(step), tolerance * size_of(x)))
-        # Rounding can keep a step from shrinking further. It then lowers the residual at no length.
-        noise = half_digits * size_of(state.x).sum() + 1024 * precision
-        is_noise = _exceeds(_STALLED, state.share) * _exceeds(noise, size_of(state.step).sum())
-        is_noise *= _is_finite(state.residual)
-        return _Search(
-            where(is_better, x, state.x),
-            where(is_better, residual, state.residual),
-            where(is_better, step, state.step),
-            where(is_better, 1, state.share / 2),
-            where(is_better, is_close, is_noise),
-        )
+        is_lower = _is_lower(value, state, size_of)
+        is_noise = where(is_lower, 0, _is_noise(state, slopes))
+        if len(x) > 1:  # an equation in large units must not drown the others
+            when_scaled = _is_lower(value, state, lambda own: where(own, size_of(own) / state.scales, 0))
+            is_lower = where(is_lower, 1, when_scaled * (1 - is_noise))
+        scales = size_of(slopes) @ (size_of(x) + size_of(step))
+        is_close = _is_within(step, _digits(2) * _digits(4) * size_of(x))
+        taken = _Search(x, value, step, scales, move, asarray(1), is_close, asarray(0))
+        shortened = state._replace(share=where(is_noise, state.share, state.share / 2), is_noise=is_noise)
+        return _Search(*(where(is_lower * is_usable, new, old) for new, old in zip(taken, shortened)))
 
     def is_going(state: _Search) -> Tensor:
-        return where(state.is_found, 0, _exceeds(state.share, _SHORTEST))
+        return traced(where(state.is_close + state.is_noise, 0, _exceeds(state.share, _SHORTEST)).node, "b")
 
-    start = _Search(guess, asarray(np.inf), asarray(np.zeros(guess.shape, int)), asarray(1), asarray(0))
-    _, last = bounded_loop(lambda state: traced(is_going(state).node, "b"), newton, start, max_steps)
-    # A multiple root at 0 is approached by halves, and never to a relative tolerance.
-    is_zero = _exceeds(precision * size_of(guess).sum(), (size_of(last.x) + size_of(last.step)).sum())
-    is_zero *= _is_finite(last.residual) * _exceeds(last.share, 0.5)
+    zeros, no = asarray(np.zeros(guess.shape, int)), asarray(0)
+    start = _Search(guess, zeros + np.inf, zeros, zeros + 1, zeros, asarray(1), no, no)
+    return bounded_loop(is_going, newton, start, max_steps)[1]
+
+
+def _search(linearised: Linearised, guess: Tensor, max_steps: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The root, whether it was missed, and whether the Jacobian is singular there."""
+    last = _newton(linearised, guess, max_steps)
     root = last.x - last.share * last.step
+    # A multiple root at 0 is approached by halves, and never to a relative tolerance.
+    is_zero = _is_within(size_of(last.x) + size_of(last.step), _digits(1) * size_of(guess).sum())
+    is_zero *= _is_finite(last.value) * _exceeds(last.share, 0.5)
 
-    # The Jacobian counts as singular if it changes by a good part of itself within the root's uncertainty.
-    slopes, nearby = (linearised(x)[1] for x in (root, root * (1 + half_digits) - last.step))
-    change = size_of(_solved(slopes, nearby - slopes)).sum()
-    return root, 1 - _any(last.is_found + is_zero), 1 - _exceeds(0.125, change)
+    # Rounding can stop the approach to a multiple root early. The last move then shows what is left.
+    is_creeping = _exceeds(_digits(4) * size_of(guess - root).sum(), size_of(last.move).sum())
+    uneven = np.sqrt(1 + np.arange(len(root)) / len(root))  # so that no symmetry hides a change
+    doubt = _digits(2) * uneven * root - last.step
+    value, slopes = linearised(root)
+    nearby_value, nearby_slopes = linearised(root + doubt + where(is_creeping, last.move, 0))
+
+    # Steps are short beside a pole too, but there the function falls away from the point.
+    is_pole = _exceeds(size_of(value).sum(), size_of(nearby_value).sum()) * _exceeds(
+        size_of(slopes).sum(), 2 * size_of(nearby_slopes).sum()
+    )
+    is_found = _any(last.is_close * (1 - is_pole) + last.is_noise + is_zero)
+
+    # This measure of the Jacobian's change does not depend on the units of equations or unknowns.
+    change = size_of(_solved(slopes, nearby_slopes - slopes))
+    return root, 1 - is_found, 1 - _exceeds(0.125**2, (change * change.T).sum())

@@ -197,3 +197,43 @@ def test_exported_c():
     np.testing.assert_allclose(run(np.array(8.0)), np.add(by_hand(8), [2, 1 / 12]))
     with pytest.raises(CFault, match="5"):
         run(np.array(1e9))
+
+
+def root_of(function, guess):
+    return cc.trace(lambda a: find_root(lambda x: function(x, a), guess).sum(), a=())
+
+
+@pytest.mark.parametrize(
+    ("function", "guess"),
+    [
+        (lambda x, a: (x * 1e15) ** 2 + a, 3e-15),
+        (lambda x, a: x * x + a * 1e-40, 1.0),
+        (lambda x, a: 1 / (x - a), 1 + 1e-13),
+        (lambda x, a: np.tan(x) - a, np.pi / 2),
+        (lambda x, a: np.log(x - 1) - a, 1 + 1e-14),
+    ],
+)
+def test_short_steps_alone_make_no_root(function, guess):
+    with pytest.raises(ArithmeticError, match="no root"):
+        cc.compile(root_of(function, guess), tier="interpreter")(1)
+
+
+@pytest.mark.parametrize(
+    ("function", "guess"),
+    [(lambda x, a: np.cos(x) - 1 + a, 1.0), (lambda x, a: x**3 - 3 * x * x + 3 * x - 1 - a, 2.0)],
+)
+def test_a_multiple_root_that_rounding_hides_has_no_derivative(function, guess):
+    with pytest.raises(ArithmeticError, match="singular"):
+        cc.compile(value_and_grad(root_of(function, guess)), tier="interpreter")(0)
+
+
+@pytest.mark.parametrize(
+    ("function", "a", "expected"),
+    [
+        (lambda x, a: [1e-9 * x[0] + x[1] ** 2 - a, x[0] - 1e9 * x[1]], 6, [2e9 + 2, (1e9 + 1) / 5]),
+        (lambda x, a: [x[0] - 1e9 * x[1] ** 2, x[1] - a], 2, [4e9 + 2, 4e9 + 1]),
+    ],
+)
+def test_a_system_in_very_different_units(function, a, expected):
+    run = cc.compile(value_and_grad(root_of(function, np.array([1e9, 1]))), tier="interpreter")
+    np.testing.assert_allclose(run(a), expected, rtol=1e-13)
