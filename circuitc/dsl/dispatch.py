@@ -11,6 +11,7 @@ import numpy as np
 from circuitc.dsl.convert import Traced
 from circuitc.dsl.source import names_line
 from circuitc.ir.errors import CircuitError, ShapeError, TraceError
+from circuitc.ir.node import Node
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -30,7 +31,7 @@ _VIEWING = {
         "zeros_like",
     ),  # these are new already, and have a layout
 }
-_MAY_VIEW = {"broadcast_to", "broadcast_arrays", "diag", "diagonal", "einsum", "real", "imag"}
+_READ_ONLY = {"broadcast_to", "diag", "diagonal"}
 
 # The nearest call in meaning, where the spelling would not find it.
 _NEAREST = {
@@ -75,7 +76,9 @@ def apply(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         )
     try:
         result = CALLS[name](*args, **kwargs)
-        return result if name in _VIEWING else _unshared(result, args if name in _MAY_VIEW else ())
+        if name in _VIEWING:
+            return result
+        return _unshared(result, args if _may_view(name, args, result) else (), name in _READ_ONLY)
     except CircuitError:
         raise
     except (ValueError, IndexError) as error:  # from NumPy, which works out shapes and positions for us
@@ -90,16 +93,35 @@ def apply(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         raise TraceError(f"{_shown(name)}: {error}") from error
 
 
-def _unshared(result: Any, viewed: Sequence[Any]) -> Any:
+def _may_view(name: str, args: Sequence[Any], result: Any) -> bool:
+    arrays = [own.node for own in args if isinstance(own, Traced)]
+    if name in ("diff", "linalg.matrix_power"):  # of order 0 and 1, they give the array itself
+        return result.node in arrays
+    if name == "einsum":
+        return len(args) < 4 and len(arrays) == 1 and not _sums_or_multiplies(result.node, arrays[0])
+    if name == "diag":
+        return len(result.node.shape) == 1
+    return name in _READ_ONLY or name in ("broadcast_arrays", "real", "imag")
+
+
+def _sums_or_multiplies(node: Node, source: Node) -> bool:
+    while node is not source and node.operands and node.op not in ("sum", "contract", "mul"):
+        node = node.operands[0]
+    return node is not source and bool(node.operands)
+
+
+def _unshared(result: Any, viewed: Sequence[Any], is_read_only: bool) -> Any:
     """New arrays, whatever views the call made on its way. In NumPy they may be views of `viewed`."""
     if type(result) in (tuple, list):
         pairs = zip(result, viewed if len(viewed) == len(result) else itertools.repeat(None))
-        return type(result)(_unshared(part, [own]) for part, own in pairs)
+        return type(result)(_unshared(part, [own], is_read_only) for part, own in pairs)
     if not isinstance(result, Traced):
         return result
     fresh = type(result)(result.node)
     sources = [own for own in viewed if isinstance(own, Traced)]
-    return sources[0].maybe_viewed_by(fresh) if len(sources) == 1 else fresh  # type: ignore[attr-defined]
+    if len(sources) == 1 and fresh.node.shape:
+        sources[0]._share(fresh, None, is_read_only)
+    return fresh
 
 
 def require_no_out(out: object) -> None:

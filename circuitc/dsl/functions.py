@@ -129,7 +129,7 @@ def broadcast_to(value: Operand, shape: int | Sequence[int]) -> Tensor:
     """
     sizes = tuple(int(size) for size in np.atleast_1d(shape))
     result = traced(build.broadcast(to_node(value), sizes), constant_kind(value))
-    return value.maybe_viewed_by(result) if isinstance(value, Tensor) and value.shape else result
+    return value.maybe_viewed_by(result, True) if isinstance(value, Tensor) and value.shape else result
 
 
 def reshape(value: Operand, shape: int | Sequence[int]) -> Tensor:

@@ -16,6 +16,15 @@ from circuitc.ir.ops import Shape
 # What a key says about one axis. None is a new axis of length 1, and so is a boolean, which then indexes it.
 Entry = None | bool | int | slice | np.ndarray | Node
 
+NO_SHAPE = (
+    "a traced mask cannot pick entries, because the result's shape would depend on its values; "
+    "keep the shape with cc.where(mask, x, 0), or use mask.astype(int) for the positions 0 and 1"
+)
+ONE_VALUE = (
+    "how many entries a traced mask picks depends on the values, so they all take one value; "
+    "write x[...] = cc.where(mask, values, x)"
+)
+
 
 def index(node: Node, key: Any) -> Node:
     return _indexed(node, *_parsed(key, node.shape))
@@ -60,21 +69,29 @@ def replaced(node: Node, key: Any, values: Node) -> Node:
 def replaced_where(node: Node, mask: Node, values: Node) -> Node:
     """`node[mask] = values`, for a traced mask. Each place gets the same values."""
     rank = len(mask.shape)
+    if math.prod(values.shape[: max(len(values.shape) - len(node.shape) + rank, 0)]) != 1:
+        raise TraceError(ONE_VALUE)
+    return chosen_where(node, mask, build.broadcast(fitted(values, node.shape[rank:]), node.shape))
+
+
+def chosen_where(node: Node, mask: Node, values: Node) -> Node:
+    """`node[mask] = values[mask]`."""
+    rank = len(mask.shape)
     if mask.shape != node.shape[:rank]:
         raise IndexRangeError(f"a boolean mask of shape {mask.shape} does not fit shape {node.shape}")
-    if math.prod(values.shape[: max(len(values.shape) - len(node.shape) + rank, 0)]) != 1:
-        raise TraceError(
-            "how many entries a traced mask picks depends on the values, so they all take one value; "
-            "write x[...] = cc.where(mask, values, x)"
-        )
     spread = build.broadcast(build.reshape(mask, mask.shape + (1,) * (len(node.shape) - rank)), node.shape)
-    return choose(spread, build.broadcast(fitted(values, node.shape[rank:]), node.shape), node)
+    return choose(spread, values, node)
 
 
 def is_basic(key: Any) -> bool:
     """Whether NumPy gives a view for this key."""
     parts = key if isinstance(key, tuple) else (key,)
     return all(may_be_basic(part) and not isinstance(part, Traced) for part in parts)
+
+
+def picks_rows(key: Any) -> bool:
+    """Whether a basic key leaves no gaps between the entries."""
+    return isinstance(key, int | np.integer) or (isinstance(key, slice) and key.step in (None, 1))
 
 
 def may_be_basic(part: Any) -> bool:
@@ -146,10 +163,7 @@ def _checked(part: Any) -> Any:
     if part is None or part is Ellipsis or type(part) in (int, bool, slice):
         return part
     if holds_traced(part) and kind_of(part) == "b":
-        raise TraceError(
-            "a traced mask cannot pick entries, because the result's shape would depend on its values; "
-            "keep the shape with cc.where(mask, x, 0), or use mask.astype(int) for the positions 0 and 1"
-        )
+        raise TraceError(NO_SHAPE)
     entry = _array_entry(part)
     return entry.item() if isinstance(entry, np.ndarray) and not entry.ndim else entry
 

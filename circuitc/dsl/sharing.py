@@ -62,12 +62,21 @@ class _Memory:
     node: Node
     scope: Scope | None
     family: list[weakref.ref[Shared]]  # the arrays that are, or may be, views of it
+    is_read_only: bool = False  # NumPy would refuse a write, so one reaches no other array
+
+
+class Origin(NamedTuple):
+    """Of a row that a traced index picked."""
+
+    array: Shared
+    key: object
+    node: Node  # the array's, at that time
 
 
 class Shared:
     """Holds a node, which a write replaces."""
 
-    __slots__ = ("__weakref__", "_memory", "_moves", "_scope", "is_dense", "node")
+    __slots__ = ("__weakref__", "_memory", "_moves", "_origin", "_scope", "is_dense", "node")
 
     def __init__(self, node: Node) -> None:
         self.node = node
@@ -75,6 +84,7 @@ class Shared:
         self._scope = _scope.get()
         self._memory: _Memory | None = None
         self._moves: tuple[Move, ...] = ()
+        self._origin: Origin | None = None
 
     @property
     def current(self) -> Node | None:
@@ -88,10 +98,10 @@ class Shared:
             self._memory = _Memory(self.node, self._scope, [weakref.ref(self)])
         return self._memory
 
-    def _share(self, view: Shared, move: Move | None) -> None:
+    def _share(self, view: Shared, move: Move | None, is_read_only: bool = False) -> None:
         """Without a move, it is not known whether `view` is one."""
         memory = self._own_memory()
-        view._memory = memory if move else _Memory(view.node, view._scope, memory.family)
+        view._memory = memory if move else _Memory(view.node, view._scope, memory.family, is_read_only)
         view._moves = (*self._moves, move) if move else ()
         if len(memory.family) % 256 == 255:
             memory.family[:] = [own for own in memory.family if own() is not None]
@@ -100,6 +110,18 @@ class Shared:
     def _note_alias(self, objects: np.ndarray) -> None:
         if (own := _scope.get()) and self.node.shape:
             own.aliases.append((self, self.node, objects, objects.copy()))
+
+    def _restore(self, key: object, row: Shared) -> None:
+        """`x[i] += v` ends by writing the row back, so it no longer matters whether that was a view."""
+        if (origin := row._origin) and origin.array is self and origin.key is key and row.current is not None:
+            self.node = origin.node
+
+    def _forget(self) -> None:
+        """A write may have reached it, and so the arrays that share its memory."""
+        memory = self._own_memory()
+        for array in [own() for own in memory.family]:
+            if array is not None and array.current is not None:
+                del array.node
 
     def _write(self, node: Node) -> None:
         memory = self._own_memory()
@@ -120,7 +142,8 @@ class Shared:
             if array is None or array.current is None:
                 continue
             if array._memory is not memory:
-                del array.node
+                if not memory.is_read_only:
+                    del array.node
                 continue
             array.node = whole
             for move in array._moves:

@@ -27,7 +27,7 @@ from circuitc.dsl.convert import (
     to_ring,
 )
 from circuitc.dsl.integers import lifted
-from circuitc.dsl.sharing import UNREADABLE, Move
+from circuitc.dsl.sharing import UNREADABLE, Move, Origin
 from circuitc.dsl.source import at_user_line, names_line, user_line
 from circuitc.ir import build
 from circuitc.ir.errors import CircuitError, LimitError, ShapeError, TraceError
@@ -140,7 +140,10 @@ def _in_place(operation: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, Any]
 
     def method(self: Tensor, other: Any) -> Tensor:
         result = operation(self, other)
-        if not self.shape or result.shape != self.shape or kind_of(result) != kind_of(self):
+        kind = kind_of(result)
+        if isinstance(self, Whole) and operation in (operator.pow, operator.matmul):
+            kind = number_kind(self, other)
+        if not self._is_array or result.shape != self.shape or kind != kind_of(self):
             return result
         self._change(result.node)
         return self
@@ -188,6 +191,11 @@ class Tensor(Traced):
     @property
     def size(self) -> int:
         return self.node.size
+
+    @property
+    def _is_array(self) -> bool:
+        """Rather than a scalar. A view without axes is one."""
+        return bool(self.shape or self._moves)
 
     @property
     def T(self) -> Tensor:
@@ -259,7 +267,7 @@ class Tensor(Traced):
         return traced(build.neg(self.node), number_kind(self))
 
     def __pos__(self) -> Tensor:
-        return self.copy()
+        return self._moved(self.node)
 
     def __abs__(self) -> Tensor:
         if self.node.control:
@@ -412,18 +420,29 @@ class Tensor(Traced):
 
     @names_line
     def __getitem__(self, key: Any) -> Tensor:
+        if isinstance(key, Mask):
+            return Picked(self.copy(), key.node)
         result = self._moved(indexing.index(self.node, key))
+        if not self._is_array:
+            return result
         # With an ellipsis NumPy gives an array without axes, which is a view, in place of a scalar.
         is_array = result.shape or (isinstance(key, tuple) and any(part is Ellipsis for part in key))
         if is_array and indexing.is_basic(key):
             move = Move(lambda whole: indexing.index(whole, key), lambda *own: _placed(key, *own))
             self._share(result, move)
+            result.is_dense = self.is_dense and indexing.picks_rows(key)
         elif result.shape and all(map(indexing.may_be_basic, key if isinstance(key, tuple) else (key,))):
             self._share(result, None)
+            result._origin = Origin(self, key, self.node)
         return result
 
     @names_line
     def __setitem__(self, key: Any, value: Any) -> None:
+        if self.current is None and isinstance(value, Tensor):
+            self._restore(key, value)
+        if isinstance(value, Picked) and isinstance(key, Mask) and value.fits(self, key.node):
+            self._change(indexing.chosen_where(self.node, key.node, value.whole.astype(self.dtype).node))
+            return
         if kind_of(self) != "f" and kind_of(value) != kind_of(self):
             value = (value if isinstance(value, Tensor) else np.asarray(value)).astype(self.dtype)
         node, new = alike([self, value])
@@ -441,10 +460,10 @@ class Tensor(Traced):
             raise TraceError("an array of indices cannot take what values decide; start from x.astype(float)")
         self._write(attribute(node, user_line()))
 
-    def maybe_viewed_by(self, result: Tensor) -> Tensor:
+    def maybe_viewed_by(self, result: Tensor, is_read_only: bool = False) -> Tensor:
         """Notes that in NumPy `result` may share this array's memory."""
         if result.shape:
-            self._share(result, None)
+            self._share(result, None, is_read_only)
         return result
 
     @property
@@ -457,7 +476,7 @@ class Tensor(Traced):
         return traced(node, kind_of(self))
 
     def _numbers(self) -> Tensor:
-        return traced(self.node, "i") if isinstance(self, Mask) else self.copy()
+        return traced(self.node, "i") if isinstance(self, Mask) else self._moved(self.node)
 
     @names_line
     def reshape(self, *shape: Any, order: str = "C") -> Tensor:
@@ -523,7 +542,7 @@ class Tensor(Traced):
     conjugate = conj
 
     def item(self) -> Tensor:
-        return self.reshape(())
+        return self.reshape(()).copy()
 
     def tolist(self) -> Any:
         return [row.tolist() for row in self] if self.shape else self
@@ -533,10 +552,13 @@ class Tensor(Traced):
         result.is_dense = True
         return result
 
-    __copy__ = copy
+    def __copy__(self) -> Tensor:
+        result = self.copy()
+        result.is_dense = self.is_dense  # the layout stays
+        return result
 
     def __deepcopy__(self, memo: Any) -> Tensor:
-        return self.copy()
+        return self.__copy__()
 
     @names_line
     def sum(self, axis: Axis = None, keepdims: bool = False, *, dtype: Any = None) -> Tensor:
@@ -616,6 +638,42 @@ class Whole(Tensor):
     @property
     def dtype(self) -> np.dtype:
         return np.dtype(np.int64)
+
+
+def _on_picked(operation: Callable[[Any, Any], Tensor]) -> Callable[[Any, Any], Tensor]:
+    @names_line
+    def method(self: Picked, other: Any) -> Tensor:
+        if isinstance(other, Picked) and other.fits(self.whole, self.mask):
+            return Picked(operation(self.whole, other.whole), self.mask)
+        if len(to_ring(other).shape) > self.whole.ndim - len(self.mask.shape):
+            raise TraceError(indexing.ONE_VALUE)
+        return Picked(operation(self.whole, other), self.mask)
+
+    return method
+
+
+class Picked(Tensor):
+    """`x[mask]` with a traced mask. It has no shape, and serves only to be changed and written back."""
+
+    __slots__ = ("_refusal", "mask", "whole")
+
+    def __init__(self, whole: Tensor, mask: Node) -> None:
+        self.whole, self.mask = whole, mask
+        self._refusal = at_user_line(TraceError(indexing.NO_SHAPE))
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise self._refusal
+
+    def fits(self, array: Tensor, mask: Node) -> bool:
+        return mask is self.mask and array.shape == self.whole.shape
+
+    __iadd__ = _on_picked(operator.add)
+    __isub__ = _on_picked(operator.sub)
+    __imul__ = _on_picked(operator.mul)
+    __itruediv__ = _on_picked(operator.truediv)
+    __ifloordiv__ = _on_picked(operator.floordiv)
+    __imod__ = _on_picked(operator.mod)
+    __ipow__ = _on_picked(operator.pow)
 
 
 @dataclass(frozen=True, eq=False)

@@ -343,7 +343,9 @@ def _write_back(
 ) -> None:
     """Each is the caller's argument, what the body got for it, and the node that that had at first."""
     for outer, inner, first in arguments:
-        if inner.current is not first and isinstance(outer, Tensor):
+        if inner.current is None and isinstance(outer, Tensor):
+            outer._forget()
+        elif inner.current is not first and isinstance(outer, Tensor):
             outer[...] = traced(applied([inner.node])[0], kind_of(inner))
 
 

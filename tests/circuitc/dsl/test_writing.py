@@ -121,3 +121,76 @@ def test_what_cannot_be_as_in_numpy():
         run(one_each)
     with pytest.warns(UserWarning, match="numpy.asarray made a copy"):
         run(through_objects)
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "x[x > 0] *= 2; x[x < -3] -= x[0, 0]; y = x",
+        "rows = x[:, 0] > -2; x[rows] /= x[2]; y = x",
+        "keep = x > 0; x[keep] += (x * x)[keep]; y = x * 3; y[keep] = x[keep]",
+        "x[np.argmax(x[:, 0])] += 1; x[np.argmin(x[:, 0]), 1:] *= 2; y = x",
+        "y = x.astype(int); z = y; z **= 2",
+        "y = x[1, 2, ...]; y += 1",
+        "y = x[0, :1].reshape(()); y += 1; z = x[1, :1].item(); z += 1",
+        "y = x[0, 0]; z = y[None]; z += 1",
+        "y = x[1].ravel(); y *= 2; z = x[1:].reshape(-1); z += 1",
+        "y = np.diag(x[0]); y += 1; x *= 2",
+        "y = np.einsum('ij->i', x); y += 1; x *= 2",
+    ],
+)
+def test_writes_that_act_as_in_numpy(statements):
+    def program(x):
+        names = {"np": np, "x": x}
+        exec(statements, names)
+        return x, names["y"]
+
+    for found, expected in zip(run(program), program(X.copy())):
+        np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: np.diff(x, 0),
+        lambda x: np.linalg.matrix_power(x, 1),
+        lambda x: np.einsum("ii->i", x),
+        lambda x: np.einsum("ij->ji", x),
+    ],
+)
+def test_a_write_to_what_numpy_does_not_copy_is_not_lost(view):
+    def program(x):
+        halve(view(x))
+        return x
+
+    with pytest.raises(TraceError, match="may share memory"):
+        run(program, X[:, :3])
+
+
+def test_the_picked_entries_have_no_shape():
+    for program in (lambda x: x[x > 0], lambda x: x[x > 0].sum(), lambda x: x.__setitem__(x < 0, x[x > 0])):
+        with pytest.raises(TraceError, match=r"test_writing.py:\d+: a traced mask cannot pick"):
+            run(program)
+    with pytest.raises(TraceError, match="one value"):
+        run(lambda x: x[x > 0].__imul__(x[0]))
+
+
+@pytest.mark.parametrize(
+    "made",
+    [
+        lambda v: cc.broadcast_to(v, (2, 3, 4)),
+        lambda v: np.broadcast_to(v, (2, 3, 4)),
+        np.diagonal,
+        lambda v: cc.nn.dropout(v, 0.5),
+        lambda v: cc.function(lambda w: w.T.ravel().__iadd__(1))(v.copy()),
+    ],
+)
+def test_released_programs_that_update_a_result_still_work(made):
+    def program(x):
+        y = made(x)
+        y += 1
+        return x, y
+
+    same, updated = run(program)
+    np.testing.assert_array_equal(same, X)
+    np.testing.assert_array_equal(updated, run(lambda x: made(x)) + 1)
