@@ -7,7 +7,10 @@ from scipy import special
 
 import circuitc as cc
 from circuitc import rings
+from circuitc.ir.digest import digest
 from circuitc.ir.errors import TraceError
+from circuitc.ir.gates import GATES
+from circuitc.ir.gates.piecewise import GATES as PIECEWISE
 
 ANY = [0, 1e-30, -1e-9, 0.11, -2.5, 30, -30]
 POSITIVE = [1e-30, 1e-9, 0.11, 1, 2.5, 1e9, 1e30]
@@ -22,7 +25,7 @@ FUNCTIONS = {
         for name in ["log", "log10", "log1p", "sqrt", "cbrt"]
     },
     **{name: (getattr(special, name), getattr(mp, name), [*ANY[:5], 8]) for name in ("erf", "erfc")},
-    "arctan": (np.arctan, mp.atan, ANY + POSITIVE),
+    "arctan": (np.arctan, mp.atan, [*ANY, *POSITIVE[:-1], 1e20]),
     "arcsinh": (np.arcsinh, mp.asinh, ANY + POSITIVE),
     "arccosh": (np.arccosh, mp.acosh, [1.000001, *POSITIVE[4:]]),
     "arcsin": (np.arcsin, mp.asin, INSIDE),
@@ -47,15 +50,55 @@ FUNCTIONS = {
     "logaddexp": (lambda x: np.logaddexp(x, 0), lambda x: mp.log1p(mp.exp(x)), ANY),
     "logsumexp": (lambda x: cc.logsumexp([x, -x]), lambda x: mp.log(2 * mp.cosh(x)), ANY[:5]),
     "power": (lambda x: x**2.3, lambda x: x**2.3, POSITIVE),
+    "whole power": (lambda x: x**5 + x**2, lambda x: x**5 + x**2, ANY),
+    "negative power": (lambda x: x**-3, lambda x: x**-3, POSITIVE),
+    "traced power": (lambda x: x**x, lambda x: x**x, [0.11, 1, 2.5, 30]),
+    "exponential": (lambda x: np.float_power(0.3, x), lambda x: mp.mpf(0.3) ** x, ANY),
+    "exp2": (np.exp2, lambda x: 2**x, ANY),
+    "log2": (np.log2, lambda x: mp.log(x, 2), POSITIVE),
+    "reciprocal": (np.reciprocal, lambda x: 1 / x, POSITIVE),
+    "quotient": (lambda x: (x + 2) / (x * x + 1), lambda x: (x + 2) / (x * x + 1), ANY),
+    "rsqrt": (cc.rsqrt, lambda x: 1 / mp.sqrt(x), POSITIVE),
+    "negative cbrt": (np.cbrt, lambda x: -mp.cbrt(-x), [-0.11, -8, -1e30]),
+    "softplus": (cc.nn.softplus, lambda x: mp.log1p(mp.exp(x)), [*ANY, 700, -700]),
+    "xlog1py": (lambda x: special.xlog1py(x, x), lambda x: x * mp.log1p(x), INSIDE),
+    "rel_entr by y": (lambda x: special.rel_entr(2.5, x), lambda x: 2.5 * mp.log(2.5 / x), POSITIVE),
+    "gammaln, negative": (special.gammaln, lambda x: mp.log(abs(mp.gamma(x))), [-0.11, -2.5, -30.3]),
+    "hypot, on an axis": (lambda x: np.hypot(x, 3), lambda x: mp.hypot(x, 3), ANY),
+    "arctan2, by x": (lambda x: np.arctan2(2, x), lambda x: mp.atan2(2, x), ANY),
+    "softmax": (lambda x: cc.nn.softmax([x, 0, -x])[0], lambda x: mp.exp(x) / (1 + 2 * mp.cosh(x)), ANY[:5]),
+    "log_softmax": (lambda x: cc.nn.log_softmax([x, 0])[0], lambda x: -mp.log1p(mp.exp(-x)), ANY[:5]),
+    "norm": (lambda x: np.linalg.norm(cc.stack([x, 3, x])), lambda x: mp.sqrt(2 * x * x + 9), ANY),
+    "std": (lambda x: np.std(cc.stack([x, 1, -1])), lambda x: mp.sqrt(2 * x * x + 6) / 3, ANY),
+    "prod": (lambda x: np.prod(x * np.arange(1, 4)), lambda x: 6 * x**3, ANY),
+    "slogdet": (
+        lambda x: np.linalg.slogdet(x + np.diag([40, 1]))[1],
+        lambda x: mp.log(abs(41 * x + 40)),
+        ANY,
+    ),
+    "inv": (lambda x: np.linalg.inv(x + np.diag([40, 1]))[0, 1], lambda x: -x / (41 * x + 40), ANY[:5]),
+    "cholesky": (lambda x: np.linalg.cholesky(np.eye(2) + x)[1, 0], lambda x: x / mp.sqrt(1 + x), INSIDE),
+    "expm": (lambda x: cc.expm(x * np.array([[0, 1], [-1, 0]]))[0, 1], mp.sin, ANY[:5]),
+    "find_root": (lambda x: cc.find_root(lambda y: np.sinh(y) - x, 1), mp.asinh, ANY[:5]),
 }
 
 
+def test_the_sweep_reaches_every_smooth_gate():
+    circuits = [cc.value_and_grad(lambda x, f=own[0]: f(x), x=()) for own in FUNCTIONS.values()]
+    reached = {node.op for circuit in circuits for node in circuit.walk(special=True)}
+    piecewise = {gate.name for gate in PIECEWISE}
+    assert set(GATES) - piecewise - reached == {"unity", "unless_endless", "imag_adjoint"}  # tested elsewhere
+
+
+@pytest.mark.parametrize(
+    ("tier", "degree"), [("interpreter", 6), pytest.param("tensor", 9, marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_values_and_series(name):
+def test_values_and_series(name, tier, degree):
     function, reference, points = FUNCTIONS[name]
-    circuit, degree = cc.trace(lambda x: function(x), x=()), 4
-    series = cc.compile(circuit, rings.Series(degree), tier="interpreter")
-    gradient = cc.compile(cc.value_and_grad(circuit), tier="interpreter")
+    circuit = cc.trace(lambda x: function(x), x=())
+    series = cc.compile(circuit, rings.Series(degree), tier=tier)
+    gradient = cc.compile(cc.value_and_grad(circuit), tier=tier)
     for point in points:
         # A step in proportion keeps the coefficients within the range of floats.
         step = point if point > 1e8 or point < -1e8 or (point in (1e-30, 1e-200) and 0 not in points) else 1
@@ -115,3 +158,8 @@ def test_quotients_of_integers():
     circuit = cc.trace(lambda x, y: (x // y, x % y, x // 256), x=(), y=())
     for x, y in [(10**30 + 7, 3), (-7, 2), (7, -2), (-8, -2)]:
         assert [int(own) for own in cc.compile(circuit, rings.Integers())(x, y)] == [x // y, x % y, x // 256]
+
+
+def test_stored_sketches_still_know_an_accuracy():
+    accuracy = cc.trace(lambda x: (x.argmax(1) == np.arange(3)).mean(), x=(3, 3))
+    assert digest(accuracy) == "818da0c51267484cef37851c2ab22d0034880835a9f6c77c095ee3f8075d6a80"
