@@ -158,7 +158,7 @@ class NumbaLanes(Lanes):
     resumes = True
 
     @cached_property
-    def _engines(self) -> dict[tuple[Facts, ...], NumbaEngine]:
+    def _engines_by_facts(self) -> dict[tuple[Facts, ...], NumbaEngine]:
         return {}
 
     def passes(self, lanes: int) -> int:
@@ -171,10 +171,10 @@ class NumbaLanes(Lanes):
         facts = tuple(
             (UNIFORM,) if node.control else self._facts(own) for own, node in zip(inputs, self.circuit.inputs)
         )
-        if facts not in self._engines:
+        if facts not in self._engines_by_facts:
             self.ring.check(self.circuit)
-            self._engines[facts] = NumbaEngine(self.circuit, self.ring, facts)
-        return self._engines[facts]
+            self._engines_by_facts[facts] = NumbaEngine(self.circuit, self.ring, facts)
+        return self._engines_by_facts[facts]
 
     def _facts(self, bundle: Bundle) -> Facts:
         if not self.mode.degree:

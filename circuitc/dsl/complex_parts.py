@@ -90,8 +90,8 @@ def _rule(node: Node, *pairs: Pair) -> Pair:
             ac, bd, ad, bc = (rebuild(node, own) for own in ((a, c), (b, d), (a, d), (b, c)))
             return sub(ac, bd), add(ad, bc)
         case "div" | "reciprocal":
-            square = add(mul(c, c), mul(d, d))
-            c, d = gate("div", c, square), gate("div", neg(d), square)
+            size = gate("hypot", c, d)  # whose square may be out of range
+            c, d = (gate("div", gate("div", part, size), size) for part in (c, neg(d)))
             return (sub(mul(a, c), mul(b, d)), add(mul(a, d), mul(b, c))) if node.op == "div" else (c, d)
         case "select":
             (a, b), condition = pairs[1], node.operands[0]

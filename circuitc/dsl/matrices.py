@@ -114,16 +114,28 @@ def _exponential(matrix: Tensor) -> Tensor:
         stop_gradient(1),
         _MOST_HALVINGS,
     )
-    _, (_, result) = bounded_loop(
+    gain, identity = _pade(matrix * scale), np.eye(len(matrix), dtype=int)
+    _, (_, result, _) = bounded_loop(
         lambda state: is_positive(1 - state[0]),
-        lambda state: (2 * state[0], state[1] @ state[1]),
-        (scale, _pade(matrix * scale)),
+        lambda state: (2 * state[0], *_squared(*state[1:])),
+        (scale, gain + identity, gain.diagonal()),
         _MOST_HALVINGS,
     )
     return result * gate("unless_huge", is_endless)
 
 
+def _squared(power: Tensor, excess: Tensor) -> tuple[Tensor, Tensor]:
+    """`excess` is the diagonal minus 1. It keeps the digits that scaling would round away beside that 1."""
+    identity = np.eye(len(power), dtype=bool)
+    square, across = power @ power, where(identity, 0, power)
+    excess = excess * (2 + excess) + (across * across.T).sum(1)
+    is_near_one = gate("positive", 0.5 - size_of(excess))
+    diagonal = where(is_near_one, 1 + excess, square.diagonal())
+    return where(identity, diagonal, square), where(is_near_one, excess, diagonal - 1)
+
+
 def _pade(x: Tensor) -> Tensor:
+    """exp(x) − I."""
     c = [Fraction(math.comb(_DEGREE, k), math.perm(2 * _DEGREE, k)) for k in range(_DEGREE + 1)]
     identity, x2 = np.eye(len(x), dtype=int), x @ x
     x4 = x2 @ x2
@@ -134,4 +146,7 @@ def _pade(x: Tensor) -> Tensor:
         return low + x6 @ (x2 * c[4] + x4 * c[5] + x6 * c[6])
 
     even, odd = half(c[::2]), x @ half(c[1::2])
-    return solve(even - odd, even + odd)
+    # A step of refinement gives back the small entries, which pivoting mixes with large ones.
+    inverse = solve(even - odd, identity)
+    first = inverse @ (2 * odd)
+    return first + inverse @ (2 * odd - (even - odd) @ first)

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from circuitc.ir import build, nested
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import InputError, ShapeError
+from circuitc.ir.gates import GATES
 from circuitc.ir.node import Node, make
+from circuitc.ir.ops import NESTED
 from circuitc.ir.passes.batch import apply_batched
 from circuitc.ir.passes.gradient import backpropagate, inputs_named
 from circuitc.ir.passes.prune import prune
@@ -185,11 +187,37 @@ def _rows(circuit: Circuit, output: Node, variables: Sequence[Node]) -> list[Nod
     return [build.reshape(row, output.shape + node.shape) for row, node in zip(rows, variables)]
 
 
+def _forward_slopes(circuit: Circuit, variable: Node, seed: Node) -> list[Node]:
+    """As reverse mode gives them, which for a complex function that is not analytic takes two directions."""
+    slopes = tangents(circuit, {variable: seed})[1]
+    if not _may_mix_parts(circuit):
+        return slopes
+    across = tangents(circuit, {variable: build.gate("imag_adjoint", seed)})[1]
+    return [
+        build.sub(build.gate("real", along), build.gate("imag_adjoint", other))
+        for along, other in zip(slopes, across)
+    ]
+
+
+def _may_mix_parts(circuit: Circuit) -> bool:
+    """Whether a slope passes through a gate such as `conj`."""
+    reached = set(circuit.outputs)
+    for node in reversed(circuit.nodes):
+        if node not in reached or node.op in ("stop_gradient", "positive"):
+            continue
+        if node.op in GATES and GATES[node.op].mixes:
+            return True
+        if node.op in NESTED and _may_mix_parts(node.attrs.body):
+            return True
+        reached.update(node.operands)
+    return False
+
+
 def _columns(circuit: Circuit, variable: Node) -> list[Node]:
     if not variable.shape:
-        return tangents(circuit, {variable: build.const(1)})[1]
+        return _forward_slopes(circuit, variable, build.const(1))
     seed = nested.placeholder(variable.shape)
-    sweep = Circuit([*circuit.inputs, seed], tangents(circuit, {variable: seed})[1])
+    sweep = Circuit([*circuit.inputs, seed], _forward_slopes(circuit, variable, seed))
     columns = apply_batched(prune(sweep), [*circuit.inputs, _units(variable)], variable.size)
     return [
         build.reshape(build.move_axis(column, 0, len(output.shape)), output.shape + variable.shape)

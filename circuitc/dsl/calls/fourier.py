@@ -147,7 +147,10 @@ def _sizes(
     chosen = to_axes(range(-len(s), 0) if axes is None and s is not None else axes, value.ndim)
     if s is not None and len(s) != len(chosen):
         raise ShapeError(f"a transform over {len(chosen)} axes got {len(s)} lengths")
-    return [(None if s is None or s[n] == -1 else s[n], axis) for n, axis in enumerate(chosen)]
+    return [
+        (None if s is None else value.shape[axis] if s[n] == -1 else s[n], axis)
+        for n, axis in enumerate(chosen)
+    ]
 
 
 def _over_axes(

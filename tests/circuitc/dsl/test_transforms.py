@@ -2,6 +2,7 @@
 
 from fractions import Fraction
 
+import mpmath
 import numpy as np
 import pytest
 import scipy.linalg
@@ -155,3 +156,49 @@ def test_a_transform_through_other_passes():
         assert cc.compile(each, tier="interpreter")([1, 2, 3, 4]).tolist() == [10, -2, -2, -2]
     with pytest.raises(UnsupportedError, match="SymPy"):
         circuit.to_sympy()
+
+
+@pytest.mark.parametrize(
+    "matrix",
+    [[[1, 1e8], [0, -1]], [[1, 1e17], [0, -1]], [[-1e9, 0], [1e9, -1]], [[-50, 1], [0, -60]]],
+)
+def test_expm_keeps_each_entry_s_digits(matrix):
+    with mpmath.workdps(80):
+        expected = np.array(mpmath.expm(mpmath.matrix(matrix)).tolist(), float)
+    found = cc.compile(cc.trace(cc.expm, a=(2, 2)), tier="interpreter")(matrix)
+    np.testing.assert_allclose(found, expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("ring", [rings.Float64(), rings.Float32()])
+def test_lapack_s_solution_of_a_singular_system_is_not_finite(ring):
+    solve = cc.compile(cc.trace(np.linalg.solve, a=(20, 20), b=(20,)), ring, tier="tensor")
+    regular = np.random.default_rng(0).normal(size=(50, 20, 20))
+    singular = regular.copy()
+    singular[:, 3] = singular[:, 1] + singular[:, 2]
+    assert np.mean(np.isfinite(solve(singular, np.ones(20))).all(1)) <= 0.1
+    scaled = regular * np.logspace(-8, 8, 20) * np.logspace(8, -8, 20)[:, None]
+    assert np.isfinite(solve(np.concatenate([regular, scaled]), np.ones(20))).all()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.fft.irfftn(x, s=(-1, -1), axes=(0, 1)),
+        lambda x: (1 / np.fft.fft(x * 1e200)).real * 1e200,
+        lambda x: (np.fft.fft(x * 1e-170) / np.fft.fft(x[::-1] * 1e-170)).real,
+    ],
+)
+def test_whole_lengths_and_extreme_quotients_of_spectra(function):
+    x = normal(2, 5)
+    np.testing.assert_allclose(run(function, x), function(x), atol=1e-12)
+
+
+@pytest.mark.parametrize("function", [np.imag, np.conj, np.exp, lambda z: z.real * z])
+def test_a_complex_jacobian_does_not_depend_on_the_mode(function):
+    square, tall = (
+        cc.compile(
+            cc.jacobian(lambda x, n=n: np.tile(function(x), n), x=(2,)), rings.Complex128(), tier="tape"
+        )
+        for n in (1, 3)
+    )
+    np.testing.assert_allclose(tall([1 + 2j, -1j]), np.tile(square([1 + 2j, -1j]), (3, 1)), atol=1e-15)
