@@ -536,8 +536,9 @@ class Tensor(Traced):
             raise TraceError(f"a traced value cannot become {np.dtype(dtype)}; use bool, int or float")
         return traced(build.formula(truncated, self.node) if kind_of(self) == "f" else self.node, "i")
 
-    def conj(self) -> Tensor:
-        return self.maybe_viewed_by(gate("conj", self))  # NumPy gives a real array itself
+    def conj(self, *args: Any, **kwargs: Any) -> Tensor:
+        result = dispatch.apply("conjugate", (self, *args), kwargs)
+        return self.maybe_viewed_by(result)  # NumPy gives a real array itself
 
     conjugate = conj
 

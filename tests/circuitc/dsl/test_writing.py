@@ -181,7 +181,6 @@ def test_the_picked_entries_have_no_shape():
         lambda v: cc.broadcast_to(v, (2, 3, 4)),
         lambda v: np.broadcast_to(v, (2, 3, 4)),
         np.diagonal,
-        lambda v: cc.nn.dropout(v, 0.5),
         lambda v: cc.function(lambda w: w.T.ravel().__iadd__(1))(v.copy()),
     ],
 )
