@@ -176,8 +176,13 @@ def stretched(rows: Sequence[list[Settings]]) -> Schedules:
     return lambda steps: [rows[step * len(rows) // steps] for step in range(steps)]
 
 
-def scheduled(optimizer: torch.optim.Optimizer, scheduler: Scheduler | None, epochs: int | None) -> Schedules:
-    """Copies are stepped to find the settings: after each step, or after each of so many `epochs`."""
+def scheduled(
+    optimizer: torch.optim.Optimizer, scheduler: Scheduler | None, epochs: int | Sequence[int] | None
+) -> Schedules:
+    """Copies are stepped to find the settings: after each step, or after each of the `epochs`.
+
+    That is a number of equal epochs, or the steps in each.
+    """
     if isinstance(scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau):
         raise UnsupportedError("ReduceLROnPlateau makes the rate depend on the data; use a fixed schedule")
     if scheduler is not None and getattr(scheduler, "optimizer", None) is not optimizer:
@@ -190,16 +195,29 @@ def scheduled(optimizer: torch.optim.Optimizer, scheduler: Scheduler | None, epo
     def settings_at(steps: int) -> list[list[Settings]]:
         own_optimizer, own_scheduler = copy.deepcopy(start)
         rows = [list(map(settings_of, own_optimizer.param_groups))]
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # that the optimiser itself takes no steps
-            for step in range(1, steps):
-                if own_scheduler is not None and (
-                    epochs is None or step * epochs // steps > (step - 1) * epochs // steps
-                ):
-                    own_scheduler.step()
-                    rows.append(list(map(settings_of, own_optimizer.param_groups)))
-                else:
-                    rows.append(rows[-1])
+        for has_ended in np.diff(_periods(steps, epochs)):
+            if own_scheduler is not None and has_ended:
+                _step(own_scheduler, steps)
+                rows.append(list(map(settings_of, own_optimizer.param_groups)))
+            else:
+                rows.append(rows[-1])
         return rows
 
     return settings_at
+
+
+def _periods(steps: int, epochs: int | Sequence[int] | None) -> np.ndarray:
+    """The scheduler's period that each step is in. Epochs keep their shares if rows are dropped."""
+    if epochs is None:
+        return np.arange(steps)
+    ends = np.cumsum([1] * epochs if isinstance(epochs, int) else epochs)
+    return np.searchsorted(ends, np.arange(steps) * ends[-1] // steps, "right")
+
+
+def _step(scheduler: Scheduler, steps: int) -> None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # that the optimiser itself takes no steps
+        try:
+            scheduler.step()
+        except Exception as error:
+            raise InputError(f"the scheduler fails within the training's {steps} steps: {error}") from error

@@ -185,3 +185,11 @@ def test_rows_that_mix_are_named(mixing):
             lambda model, batch: classifying(model, (mixing(batch[0]), batch[1])),
             DataLoader(TABLE, 8),
         )
+
+
+def test_a_scheduler_that_ends_too_soon_is_named():
+    model = network()
+    optimizer = torch.optim.AdamW(model.parameters())
+    scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=3)
+    with pytest.raises(cc.CircuitError, match="scheduler fails within the training's 8 steps"):
+        pytorch.learner(model, classifying, DataLoader(TABLE), optimizer, scheduler=scheduler)
