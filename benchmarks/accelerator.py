@@ -73,7 +73,8 @@ def main() -> None:
 
     theirs, ours = by_autograd(True).flatten(), torch.tensor(influence())[:, 0]
     print(
-        f"On {jax.devices()[0].device_kind}; the influences differ by {(ours - theirs).norm() / theirs.norm():.1e}.\n"
+        f"On {jax.devices()[0].device_kind}; the influences differ by "
+        f"{(ours - theirs).norm() / theirs.norm():.1e}.\n"
     )
     print("| case | the JAX tier | PyTorch | PyTorch ÷ circuitc |\n|---|---|---|---|")
     for case, own, differentiates in [

@@ -157,7 +157,8 @@ def apart(function, *arguments):
 def one_query(name: str, texts: int, cache: str) -> None:
     cold = apart(ours, name, 2 * BATCH, 1, cache, True)
     print(
-        f"\n{name}: from the loaded model to a first influence on two steps, with an empty cache: {cold['ready'] + cold['influence']:.0f} s"
+        f"\n{name}: from the loaded model to a first influence on two steps, with an empty cache: "
+        f"{cold['ready'] + cold['influence']:.0f} s"
     )
     own, theirs = apart(ours, name, texts, 1, cache, False), apart(bergson, name, texts, 1)
     tokens = sum(len(row) + 1 for row in own["tokens"])

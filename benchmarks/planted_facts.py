@@ -68,7 +68,8 @@ def main() -> None:
             for name in ("scores.csv", "tokens.csv")
         )
     print(
-        "| fact | of its 8 in the top 10 | with the answer as top token | loss: untrained, trained, predicted, retrained |"
+        "| fact | of its 8 in the top 10 | with the answer as top token | loss: untrained, trained, "
+        "predicted, retrained |"
     )
     print("|---" * 4 + "|")
     for (query, answer, _), own, summary in zip(facts, planted, re.findall("Fine-tuning took.*", printed)):

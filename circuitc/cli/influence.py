@@ -119,7 +119,8 @@ def _explain(arguments: argparse.Namespace) -> None:
         dict.fromkeys(str(own.message) for own in caught if own.category.__module__.startswith("circuitc"))
     )
     how = f"LoRA of rank {settings.rank}" if settings.rank else "all its weights"
-    about = f"{arguments.model}, fine-tuned with {how} on the {len(rows)} texts of {arguments.data.name}, for {tune.learner.steps} steps."
+    data = f"the {len(rows)} texts of {arguments.data.name}"
+    about = f"{arguments.model}, fine-tuned with {how} on {data}, for {tune.learner.steps} steps."
     _write(folder / "scores.csv", text_table(findings, texts))
     _write(folder / "tokens.csv", token_table(findings, rows))
     _write(folder / "index.html", render(findings, texts, rows, about, cautions))
@@ -236,6 +237,7 @@ def _print(finding: Finding, texts: Sequence[Text], rows: Sequence[Tokens]) -> N
     for row in finding.top:
         token, text = _printable(rows[row].pieces[finding.tokens[row].argmax()]), _printable(str(texts[row]))
         print(
-            f"{finding.scores[row]:+9.4f}  {texts[row].place:<10} {token:<14} {text[:79] + '…' if text[80:] else text}"
+            f"{finding.scores[row]:+9.4f}  {texts[row].place:<10} {token:<14} "
+            f"{text[:79] + '…' if text[80:] else text}"
         )
     print(finding.summary())

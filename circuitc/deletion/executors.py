@@ -51,7 +51,7 @@ def worker_count(executor: Any, default: int) -> int:
 
 
 def on_executor(maker: Maker, keys: Sequence[Any], executor: Any, workers: int) -> Iterator[tuple[Any, Any]]:
-    """`maker(key)` for each key, as it finishes. The maker, which holds the data, goes to each worker once."""
+    """`maker(key)` for each key, as it finishes. The maker holds the data, and goes to a worker once."""
     if not hasattr(executor, "submit"):
         raise TraceError(
             f"the executor must be a concurrent.futures.Executor or a Dask client, not {executor!r}"

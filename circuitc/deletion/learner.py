@@ -182,7 +182,7 @@ class Learner:
         Parameters
         ----------
         query : measurement or cc.Queries
-            The entries of one measurement share the replay of each step. The next call shares the forward run.
+            Its entries share the replay of each step, and the next call shares the forward run.
         at : float, array or dict
             The downweights where the slope is taken: one for all units, one for each, or a dict by id.
         seeds : int

@@ -210,7 +210,7 @@ def probe_training(training: Training, design: Design, quick: bool = False) -> P
 
 
 def _pairs_against_sums(models: np.ndarray, plain: np.ndarray) -> tuple[float, float]:
-    """How far four pairs of sets move the parameters, and how far that is from the sums of their own moves."""
+    """How far four pairs of sets move the parameters, and how far that is from the sums of their moves."""
     squares = np.zeros(2)
     for start in range(0, len(plain), _WINDOW):
         alone, together = np.split(models[start : start + _WINDOW].T - plain[start : start + _WINDOW], 2)

@@ -1,1 +1,1 @@
-"""What `circuitc influence` does: fine-tune a language model on texts, and find those that taught an answer."""
+"""For `circuitc influence`: fine-tunes a language model, and finds the texts that taught an answer."""

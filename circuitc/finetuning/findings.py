@@ -15,12 +15,15 @@ from circuitc.finetuning.texts import Text, Tokens
 _MOST_SHOWN = 100  # texts of each sign; the tables have them all
 _STYLE = """
 ol { list-style: none; padding: 0; margin: .5rem 0 }
-li { display: grid; grid-template-columns: 6rem minmax(0, 1fr); gap: 0 1rem; padding: .45rem 0; border-top: 1px solid #dfe3e8 }
+li { display: grid; grid-template-columns: 6rem minmax(0, 1fr); gap: 0 1rem;
+  padding: .45rem 0; border-top: 1px solid #dfe3e8 }
 li b { font-variant-numeric: tabular-nums } li small { display: block; color: #4a5565 }
-li div:last-child, blockquote { white-space: pre-wrap } li span { border-radius: 2px } .given { color: #5b6675 }
+li div:last-child, blockquote { white-space: pre-wrap } li span { border-radius: 2px }
+.given { color: #5b6675 }
 blockquote { margin: 1.6rem 0 .5rem; padding: .4rem 1rem; border-left: 4px solid #1f6fb2; font-size: 1.25rem }
 summary { cursor: pointer; color: #1f6fb2; padding: .4rem 0 }
-@media (max-width: 34rem) { li { grid-template-columns: minmax(0, 1fr) } li small { display: inline; margin-left: .6rem } }
+@media (max-width: 34rem) { li { grid-template-columns: minmax(0, 1fr) }
+  li small { display: inline; margin-left: .6rem } }
 """
 _TEACHES, _HINDERS = "31 111 178", "209 96 15"
 
@@ -96,8 +99,10 @@ def render(
     cautions: Sequence[str],
 ) -> str:
     key = (
-        f"<p>{html.escape(about)}</p><p>A score is how much the query's loss would rise without that text or token, to first order. "
-        f"Tokens in {_coloured('blue', 1)} taught the query, and those in {_coloured('orange', -1)} worked against it.</p>"
+        f"<p>{html.escape(about)}</p><p>A score is how much the query's loss would rise without that text or "
+        "token, to first order. "
+        f"Tokens in {_coloured('blue', 1)} taught the query, and those in {_coloured('orange', -1)} worked "
+        "against it.</p>"
     )
     sections = "".join(_section(own, texts, tokens) for own in findings)
     return page("What taught the model", key, cautions, sections, _STYLE)
@@ -118,7 +123,8 @@ def _section(finding: Finding, texts: Sequence[Text], tokens: Sequence[Tokens]) 
             else f'<span class="given">{html.escape(piece)}</span>'
             for piece, counts, score in zip(tokens[row].pieces, tokens[row].counted, finding.tokens[row])
         )
-        return f"<li><div><b>{scores[row]:+.4f}</b><small>{html.escape(texts[row].place)}</small></div><div>{words}{' …' * tokens[row].is_cut}</div></li>"
+        label = f"<b>{scores[row]:+.4f}</b><small>{html.escape(texts[row].place)}</small>"
+        return f"<li><div>{label}</div><div>{words}{' …' * tokens[row].is_cut}</div></li>"
 
     def listing(heading: str, rows: np.ndarray, shown: int) -> str:
         first, rest = ("".join(map(item, own)) for own in (rows[:shown], rows[shown:_MOST_SHOWN]))

@@ -38,7 +38,7 @@ class Tokens(NamedTuple):
 
 
 def read_texts(path: Path, field: str | None) -> list[Text]:
-    """By its suffix the file is a table or JSON. Any other has a text on each line, or between lines of "%"."""
+    """A table or JSON, by its suffix. Any other file has a text on each line, or between lines of "%"."""
     suffix = path.suffix.lower()
     if suffix in _TABLES:
         texts = _from_table(path, field)
@@ -139,7 +139,7 @@ def _turns(value: Any, role: str) -> list[Any]:
 
 
 def tokenised(tokenizer: Any, text: Text, limit: int, first_counted: int = 0) -> Tokens:
-    """Of a conversation only the assistant's turns count, and of a text the characters from `first_counted`."""
+    """Of a conversation the assistant's turns count, and of a text the characters from `first_counted`."""
     if isinstance(text.content, str):
         whole, spans = text.content, [range(first_counted, len(text.content))]
     else:

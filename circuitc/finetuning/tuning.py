@@ -41,7 +41,8 @@ def load(name: str) -> tuple[Any, Any]:
         raise InputError(f"cannot load {name} as a causal language model: {error}") from None
     if tokenizer.mask_token is not None and not getattr(model.config, "is_decoder", True):
         raise InputError(
-            f"{name} is an encoder, which does not predict the next token; circuitc.pytorch.learner takes any loss"
+            f"{name} is an encoder, which does not predict the next token; circuitc.pytorch.learner takes "
+            "any loss"
         )
     model.config.use_cache = False
     return model.eval(), tokenizer

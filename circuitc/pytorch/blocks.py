@@ -1,4 +1,4 @@
-"""The layers that a model repeats become calls of one body, which is then differentiated and compiled once."""
+"""The layers that a model repeats become calls of one body, which is differentiated and compiled once."""
 
 import collections
 from collections.abc import Iterable, Sequence

@@ -96,7 +96,7 @@ class Graph:
     ) -> Replayed:
         """What `parameters` leaves out is a constant, with the value that it had when the graph was made.
 
-        Without the results of the draws that are needed, dropout takes a learner's own masks, and elsewhere does nothing.
+        `drawn` has the draws that are needed. Without it dropout takes a learner's own masks, or none.
         With `own_gradients`, hooks and custom backwards are followed.
         """
         tape, replay = self.tape, _Replay(self, own_gradients)

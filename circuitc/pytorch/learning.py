@@ -66,7 +66,7 @@ def learner(
     schedule_by : "step" or "epoch"
         After which of them the scheduler takes its step.
     eps_root : float
-        Added under Adam's square root. From 1e-8 for a fine-tune to 1e-5, it makes training smooth in its data.
+        Added under Adam's square root. About 1e-5 makes most trainings smooth in their data.
     reinitialize : bool
         Whether `seeds=` also draws new weights, by each module's `reset_parameters`.
     check : bool
@@ -160,7 +160,7 @@ def from_trainer(
     --------
     >>> import transformers
     >>> from circuitc import pytorch
-    >>> config = transformers.GPT2Config(vocab_size=5, n_embd=4, n_layer=1, n_head=1, bos_token_id=0, eos_token_id=0)
+    >>> config = transformers.GPT2Config(n_embd=4, n_layer=1, n_head=1)
     >>> rows = [{"input_ids": [1, 2, n], "labels": [1, 2, n]} for n in range(4)]
     >>> args = transformers.TrainingArguments("run", per_device_train_batch_size=2, use_cpu=True)
     >>> trainer = transformers.Trainer(transformers.GPT2LMHeadModel(config), args, train_dataset=rows)
@@ -242,7 +242,8 @@ def _warn_of_doubts(graphs: Sequence[Graph]) -> None:
         )
     if any(graph.tape.with_gradient != graphs[0].tape.with_gradient for graph in graphs):
         warn(
-            "some parameters get a gradient from some batches only. PyTorch skips them in the others, and the learner steps them on a gradient of zero"
+            "some parameters get a gradient from some batches only. PyTorch skips them in the others, and "
+            "the learner steps them on a gradient of zero"
         )
 
 

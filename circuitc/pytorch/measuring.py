@@ -119,7 +119,8 @@ def queries(
         result = _one_tensor(function(model, pytree.rebuild(whole, columns)))
         if result.shape != (1,):
             raise ShapeError(
-                f"the queries' function must give one number for each row; for one it gives shape {tuple(result.shape)}"
+                "the queries' function must give one number for each row; for one it gives shape "
+                f"{tuple(result.shape)}"
             )
         return result[0]
 

@@ -53,7 +53,8 @@ class Objective:
         parts = list(result) if isinstance(result, tuple | list) else [result]
         if not (0 < len(parts) <= 2 and all(isinstance(own, torch.Tensor) for own in parts)):
             raise TraceError(
-                f"the loss must return one tensor, or one and a mask of its tokens, not {type(result).__name__}"
+                "the loss must return one tensor, or one and a mask of its tokens, not "
+                f"{type(result).__name__}"
             )
         return parts
 

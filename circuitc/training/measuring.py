@@ -44,7 +44,7 @@ def lanes_of(
 def _run(
     measurement: Circuit, mode: Mode, dtype: str, parameters: Sequence[Bundle], grid: tuple[int, int]
 ) -> np.ndarray:
-    """As `joined` gives it. The queries of a large model run one by one, so that its layers share their code."""
+    """As `joined` gives it. A large model's queries run one by one, so that its layers share their code."""
     if isinstance(measurement, Measured) and measurement.one and has_stages(measurement.one):
         lanes, rows = lanes_of(measurement, mode, dtype, measurement.one), range(measurement.outputs[0].size)
         outputs = [lanes.run([*parameters, *map(Bundle, measurement.example(row))])[0] for row in rows]

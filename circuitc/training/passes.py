@@ -40,7 +40,7 @@ class Budget(NamedTuple):
 
 
 def budget_for(course: Course, memory: float | None) -> Budget:
-    """`memory` is what a run may take beside the model and the data. By default it is half of the machine's."""
+    """`memory` is what a run may take beside the model and the data. By default, half of the machine's."""
     state, limit = course.state_bytes, memory_bytes() // 2 if memory is None else memory
     least = (
         5 * state
@@ -68,7 +68,7 @@ def budget_for(course: Course, memory: float | None) -> Budget:
 
 
 def _working_entries(step: Circuit) -> int:
-    """An estimate: a step's products and its layers' results are held, with their slopes, beside a few more."""
+    """An estimate: the step's products and its layers' results, with their slopes, and a few more."""
     held = sum(node.size for node in step.nodes if node.op in ("contract", "output"))
     return 3 * held + 4 * max(
         node.size for node in step.nodes if node.op in ("contract", "output", "add", "sub", "mul")
@@ -136,7 +136,8 @@ def require_disk(passes: Passes) -> None:
     )
     if needed > kept + (free := shutil.disk_usage(folder).free):
         raise LimitError(
-            f"the checkpoints need at least {size_text(needed)}, and the disk of {folder} has {size_text(free)} free"
+            f"the checkpoints need at least {size_text(needed)}, and the disk of {folder} has "
+            f"{size_text(free)} free"
         )
 
 

@@ -123,7 +123,7 @@ def update_circuit(
     state: Sequence[Sequence[np.ndarray]],
     coefficients: Sequence[tuple[int, str]],
 ) -> Circuit:
-    """The optimisers alone: from (parameters..., state..., gradients..., coefficients...) to the first two."""
+    """From (parameters..., state..., gradients..., coefficients...) to the next parameters and state."""
     before = [_argument(f"parameter{n}", own) for n, own in enumerate(parameters)]
     moments = [
         [_argument(f"moment{n}_{k}", array) for k, array in enumerate(own)] for n, own in enumerate(state)

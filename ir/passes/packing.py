@@ -2,7 +2,7 @@
 
 A packed value has one axis of `capacity` tokens in the place of its axes of rows and places. Wherever work
 mixes tokens, as attention does, the value is spread out again, and its padding then repeats some token. So
-the result is the same only if padding never reaches the tokens that matter.
+the result is the same only if no product of a padding token with weights reaches the tokens that matter.
 """
 
 import functools
@@ -68,7 +68,7 @@ class Packing(NamedTuple):
 
 
 def pack_tokens(circuit: Circuit, data: Sequence[Node], batch: Shape, counts_some: bool) -> Packing:
-    """`batch` is the rows and places of the inputs `data`. The first output may have a term for each token."""
+    """`batch` is the rows and places of the inputs `data`. The first output holds the loss's terms."""
     sizes = {size for node in circuit.walk() for size in node.shape}
     capacities = tuple(
         itertools.islice((n for n in itertools.count(math.prod(batch) + 1) if n not in sizes), 2)
@@ -110,6 +110,8 @@ class _Packer:
         self.batch = choices[0].numbers.shape
         self.packed: dict[Node, tuple[Node, _Layout]] = dict(given or {})
         self.spread: set[Node] = set()
+        # Values that may hide their padding, as a product with a mask does. Spreading would bring it back.
+        self._hiding: set[Node] = set()
         self._new: dict[Node, Node] = {}
         self._results: dict[Node, list[tuple[Node, _Layout | None]]] = {}
         for node in circuit.nodes:
@@ -123,11 +125,29 @@ class _Packer:
                 self.packed.update({node: (result, layout)} if layout else {})
             elif found := self._packed(node):
                 self.packed[node] = found
+                self._hiding.update([node] if self._hides(node, found[1]) else [])
                 found[0].source = found[0].source or node.source
             else:
                 self._new[node] = rebuild(node, tuple(map(self.full, node.operands)))
 
+    def _hides(self, node: Node, layout: _Layout) -> bool:
+        if node.op == "contract" or self.packed.keys().isdisjoint(node.operands):
+            return False
+        others = [own for own in node.operands if own not in self.packed and node.op != "gather"]
+        if node.op in ("add", "sub"):  # only the data's own masks are large enough to hide a value
+            others = [own for own in others if own in self.from_data]
+        varies = (own.op != "broadcast" or _varies(own, layout.axes) for own in others)
+        return any(varies) or not self._hiding.isdisjoint(node.operands)
+
+    def either(self, node: Node) -> tuple[Node, _Layout | None]:
+        """A value as it crosses into or out of a call: packed, unless it hides its padding."""
+        return (
+            self.packed[node] if node in self.packed and node not in self._hiding else (self.full(node), None)
+        )
+
     def full(self, node: Node) -> Node:
+        if node not in self._new and node in self._hiding:
+            self._new[node] = rebuild(node, tuple(map(self.full, node.operands)))
         if node not in self._new:
             value, (axes, places, choice) = self.packed[node]
             self.spread.add(node)
@@ -250,7 +270,7 @@ class _Packer:
         return None if both is None else (both,)
 
     def _contract(self, node: Node) -> tuple[Node, _Layout] | None:
-        """A product of tokens and weights. One whose tokens come from a full value starts a packed stretch."""
+        """A product of tokens and weights. One of a full value starts a packed stretch."""
         (left, right), (own, other, result) = node.operands, node.attrs
         is_flattened = left.op == "reshape" and left.operands[0].shape[:2] == self.batch
         if left in self.packed:
@@ -268,13 +288,15 @@ class _Packer:
         return product, layout._replace(axes=tuple(map(result.index, labels)))
 
     def _call(self, node: Node) -> list[tuple[Node, _Layout | None]]:
-        found = [self.packed.get(own) for own in node.operands]
-        kinds = tuple(
-            (own and own[1], operand in self.from_data) for own, operand in zip(found, node.operands)
-        )
+        arguments, given = zip(*map(self.either, node.operands))
+        kinds = tuple((layout, own in self.from_data) for layout, own in zip(given, node.operands))
         body, layouts = _packed_body(node.attrs.body, kinds, self.choices[0].rows.size, self.batch)
-        arguments = [own[0] if own else self.full(operand) for own, operand in zip(found, node.operands)]
         return list(zip(nested.call(body, [*arguments, *self.choices[0]]), layouts))
+
+
+def _varies(broadcast: Node, axes: Sequence[int]) -> bool:
+    source = broadcast.operands[0].shape
+    return any(((1,) * (len(broadcast.shape) - len(source)) + source)[axis] > 1 for axis in axes)
 
 
 def _first(axes: Sequence[int], rank: int) -> list[int]:
@@ -300,6 +322,6 @@ def _packed_body(
     tokens = Tokens(*(build.input_(f"a{len(kinds) + n}", shape, True) for n, shape in enumerate(shapes)))
     data = [node for node, (_, is_data) in zip(body.inputs, kinds) if is_data]
     packer = _Packer(body, [tokens], dependents(body.nodes, data), given=given)
-    results = [packer.packed.get(node) or (packer.full(node), None) for node in body.outputs]
+    results = list(map(packer.either, body.outputs))
     inputs = [given[node][0] if node in given else node for node in body.inputs]
     return Circuit([*inputs, *tokens], (own[0] for own in results), body.name), [own[1] for own in results]

@@ -12,7 +12,7 @@ _FEWEST_TERMS = 32  # a shorter sum is quicker to work out again than to keep
 
 
 def share_residuals(circuit: Circuit) -> Circuit:
-    """Each call also gives the costly values that its pullback would compute again. The rest it recomputes."""
+    """Each call also gives the costly values that its pullback would otherwise compute again."""
     calls = [node for node in circuit.nodes if node.op == "call"]
     by_name = {(node.attrs.body.name, node.operands[:1]): [] for node in calls}  # type: ignore[var-annotated]
     for node in calls:

@@ -1,4 +1,4 @@
-"""What a large model gets, tried on a small one: layers compiled once, packed tokens, and scores for tokens."""
+"""What a large model gets, on a small one: layers compiled once, packed tokens, and scores for tokens."""
 
 import copy
 
@@ -105,6 +105,20 @@ def test_packed_training_is_pytorchs(loss, side, dropout):
     learner = pytorch.learner(model, loss, loader, optimizer, epochs=2, accumulate=2, clip=0.5)
     assert [len(own.capacities) for own in learner.training.source._forms] == [2]
     trained_by_loop(model, loss, loader, optimizer, epochs=2, accumulate=2, clip=0.5)
+    assert pytorch.distance(learner, model) < 1e-4
+
+
+def test_a_mask_still_hides_the_padding_from_a_mean():
+    def pooled(model, batch):
+        mask = batch["attention_mask"]
+        logits = model(batch["input_ids"], mask).logits
+        weights = (logits[..., 0] + (mask - 1) * 1e4).softmax(1)
+        return (logits * mask[..., None]).sum(1).square().mean(1) + (weights * logits[..., 1]).sum(1)
+
+    model, loader = language_model(layers=2), DataLoader(word_rows(3), 3, collate_fn=collator())
+    learner = pytorch.learner(model, pooled, loader, torch.optim.SGD(model.parameters(), 0.01))
+    assert learner.training.source._forms[0].capacities
+    trained_by_loop(model, pooled, loader, torch.optim.SGD(model.parameters(), 0.01))
     assert pytorch.distance(learner, model) < 1e-4
 
 
