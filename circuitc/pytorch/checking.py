@@ -18,7 +18,7 @@ from circuitc.ir.errors import CircuitError, TraceError
 from circuitc.pytorch.graphs import Graph
 from circuitc.pytorch.objectives import Objective, warn
 from circuitc.pytorch.optimizers import Settings, copied
-from circuitc.pytorch.state import own_randomness, preserved, state_of
+from circuitc.pytorch.state import nudged, own_randomness, preserved, state_of
 from circuitc.pytorch.tensors import to_array
 from circuitc.training.measuring import measure, pulled_back
 from circuitc.training.steps import update_circuit
@@ -280,7 +280,12 @@ def warn_if_rows_mix(objective: Objective, batch: Batch, rows: int) -> None:
 
     def outcome(tensors: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
         # Gradients stay on for a loss that takes one itself.
-        with preserved(model, written), own_randomness(), torch.enable_grad(), _without_batch_norm():
+        with (
+            nudged(model, written, only_zeros=True),
+            own_randomness(),
+            torch.enable_grad(),
+            _without_batch_norm(),
+        ):
             values, *counted = objective.plainly(batch.skeleton, tensors)
             values = torch.where(counted[0] != 0, values, 0) if counted else values
             state = state_of(model) if written else {}

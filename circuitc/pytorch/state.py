@@ -54,6 +54,21 @@ def preserved(model: torch.nn.Module, written: Iterable[str] = ()) -> Iterator[N
 
 
 @contextlib.contextmanager
+def nudged(model: torch.nn.Module, written: Iterable[str] = (), only_zeros: bool = False) -> Iterator[None]:
+    """As `preserved`, with the trained weights moved a little, in the same way each time.
+
+    A start can hide what a loss depends on: a head of zeros gives 0 for any input, and so does DPO's margin.
+    """
+    generator = torch.Generator().manual_seed(0)
+    with preserved(model, written):
+        for weight in (own.data for own in model.parameters() if own.requires_grad):
+            if not (only_zeros and (weight.reshape(-1)[:1].any() or weight.any())):
+                size = 0.1 * float(weight.abs().mean()) or 0.02
+                weight.add_(torch.randn(weight.shape, generator=generator), alpha=size)
+        yield
+
+
+@contextlib.contextmanager
 def in_modes(modes: Mapping[torch.nn.Module, bool]) -> Iterator[None]:
     """`modes` says which modules are training."""
     before = {module: module.training for module in modes}

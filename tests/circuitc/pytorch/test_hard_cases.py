@@ -193,3 +193,10 @@ def test_a_scheduler_that_ends_too_soon_is_named():
     scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=3)
     with pytest.raises(cc.CircuitError, match="scheduler fails within the training's 8 steps"):
         pytorch.learner(model, classifying, DataLoader(TABLE), optimizer, scheduler=scheduler)
+
+
+def test_a_head_of_zeros_does_not_hide_that_rows_mix():
+    model = network(nn.Linear(4, 4))
+    nn.init.zeros_(model[2].weight)
+    with pytest.warns(pytorch.ImportMismatch, match="still acts"):
+        learner_of(model, lambda model, batch: classifying(model, (batch[0] - batch[0].mean(0), batch[1])))
