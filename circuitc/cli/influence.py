@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import hashlib
 import json
 import sys
@@ -219,9 +220,9 @@ def _findings(
                     Run(progress=True).phase(
                         label,
                         training.course.batches,
-                        lambda status, own=downweights: training.driver.train(own, status),
+                        functools.partial(training.driver.train, downweights),
                     ),
-                )  # type: ignore[misc]
+                )
             finding.retrained = measure(circuit, store.load(key))[number]
         findings.append(finding)
     return findings

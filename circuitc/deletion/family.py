@@ -71,9 +71,7 @@ class Family:
             )
             keys += own or [None] * size
             smooth += [_is_smooth(circuit)] * size
-        near, far = (
-            np.where(np.isnan(own), None, own).tolist() for own in np.hsplit(np.concatenate(marks), 2)
-        )  # type: ignore[call-overload]
+        near, far = map(_as_json, np.hsplit(np.concatenate(marks), 2))
         shapes = [list(circuit.outputs[0].shape) for circuit in circuits.values()]
         return cls(
             list(circuits), shapes, list(map(digest, circuits.values())), moments, near, far, keys, smooth
@@ -149,6 +147,10 @@ class Family:
         return np.hstack(
             [np.array(own, np.float64) for own in (self.marks, self.far_marks) if own is not None]
         )
+
+
+def _as_json(marks: np.ndarray) -> list[list[float | None]]:
+    return [[None if mark != mark else mark for mark in row] for row in marks.tolist()]
 
 
 def _keys(circuit: Circuit) -> list[str]:

@@ -141,7 +141,7 @@ def dropout(x: Any, rate: float) -> Tensor:
         raise InputError(f"the rate of dropout is a number from 0 to 1, not {rate!r}")
     x = asarray(x)
     if not (rate and is_training()):
-        return x
+        return x.copy()  # as in training, a write to the result leaves `x` alone
     return x * (kept_at_random(x.shape, 1 - rate) * (1 / (1 - rate) if rate < 1 else 0))
 
 

@@ -81,7 +81,7 @@ class FineTune:
                     )
                     model = peft.get_peft_model(model, adapters).eval()
             self.model = model
-            loader = torch.utils.data.DataLoader(rows, settings.batch, shuffle=True, collate_fn=collate)  # type: ignore[arg-type]
+            loader: Any = torch.utils.data.DataLoader(rows, settings.batch, shuffle=True, collate_fn=collate)  # type: ignore[arg-type]
             trained = [own for own in model.parameters() if own.requires_grad]
             optimizer = torch.optim.AdamW(trained, settings.rate, betas=(0.9, 0.99), weight_decay=0)
             scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, settings.epochs * len(loader))

@@ -16,7 +16,7 @@ FEWEST_WEIGHTS = 2**17  # in a block; smaller ones are quicker inlined, in one l
 
 def repeated_blocks(model: torch.nn.Module) -> set[str]:
     """The paths of the large modules that stand in a list beside others with weights of the same shapes."""
-    paths = set()
+    paths = set[str]()
     for path, holder in model.named_modules():
         if isinstance(holder, torch.nn.ModuleList | torch.nn.Sequential):
             alike = collections.defaultdict(list)

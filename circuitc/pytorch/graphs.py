@@ -104,8 +104,8 @@ class Graph:
         replay.values.update(zip([own for own in tape.draws if own in self.needed], drawn or ()))
         for value, kept in self.constants.items():
             name = tape.stored[value]
-            is_given = isinstance(name, str) and name in parameters
-            replay.define(value, tensors.as_kind(parameters[name], value.dtype) if is_given else kept())
+            given = parameters.get(name) if isinstance(name, str) else None
+            replay.define(value, kept() if given is None else tensors.as_kind(given, value.dtype))
         replay.run(None)
         written = {name: replay.traced(tape.written[name]) for name in self.changed}
         masks = [getattr(replay.values.get(own), "node", None) for own in tape.draws]
@@ -248,7 +248,7 @@ class _Replay:
         if not step.is_training():
             return torch.full(value.shape, draw.kept_share, dtype=value.dtype)
         like = self.values.get(value.like) if value.like else None
-        if has_channels_last(like):
+        if like is not None and has_channels_last(like):
             return channels_first(step.kept_at_random(channels_last(like).shape, draw.kept_share))
         return step.kept_at_random(value.shape, draw.kept_share)
 

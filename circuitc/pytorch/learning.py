@@ -26,7 +26,7 @@ from circuitc.training.training import Training
 
 def learner(
     model: torch.nn.Module,
-    loss: Callable[[Any, Any], torch.Tensor],
+    loss: Callable[[Any, Any], Any],
     data: Any,
     optimizer: torch.optim.Optimizer | Optimizer,
     batches: Batches | None = None,
@@ -122,7 +122,7 @@ def learner(
         checking.compare(
             training, checking.run_in_pytorch(training, objective, first, theirs, settings), objective
         )
-        checking.warn_if_rows_mix(objective, first[0], np.count_nonzero(training.source.schedule.shares[0]))
+        checking.warn_if_rows_mix(objective, first[0], int((training.source.schedule.shares[0] > 0).sum()))
     return learner_of(training)
 
 

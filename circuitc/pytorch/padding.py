@@ -64,16 +64,14 @@ def choose_layouts(recording: Recording, may_pack: bool) -> tuple[dict[Layout, L
     ways += [(True, False), (False, False)] if len(layouts) > _FEW_LAYOUTS else []
     for with_rows, packs in ways:
         chosen = _rounded(layouts, with_rows, packs)
-        by_target = collections.defaultdict(list)
+        by_target = collections.defaultdict[Layout, list[Layout]](list)
         for layout, target in chosen.items():
             by_target[target] += [layout] if layout != target or packs else []
         # For each layout, the shortest batch is tried, and the one with the fewest rows.
         tried = [
             (min(own, key=key), target)
             for target, own in by_target.items()
-            for key in [_entries, lambda each: (each.shapes[0][:1], _entries(each))][
-                : 1 if packs and not recording.is_random else 2
-            ]
+            for key in [_by_length, _by_rows][: 1 if packs and not recording.is_random else 2]
             if own
         ]
         if all(
@@ -117,8 +115,12 @@ class _Scrambling(TorchDispatchMode):
         return result
 
 
-def _entries(layout: Layout) -> int:
-    return sum(math.prod(shape[1:]) for shape in layout.shapes)
+def _by_length(layout: Layout) -> tuple[int, ...]:
+    return (sum(math.prod(shape[1:]) for shape in layout.shapes),)
+
+
+def _by_rows(layout: Layout) -> tuple[int, ...]:
+    return layout.shapes[0][:1] + _by_length(layout)
 
 
 def _rounded(layouts: Sequence[Layout], with_rows: bool, as_one: bool) -> dict[Layout, Layout]:

@@ -99,7 +99,7 @@ class Loaded(Source):
                 "give cc.Batches(size, epochs, seed) to train with circuitc's own dropout"
             )
         used = {place: value for place, value in enumerate(graph.tape.draws) if value in graph.needed}
-        columns = [*example, *used.values()]
+        columns: list[Any] = [*example, *used.values()]
 
         def loss(params: dict[str, Tensor], traced: list[Tensor]) -> Terms:
             return recording.objective.traced(
@@ -114,8 +114,10 @@ class Loaded(Source):
         if not self._packs or whole.custom:
             return _Form(whole, dict(zip(used, shapes)), whole.identity)
         data, batch = whole.circuit.inputs[whole.count :], tuple(attention_mask(skeleton, example).shape)
-        circuit, *choices = pack_tokens(whole.circuit, data, batch, whole.counted is not None)
-        return _Form(replace(whole, circuit=circuit), dict(zip(used, shapes)), whole.identity, *choices)
+        circuit, capacities, places = pack_tokens(whole.circuit, data, batch, whole.counted is not None)
+        return _Form(
+            replace(whole, circuit=circuit), dict(zip(used, shapes)), whole.identity, capacities, places
+        )
 
     def fetched(self, form: int) -> list[Node]:
         loss = self.losses[form]

@@ -92,7 +92,7 @@ class Course:
 
     def segments(self, steps: Sequence[Step], longest: int) -> list[Segment]:
         """The runs, cut so that the batches of one fit in memory, and so that they have few lengths."""
-        runs, lengths = self.runs(), collections.defaultdict(set)
+        runs, lengths = self.runs(), collections.defaultdict[int, set[int]](set)
         sizes = [8 * sum(node.size for node in step.varying) for step in steps]
         most = [
             1 if step.is_staged else max(min(_SEGMENT_BYTES // size, longest), 1)

@@ -137,7 +137,8 @@ class Training:
                 return digest(item)
             return Table(item).digest if isinstance(item, np.ndarray) else repr(item)
 
-        ingredients = self.source.ingredients() | {
+        ingredients: dict[str, list[Any]] = {
+            **self.source.ingredients(),
             "initial parameters": self.course.start,
             "optimiser": self._settings.updates.identity(self.steps),
             "units": [self.unit_of_row, self.units.given_ids],

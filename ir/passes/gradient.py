@@ -177,7 +177,9 @@ def _pullback_body(
     Adjoints go in and out `_flat`, and the list says which that come out have a support. Of the supports in
     `seeds`, only the kinds count.
     """
-    kinds = tuple((position, support and support.control) for position, (_, support) in seeds.items())
+    kinds = tuple(
+        (position, None if support is None else support.control) for position, (_, support) in seeds.items()
+    )
     # A model's layers share one body. One that holds data is not kept alive.
     made = _made_pullback if body.table_bytes > _KEPT_BYTES or not is_call else _kept_pullback
     return made(body, kinds, tuple(wanted))

@@ -235,7 +235,7 @@ class _Packer:
                 axes=tuple(map(node.attrs.index, axes))
             )
         if node.op == "gather" and max(axes) < node.attrs.batch:
-            return build.gather(*operands(), inner(node.attrs.batch)), layout
+            return make("gather", operands(), (inner(node.attrs.batch),)), layout
         if (
             node.op == "broadcast"
             and rank == len(node.shape)

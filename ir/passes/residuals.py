@@ -1,6 +1,8 @@
 """Lets the gradient of a call read what the call itself worked out, so that neither has to be inlined."""
 
+import collections
 import functools
+import itertools
 import math
 
 from circuitc.ir import build, nested
@@ -13,22 +15,21 @@ _FEWEST_TERMS = 32  # a shorter sum is quicker to work out again than to keep
 
 def share_residuals(circuit: Circuit) -> Circuit:
     """Each call also gives the costly values that its pullback would otherwise compute again."""
-    calls = [node for node in circuit.nodes if node.op == "call"]
-    by_name = {(node.attrs.body.name, node.operands[:1]): [] for node in calls}  # type: ignore[var-annotated]
-    for node in calls:
-        by_name[node.attrs.body.name, node.operands[:1]].append(node)
+    calls = collections.defaultdict(list)  # by name and first operand
     forward_of: dict[Node, Node] = {}
-    for node in calls:
-        for earlier in by_name.get((node.attrs.body.name.removesuffix("_grad"), node.operands[:1]), []):
-            is_its_own = node.operands[: len(earlier.operands)] == earlier.operands and earlier is not node
-            if is_its_own and earlier not in forward_of and _split(earlier.attrs.body, node.attrs.body):
-                forward_of[node] = earlier
-    bodies = {own: _split(own.attrs.body, node.attrs.body) for node, own in forward_of.items()}
-    forward_of = {
-        node: own
-        for node, own in forward_of.items()
-        if bodies[own] is _split(own.attrs.body, node.attrs.body)
-    }
+    bodies: dict[Node, tuple[Circuit, Circuit, list[int]]] = {}
+    for node in circuit.nodes:
+        if node.op == "call":
+            calls[node.attrs.body.name, node.operands[:1]].append(node)
+    for node in itertools.chain(*calls.values()):
+        for own in calls.get((node.attrs.body.name.removesuffix("_grad"), node.operands[:1]), []):
+            is_its_own = own is not node and node.operands[: len(own.operands)] == own.operands
+            if (
+                is_its_own
+                and {own, node}.isdisjoint([*bodies, *forward_of])
+                and (split := _split(own.attrs.body, node.attrs.body))
+            ):
+                forward_of[node], bodies[own] = own, split
 
     def rule(node: Node, operands: tuple[Node, ...]) -> Node:
         if node in bodies:
@@ -48,7 +49,7 @@ def terms_of(contraction: Node) -> int:
 
 
 @functools.lru_cache(maxsize=32)
-def _split(body: Circuit, pullback: Circuit) -> tuple[Circuit, Circuit, list[int]] | tuple[()]:
+def _split(body: Circuit, pullback: Circuit) -> tuple[Circuit, Circuit, list[int]] | None:
     """The body with more results, the pullback with more inputs, and the results that those inputs are."""
     later = dependents(pullback.nodes, pullback.inputs[len(body.inputs) :])
     costly = [
@@ -60,7 +61,7 @@ def _split(body: Circuit, pullback: Circuit) -> tuple[Circuit, Circuit, list[int
     read = set(topological(rewrite(pullback.outputs, replace=stand_ins)))
     kept = [node for node in costly if stand_ins[node] in read]
     if not kept or body.guard:
-        return ()
+        return None
     names = {node: build.input_(f"a{len(pullback.inputs) + n}", node.shape) for n, node in enumerate(kept)}
     backward = Circuit(
         [*pullback.inputs, *names.values()], rewrite(pullback.outputs, replace=names), pullback.name

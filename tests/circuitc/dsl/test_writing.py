@@ -193,3 +193,4 @@ def test_released_programs_that_update_a_result_still_work(made):
     same, updated = run(program)
     np.testing.assert_array_equal(same, X)
     np.testing.assert_array_equal(updated, run(lambda x: made(x)) + 1)
+        lambda v: cc.nn.dropout(v, 0.5),
