@@ -36,6 +36,7 @@ class Feed(NamedTuple):
     graphs: list[Graph]
     source_for: Callable[[ParameterTree], Source]
     batch: Callable[[Source, int], Batch]  # for PyTorch to take too
+    epochs: list[int] | None = None  # the steps in each, where they may differ
 
 
 def from_loader(objective: Objective, loader: DataLoader, epochs: int, accumulate: int) -> Feed:
@@ -54,7 +55,8 @@ def _recorded(recording: Recording, rows: int, remake: Remake | None, weigh: Wei
         return Batch(*recording.batch(number), functools.partial(_starting_at, recording.generator(number)))
 
     source = Loaded(recording, rows, remake, weigh)
-    return Feed(source.graphs(), source.for_parameters, batch)
+    epochs = [int(own.sum()) for own in np.split(np.array(recording.ends), np.cumsum(recording.epochs)[:-1])]
+    return Feed(source.graphs(), source.for_parameters, batch, epochs)
 
 
 @contextlib.contextmanager

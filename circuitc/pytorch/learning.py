@@ -106,14 +106,16 @@ def learner(
             raise InputError(
                 "scheduler and eps_root are for PyTorch's optimisers; give ours a rate that is a function"
             )
-        schedules = None
     else:
         optimizers.require_rule(optimizer, eps_root)
-        schedules = optimizers.scheduled(optimizer, scheduler, epochs if schedule_by == "epoch" else None)
     if isinstance(data, DataLoader) and batches is None:
         feed = feeding.from_loader(objective, data, epochs, accumulate)
     else:
         feed = feeding.from_arrays(objective, data, batches or Batches(epochs=epochs), accumulate)
+    periods = (feed.epochs or epochs) if schedule_by == "epoch" else None
+    schedules = (
+        None if isinstance(optimizer, Optimizer) else optimizers.scheduled(optimizer, scheduler, periods)
+    )
     training = _training(objective, feed, optimizer, schedules, eps_root, reinitialize, options)
     if check and not training.polynomial:
         first = [feed.batch(training.source, number) for number in range(checking.first_batches(training))]

@@ -16,7 +16,7 @@ from circuitc.ir.ops import Shape
 from circuitc.pytorch.draws import Drawing, drawn_again
 from circuitc.pytorch.loading import Recording
 from circuitc.pytorch.spool import Layout, put_together
-from circuitc.pytorch.state import own_randomness, preserved, state_of
+from circuitc.pytorch.state import nudged, own_randomness, state_of
 
 IGNORED_LABEL = -100
 _FEW_LAYOUTS = 2
@@ -160,7 +160,7 @@ def _is_harmless(recording: Recording, number: int, target: Layout, packs: bool)
 
     def outcome(own: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         model = objective.model
-        with preserved(model), own_randomness(), torch.no_grad(), Drawing(iter(drawn)):
+        with nudged(model), own_randomness(), torch.no_grad(), Drawing(iter(drawn)):
             values, *counted = (part[:rows] for part in objective.plainly(skeleton, own))
             buffers = [
                 own.clone()

@@ -13,7 +13,7 @@ from circuitc.backends.status import CANCEL, PROGRESS
 from circuitc.backends.tiers import make_lanes
 from circuitc.evaluation.guards import Guards
 from circuitc.ir.circuit import Circuit
-from circuitc.ir.errors import NumericalError
+from circuitc.ir.errors import IndexRangeError, NumericalError
 from circuitc.ir.lazy import cached_property
 from circuitc.training.course import Course, Segment
 from circuitc.training.measuring import lanes_of
@@ -127,7 +127,13 @@ class Driver:
             elif own != whole:
                 lanes = self._lanes(segment := Segment(segment.kind, own), mode)
             inputs = self.inputs(segment, self._uniform(state, mode, downweights), downweights)
-            state = counted(lanes, inputs, len(own), status, steps)
+            try:
+                state = counted(lanes, inputs, len(own), status, steps)
+            except IndexRangeError as error:
+                where = f"batch {own[0]}" if len(own) == 1 else f"one of the batches {own[0]} to {own[-1]}"
+                raise IndexRangeError(
+                    f"{error}, in {where}; look for a label or a token out of range"
+                ) from None
         return list(state)
 
     def prepare(self, mode: Mode | None) -> None:

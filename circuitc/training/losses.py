@@ -132,7 +132,11 @@ def _require_shape(found: Shape, rows: Shape) -> None:
     if found and not rows:
         raise ShapeError(f"the loss of one example must be a scalar, not of shape {found}; sum it")
     if found[:1] != rows or len(found) > 2:
-        advice = "reduce the other axes" if found else 'do not average it (in PyTorch, reduction="none")'
+        advice = (
+            "reduce the other axes, and let no collator drop rows"
+            if found
+            else 'do not average it (in PyTorch, reduction="none")'
+        )
         raise ShapeError(
             f"the loss of a batch must have shape {rows}, one number for each example, so that each can be "
             f"deleted, or one more axis for its tokens; it has shape {found}, so {advice}"

@@ -25,7 +25,7 @@ from circuitc.training.measuring import measurement_gradients
 from circuitc.training.reversal import Record, Reversal, Slopes
 
 RUN_VERSION = 1
-RECORDED_BYTES = 2**29  # of states in memory; past that, the disk is about as quick
+RECORDED_BYTES = 2**27  # of states in memory; past that, the disk is about as quick
 _WORK_TO_SPILL = (
     200  # products in a step for each byte of its state, at which writing it costs next to nothing
 )

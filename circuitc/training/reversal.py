@@ -27,6 +27,7 @@ from circuitc.training.driver import PLAIN, Driver, all_finite, counted
 from circuitc.training.measuring import in_lanes, rows_of
 
 SPILLED_BYTES = 2**34  # of states on the disk; past that, they are computed again
+_SHORTEST_WORTHWHILE = 32  # steps in a segment, to repay the copying of the state around it
 _WORK_FOR_A_SAVE = 20  # an unfinished pass is saved once it has worked this many times as long as that takes
 
 
@@ -104,7 +105,9 @@ class Reversal:
         self.driver, course = driver, driver.course
         self._room = room // course.state_bytes
         self._keeps_all = course.batches <= self._room
-        self.segments = driver.cut(course.batches if self._keeps_all else self._room // 2)
+        # With segments of the root's length, their first states and one's history take the least room.
+        longest = min(self._room // 2, max(math.isqrt(course.batches), _SHORTEST_WORTHWHILE))
+        self.segments = driver.cut(course.batches if self._keeps_all else longest)
         self.fits_in_memory = self._keeps_all or len(self.segments) <= self._room // 2 + 1
         self._lanes: dict[tuple[int, int], _Reversed] = {}
 

@@ -182,6 +182,7 @@ def test_the_picked_entries_have_no_shape():
         lambda v: np.broadcast_to(v, (2, 3, 4)),
         np.diagonal,
         lambda v: cc.function(lambda w: w.T.ravel().__iadd__(1))(v.copy()),
+        lambda v: cc.nn.dropout(v, 0.5),
     ],
 )
 def test_released_programs_that_update_a_result_still_work(made):
@@ -193,4 +194,3 @@ def test_released_programs_that_update_a_result_still_work(made):
     same, updated = run(program)
     np.testing.assert_array_equal(same, X)
     np.testing.assert_array_equal(updated, run(lambda x: made(x)) + 1)
-        lambda v: cc.nn.dropout(v, 0.5),

@@ -200,3 +200,38 @@ def test_a_head_of_zeros_does_not_hide_that_rows_mix():
     nn.init.zeros_(model[2].weight)
     with pytest.warns(pytorch.ImportMismatch, match="still acts"):
         learner_of(model, lambda model, batch: classifying(model, (batch[0] - batch[0].mean(0), batch[1])))
+
+
+class Shrinking:
+    """Its batches are smaller, and so more, in each epoch."""
+
+    size = 8
+
+    def __iter__(self):
+        self.size //= 2
+        return iter(torch.arange(8).reshape(-1, self.size).tolist())
+
+
+def test_a_scheduler_steps_after_epochs_of_any_length():
+    model, loader = network(), DataLoader(TABLE, batch_sampler=Shrinking())
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.1)
+    options = {"scheduler": scheduler, "schedule_by": "epoch", "tier": "interpreter"}
+    learner = pytorch.learner(model, classifying, loader, optimizer, epochs=2, **options)
+    for _ in range(2):
+        trained_by_loop(model, classifying, loader, optimizer)
+        scheduler.step()
+    assert pytorch.distance(learner, model) < 1e-9
+
+
+def test_a_head_of_zeros_does_not_hide_that_padding_counts():
+    def loss(model, ids):
+        return (model(ids).mean((1, 2)) - 1) ** 2
+
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Embedding(6, 3), nn.Linear(3, 1)).double()
+    nn.init.zeros_(model[1].weight)
+    rows = [torch.randint(1, 6, (length,)) for length in (5, 5, 5, 5, 2, 3, 4, 1)]
+    assert_same_training(
+        model, loss, DataLoader(rows, 2, collate_fn=lambda own: nn.utils.rnn.pad_sequence(own, True))
+    )
