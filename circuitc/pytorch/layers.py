@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from circuitc import nn
-from circuitc.dsl import step
+from circuitc.dsl import lookup, step
 from circuitc.dsl.convert import kind_of
 from circuitc.dsl.functions import asarray, einsum, where
 from circuitc.dsl.tensor import Tensor, traced
@@ -112,7 +112,9 @@ def softmax(x: Tensor, axis: int, *_: Any) -> Tensor:
     hidden = _hidden(x.node.operands[1], _HIDING) if x.node.op == "add" else None
     if hidden is None:
         return nn.softmax(x, axis)
-    scores, visible = Tensor(x.node.operands[0]), Tensor(hidden) == 0
+    # The heads share one mask, which is best compared before it is spread over them.
+    is_shared = hidden.op == "broadcast" and hidden.operands[0].shape[-1:] == x.shape[-1:] and axis == -1
+    scores, visible = Tensor(x.node.operands[0]), Tensor(hidden.operands[0] if is_shared else hidden) == 0
     infinite = _hidden(x.node.operands[1], -math.inf)
     if infinite is hidden or infinite is None:
         return nn.softmax(scores, axis, visible)
@@ -167,7 +169,7 @@ def negative_log_likelihood(
 ) -> list[Tensor]:
     counts = (target != ignore_index).astype(int)
     index = target * counts
-    picked = picked_along(moved_last(logs, min(logs.ndim - 1, 1)), index[..., None], -1)[..., 0]
+    picked = traced(lookup.gather(moved_last(logs, min(logs.ndim - 1, 1)).node, index.node, index.ndim))
     factors = counts if weight is None else weight[index] * counts
     return [reduced(-picked * factors, reduction, factors.sum())]
 

@@ -1,6 +1,7 @@
 """A loader's own batches, in its own order, with the random numbers that PyTorch would draw for each."""
 
 import collections
+import contextlib
 import copy
 import hashlib
 import itertools
@@ -12,7 +13,9 @@ import torch
 from torch.utils import data as loading
 
 from circuitc.ir.errors import InputError, ShapeError
+from circuitc.pytorch.blocks import repeated_blocks
 from circuitc.pytorch.draws import Draw, Drawing
+from circuitc.pytorch.hollow import Hollow
 from circuitc.pytorch.objectives import Objective, warn
 from circuitc.pytorch.spool import Layout, Spool, digest_of, layout_of, taken_apart
 from circuitc.pytorch.state import own_randomness, preserved
@@ -67,7 +70,9 @@ class Recording:
             draw()
 
     def _draws_on(self, skeleton: Any, tensors: Sequence[torch.Tensor]) -> list[Draw]:
-        with preserved(self.objective.model), own_randomness(), torch.enable_grad(), Drawing() as drawing:
+        model = self.objective.model
+        hollow = Hollow(tensors) if repeated_blocks(model) else contextlib.nullcontext()
+        with preserved(model), own_randomness(), torch.enable_grad(), hollow, Drawing() as drawing:
             self.objective.plainly(skeleton, tensors)
         return drawing.draws
 
