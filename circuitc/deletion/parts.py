@@ -19,8 +19,6 @@ from circuitc.training.measuring import measure, measure_parts, measurement_grad
 from circuitc.training.parameters import ParameterTree
 from circuitc.training.passes import Passes, budget_for
 
-_TOGETHER_IF_LARGE = 2  # adjoints in a reverse pass, each of which takes twice the room of the state
-
 
 def flat(arrays: Sequence[np.ndarray]) -> np.ndarray:
     return np.concatenate([array.reshape(-1) for array in arrays])
@@ -133,45 +131,38 @@ class PartMaker:
             return {**self._retrained(seed, masks, 0, status), "origins": origins}
 
     def _slopes(self, seed: int, index: int, status: np.ndarray | None) -> np.ndarray:
-        design = self.design
-        reversal, first = self._passes[seed].reversal, index * PART
+        design, passes, driver = self.design, self._passes[seed], self.drivers[seed]
         # One seed's record serves all its parts. With more, holding each would take too much room.
-        record = (
-            self._passes[seed].record(status)
-            if design.seeds == 1
-            else reversal.record(self._passes[seed].point, status)
-        )
-        blocks = []
+        record = passes.record(status) if design.seeds == 1 else passes.reversal.record(passes.point, status)
+        lanes = range(min(PART, design.lanes(SLOPES) - index * PART))
+        # An adjoint takes twice the room of the state, which only a step in stages repays.
+        together = 1 if driver.is_serial and not driver.steps[0].is_staged else PART
+        slopes = [
+            passes.reversal.pull_back(
+                functools.partial(self._adjoints, record.parameters, index, own), len(own), record, status
+            ).units
+            for own in (lanes[start : start + together] for start in lanes[::together])
+        ]
+        return _single(np.pad(np.concatenate(slopes), ((0, PART - len(lanes)), (0, 0))))
+
+    def _adjoints(self, parameters: Sequence[np.ndarray], index: int, lanes: range) -> list[np.ndarray]:
+        """For some lanes of a part: the gradients of the family's entries, and past those, random vectors."""
+        design, blocks, first = self.design, [], index * PART
         for circuit in self.family:
             size = circuit.outputs[0].size
-            if entries := range(max(first, 0), min(first + PART, size)):
-                blocks.append(measurement_gradients(circuit, record.parameters, entries))
+            if entries := range(max(first + lanes.start, 0), min(first + lanes.stop, size)):
+                blocks.append(measurement_gradients(circuit, parameters, entries))
             first -= size
-        lanes = min(PART, design.lanes(SLOPES) - index * PART)
-        spare = lanes - sum(len(block[0]) for block in blocks)
+        random = range(max(-first, 0), min(PART, design.lanes(SLOPES) - index * PART))
         generator = np.random.default_rng([design.seed, PROJECTION_STREAM, index])
-        blocks.append([_normal(generator, spare, shape, self.layout.dtype) for shape in self.layout.shapes])
-        rows = [[array[row] for array in block] for block in blocks for row in range(len(block[0]))]
-        together = _TOGETHER_IF_LARGE if self.drivers[seed].is_serial else PART
-        pieces = [rows[start : start + together] for start in range(0, lanes, together)]
-        slopes = np.concatenate(
-            [
-                reversal.pull_back(functools.partial(_stacked, own), len(own), record, status).units
-                for own in pieces
-            ]
-        )
-        return _single(np.pad(slopes, ((0, PART - lanes), (0, 0))))
 
+        def vectors(shape: tuple[int, ...]) -> np.ndarray:
+            # The other lanes' numbers are drawn too, so that the stream means the same however it is cut.
+            drawn = ((lane, generator.normal(size=shape)) for lane in random)
+            return np.array([own for lane, own in drawn if lane in lanes], self.layout.dtype)
 
-def _normal(generator: np.random.Generator, rows: int, shape: tuple[int, ...], dtype: str) -> np.ndarray:
-    result = np.empty((rows, *shape), dtype)
-    for row in range(rows):
-        result[row] = generator.normal(size=shape)
-    return result
-
-
-def _stacked(rows: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
-    return [np.stack(arrays) for arrays in zip(*rows)]
+        blocks += [list(map(vectors, self.layout.shapes))] if random and lanes[-1] >= random.start else []
+        return [np.concatenate(arrays) if arrays[1:] else arrays[0] for arrays in zip(*blocks)]
 
 
 def _single(values: np.ndarray) -> np.ndarray:
