@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -24,10 +24,10 @@ from circuitc.deletion.predictor import POOR_ERROR, ROUNDING, explains_little, r
 from circuitc.deletion.progress import progress_bar
 from circuitc.deletion.streams import PROBE_STREAM
 from circuitc.ir.circuit import Circuit
-from circuitc.ir.errors import InputError
+from circuitc.ir.errors import InputError, LimitError
 from circuitc.training.checkpoints import Checkpoints, DiskCheckpoints
 from circuitc.training.measuring import measure, measure_parts
-from circuitc.training.passes import Passes, budget_for, point_digest, require_disk, run_folder
+from circuitc.training.passes import Budget, Passes, budget_for, point_digest, require_disk, run_folder
 from circuitc.training.reversal import Slopes
 from circuitc.training.training import Training
 from circuitc.training.units import Units
@@ -93,7 +93,7 @@ class Influences:
             with self._passes(own, seed, point, run) as passes:
                 slopes = _slopes(passes, circuit, by == "token", run)
                 by_seed.append(slopes.units.T)
-                tokens += [_by_token(own, slopes)] if by == "token" else []
+                tokens += [_visits(own, slopes)] if by == "token" else []
                 if check and seeds == 1:
                     _warn(explains_little(self._checked_error(passes, circuit, slopes.units.T, run), 1))
         mean, spread = np.mean(by_seed, axis=0), deviations(np.array(by_seed))
@@ -106,12 +106,7 @@ class Influences:
                     f"the influences explain little: the {seeds} seeds disagree, with standard errors of "
                     f"{noise:.0%} of their size; use more seeds, or at=0.5"
                 )
-        if by == "token":
-            return [
-                (functools.reduce(_added, own) / len(own)).reshape(max(map(len, own)), *shape)
-                for own in zip(*tokens)
-            ]
-        return result
+        return _token_scores(tokens, shape) if by == "token" else result
 
     @contextlib.contextmanager
     def _passes(self, training: Training, seed: int, point: np.ndarray, run: Run) -> Iterator[Passes]:
@@ -120,7 +115,9 @@ class Influences:
             if run.path is not None:
                 folder = Path(run.path) / f"seed-{seed}" if seed else Path(run.path)
                 identity = training.fingerprint | {"at": point_digest(point), "tier": str(training.tier)}
-                budget = stack.enter_context(run_folder(folder, identity, budget))
+                budget = _resumed(
+                    stack.enter_context(run_folder(folder, identity, budget)), budget, training, run
+                )
             last = self._last
             is_same = last and (last.driver, last.budget, last.folder) == (training.driver, budget, folder)
             if (
@@ -168,6 +165,19 @@ class Influences:
         return relative_error(missed, np.maximum(np.abs(after - before), usual))
 
 
+def _resumed(begun: Budget, allowed: Budget, training: Training, run: Run) -> Budget:
+    """A run that was killed for its memory may come back with less. Its checkpoints fix only the `room`."""
+    if run.memory is None:
+        return begun
+    course = training.course
+    if min(begun.room, course.state_bytes * course.batches) > allowed.room:
+        raise LimitError(
+            f"{run.path} was begun with more memory, which its checkpoints are spaced for; give it as much "
+            "again, or choose another path"
+        )
+    return begun._replace(together=min(begun.together, allowed.together))
+
+
 def _slopes(passes: Passes, circuit: Circuit, by_token: bool, run: Run) -> Slopes:
     batches, size = passes.driver.course.batches, circuit.outputs[0].size
     if run.executor is None:
@@ -206,24 +216,39 @@ def _on_workers(
     return [Slopes.load(store, names[own]) for own in pieces]
 
 
-def _by_token(training: Training, slopes: Slopes) -> list[np.ndarray]:
-    """For each row, [token, entry], from its first token to the last that counts, summed over its visits."""
+class _Visits(NamedTuple):
+    """For each visit of each row, [token, entry], from its first token to the last that counts."""
+
+    rows: list[list[np.ndarray]]
+    early: set[int]  # rows with a term on their left padding, which they lack where they have no padding
+
+
+def _visits(training: Training, slopes: Slopes) -> _Visits:
     source = training.source
-    scores = [np.zeros((0, len(slopes.units)))] * source.rows
+    visits: list[list[np.ndarray]] = [[] for _ in range(source.rows)]
+    early = set[int]()
     for batch, found in sorted(slopes.tokens.items()):
         counted, firsts = source.mask(batch), source.first_token(batch)
         for place in np.flatnonzero(source.schedule.shares[batch]):
             row, own = source.schedule.rows[batch, place], np.flatnonzero(counted[place])
             if len(own):
-                scores[row] = _added(scores[row], found[:, place, min(firsts[place], own[0]) : own[-1] + 1].T)
+                visits[row].append(found[:, place, min(firsts[place], own[0]) : own[-1] + 1].T)
+                early.update([row] if own[0] < firsts[place] else [])
+    return _Visits(visits, early)
+
+
+def _token_scores(by_seed: Sequence[_Visits], shape: tuple[int, ...]) -> list[np.ndarray]:
+    """For each row, its visits' sum, averaged over the seeds. An early row's visits line up at their ends."""
+    scores = []
+    for row in range(len(by_seed[0].rows)):
+        visits = [visit for own in by_seed for visit in own.rows[row]]
+        is_early = any(row in own.early for own in by_seed)
+        total = np.zeros((max(map(len, visits), default=0), *shape))
+        for visit in visits:
+            start = len(total) - len(visit) if is_early else 0
+            total[start : start + len(visit)] += visit.reshape(len(visit), *shape)
+        scores.append(total / len(by_seed))
     return scores
-
-
-def _added(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    total = np.zeros((max(len(first), len(second)), first.shape[1]))
-    total[: len(first)] += first
-    total[: len(second)] += second
-    return total
 
 
 def _warn(caution: str | None) -> None:

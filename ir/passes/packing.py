@@ -3,6 +3,8 @@
 A packed value has one axis of `capacity` tokens in the place of its axes of rows and places. Wherever work
 mixes tokens, as attention does, the value is spread out again, and its padding then repeats some token. So
 the result is the same only if no product of a padding token with weights reaches the tokens that matter.
+The caller must see to that. So that it can, only products of two matrices, and rows that are looked up in a
+matrix, take another token's value.
 """
 
 import functools
@@ -203,6 +205,7 @@ class _Packer:
         if (
             node.op == "gather"
             and not node.attrs.batch
+            and len(first.shape) == 2
             and node.operands[1].shape == self.batch
             and node in self.from_data
             and not found
@@ -272,6 +275,8 @@ class _Packer:
     def _contract(self, node: Node) -> tuple[Node, _Layout] | None:
         """A product of tokens and weights. One of a full value starts a packed stretch."""
         (left, right), (own, other, result) = node.operands, node.attrs
+        if len(left.shape) != 2 or len(right.shape) != 2:
+            return None
         is_flattened = left.op == "reshape" and left.operands[0].shape[:2] == self.batch
         if left in self.packed:
             layout = self.packed[left][1]

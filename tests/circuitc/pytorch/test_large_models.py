@@ -59,6 +59,7 @@ def token_slopes_by_autograd(model, loader, query):
     def applied(*arguments, **keywords):
         return torch.func.functional_call(model, params, arguments, keywords)
 
+    applied.forward = model.forward
     with sdpa_kernel(SDPBackend.MATH):
         for batch in loader:
             terms, counted = next_tokens(applied, batch)
@@ -120,6 +121,59 @@ def test_a_mask_still_hides_the_padding_from_a_mean():
     assert learner.training.source._forms[0].capacities
     trained_by_loop(model, pooled, loader, torch.optim.SGD(model.parameters(), 0.01))
     assert pytorch.distance(learner, model) < 1e-4
+
+
+class Bag(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.embed = torch.nn.Embedding(15, 4)
+        self.layers = torch.nn.Sequential(
+            *(torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Tanh()) for _ in range(2))
+        )
+        self.mixing, self.head = torch.nn.Parameter(torch.randn(4, 4)), torch.nn.Parameter(torch.zeros(4))
+        self.register_buffer("rarity", torch.arange(15.0) / 9)  # 0 for padding
+
+
+POOLINGS = {
+    "einsum": lambda bag, x, ids: torch.einsum("bth,hk->btk", x * (ids != 0)[..., None], bag.mixing),
+    "weights in a vector": lambda bag, x, ids: x * bag.rarity[ids][..., None],
+    "a head of zeros": lambda bag, x, ids: x * bag.head,
+}
+
+
+@pytest.mark.parametrize("pooling", POOLINGS)
+def test_packing_changes_no_sum_over_tokens(pooling):
+    def loss(bag, batch):
+        ids = batch["input_ids"]
+        return (POOLINGS[pooling](bag, bag.layers(bag.embed(ids)), ids).sum(1) - 1).square().mean(1)
+
+    model, loader = Bag(), DataLoader(word_rows(5), 3, collate_fn=collator())
+    learner = pytorch.learner(model, loss, loader, torch.optim.SGD(model.parameters(), 0.02), check=False)
+    trained_by_loop(model, loss, loader, torch.optim.SGD(model.parameters(), 0.02))
+    assert pytorch.distance(learner, model) < 1e-4
+
+
+def test_a_tokens_visits_line_up_however_it_is_padded_on_the_left():
+    """The last padding predicts the first token, so a row has one more term when it is padded."""
+
+    def collate(texts):
+        batch = dict(tokenizer()(texts, padding=True, padding_side="left", return_tensors="pt"))
+        return batch | {"labels": batch["input_ids"].masked_fill(batch["attention_mask"] == 0, -100)}
+
+    class Order:
+        def __iter__(self):
+            return iter([[0, 1], [1, 2]])
+
+        def __len__(self):
+            return 2
+
+    model, texts = language_model().eval(), ["a b", "c d e", "f g h i j"]
+    loader, asked = DataLoader(texts, batch_sampler=Order(), collate_fn=collate), collate(texts[1:2])
+    learner = pytorch.learner(model, next_tokens, loader, torch.optim.SGD(model.parameters(), RATE))
+    found = learner.influence(pytorch.queries(model, mean_loss, asked)[0], by="token", check=False)[1]
+    _, whole, padded, _ = token_slopes_by_autograd(model, loader, asked)
+    np.testing.assert_allclose(found, [padded[1], whole[0] + padded[2], whole[1] + padded[3]], atol=1e-5)
 
 
 def test_padding_that_matters_is_not_skipped():
