@@ -90,7 +90,8 @@ def _say(text: str) -> None:
 def _explain(arguments: argparse.Namespace) -> None:
     for name, least in {"top": 1, "tokens": 2, "rank": 0, "epochs": 1, "batch": 1, "seed": 0}.items():
         whole_number(f"--{name}", getattr(arguments, name), least=least)
-    real_number("--rate", arguments.rate)
+    for name in ("rate", "eps-root", "memory"):
+        real_number(f"--{name}", getattr(arguments, name.replace("-", "_")) or 0)
     if arguments.answer and len(arguments.answer) != len(arguments.query):
         raise InputError("give one --answer for each --query, or none")
     texts, folder = read_texts(arguments.data, arguments.column), arguments.output
@@ -108,7 +109,9 @@ def _explain(arguments: argparse.Namespace) -> None:
     names, asked = _tokens_of_queries(
         tokenizer, arguments, limit, is_chat=not isinstance(texts[0].content, str)
     )
-    is_new = not (folder / "run").exists()
+    is_new = not _has_begun(folder)
+    if is_new:  # a run that was refused before it began does not hold on to the folder
+        (folder / "run/run.json").unlink(missing_ok=True)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     _write(folder / "influence.json", json.dumps({"version": FOLDER_VERSION, **identity}))
 
@@ -139,6 +142,10 @@ def _write(path: Path, text: str) -> None:
         file.write(text.encode("utf-8-sig" if path.suffix == ".csv" else "utf-8", errors="replace"))
 
 
+def _has_begun(folder: Path) -> bool:
+    return any(folder.glob("run/*.npz"))
+
+
 def _require_ours(folder: Path, identity: dict[str, Any]) -> None:
     """The model is told apart later, by the digest of its weights."""
     if not folder.exists() or not any(folder.iterdir()):
@@ -152,7 +159,7 @@ def _require_ours(folder: Path, identity: dict[str, Any]) -> None:
     changed = [
         name for name, own in {"version": FOLDER_VERSION, **identity}.items() if stored.get(name) != own
     ]
-    if changed:
+    if changed and _has_begun(folder):
         raise InputError(
             f"{folder} is from another run; what differs: {', '.join(changed)}. Choose another folder"
         )
@@ -179,7 +186,7 @@ def _tokens_of_queries(
             raise InputError("a query or its answer is empty")
         names.append(f"{query} {answer}" if answer else query)
         turns = [{"role": "user", "content": query}, {"role": "assistant", "content": answer}]
-        text = Text("", turns if is_chat and answer else names[-1])
+        text = Text("the query", turns if is_chat and answer else names[-1])
         rows.append(tokenised(tokenizer, text, limit, len(query) if answer else 0))
         if rows[-1].is_cut or not any(rows[-1].counted):
             problem = (

@@ -118,8 +118,8 @@ class Family:
             # Far from the trained model, a whole set can fail where a part of it does not.
             is_unknown = np.isnan(self._marks + marks) & (np.arange(len(marks)) >= _MODELS)
             same = ((np.abs(self._marks - marks) <= limits) | is_unknown).all(axis=1)
-            # Values that repeat, as those of a count or a dead ReLU do, could be those of any measurement.
-            if not (same.any() and len(set(near.tolist())) > _MODELS // 2 and (near % 1).any()):
+            same &= _is_telling(marks, is_unknown)
+            if not same.any():
                 which = f"entry {position} of " if shape else ""
                 raise InputError(
                     f"{which}the query {measurement.name} is outside this sketch's family of "
@@ -151,6 +151,15 @@ class Family:
 
 def _as_json(marks: np.ndarray) -> list[list[float | None]]:
     return [[None if mark != mark else mark for mark in row] for row in marks.tolist()]
+
+
+def _is_telling(marks: np.ndarray, is_unknown: np.ndarray) -> np.ndarray:
+    """For each stored entry, whether to agree with `marks` says anything.
+
+    Whole numbers and values that repeat, as those of a count or a dead ReLU, could be any measurement's.
+    """
+    is_rare = ((marks[:, None] == marks).sum(axis=1) == 1) & (marks % 1 != 0)
+    return (is_rare & ~is_unknown).any(axis=1)
 
 
 def _keys(circuit: Circuit) -> list[str]:

@@ -29,6 +29,11 @@ svg { width: 100%; height: auto } table { border-collapse: collapse; width: 100%
 th, td { text-align: left; vertical-align: top; padding: .2rem .5rem; border-bottom: 1px solid #dfe3e8 }
 td:nth-last-child(2) { overflow-wrap: anywhere } section:has(.groups) { grid-column: 1 / -1 }
 th:last-child, td:last-child { text-align: right; font-variant-numeric: tabular-nums }
+@media (max-width: 34rem) {
+  .groups tr { display: grid; grid-template-columns: 1fr auto 11rem; border-bottom: 1px solid #dfe3e8 }
+  .groups tr > * { border: 0; white-space: nowrap } .groups th:nth-child(3) { display: none }
+  .groups tr > :first-child { white-space: normal }
+  .groups td:nth-child(3) { grid-area: 2 / 1 / 3 / -1; white-space: normal; color: #4a5565 } }
 """
 
 
@@ -94,7 +99,7 @@ def render(sketch: Sketch, query: Query, title: str, delete: Any, learner: Learn
     sections = [
         (
             "Most helpful",
-            "Deleting one of these raises the measurement; for a loss, that is worse.",
+            "Deleting one of these raises the measurement.",
             table(helpful),
         ),
         ("Most harmful", "Deleting one of these lowers the measurement.", table(harmful)),

@@ -19,13 +19,14 @@ li { display: grid; grid-template-columns: 6rem minmax(0, 1fr); gap: 0 1rem;
   padding: .45rem 0; border-top: 1px solid #dfe3e8 }
 li b { font-variant-numeric: tabular-nums } li small { display: block; color: #4a5565 }
 li div:last-child, blockquote { white-space: pre-wrap } li span { border-radius: 2px }
-.given { color: #5b6675 }
+p span { color: #1c2430 } .given { color: #5b6675 }
 blockquote { margin: 1.6rem 0 .5rem; padding: .4rem 1rem; border-left: 4px solid #1f6fb2; font-size: 1.25rem }
 summary { cursor: pointer; color: #1f6fb2; padding: .4rem 0 }
 @media (max-width: 34rem) { li { grid-template-columns: minmax(0, 1fr) }
   li small { display: inline; margin-left: .6rem } }
 """
 _TEACHES, _HINDERS = "31 111 178", "209 96 15"
+_CONTROLS = {code: f"^{chr(code + 64)}" for code in range(32) if not chr(code).isspace()}  # have no glyph
 
 
 @dataclass
@@ -56,7 +57,7 @@ class Finding:
         if not self.top:
             return f"{text} No text lowered it."
         predicted = self.trained + self.scores[self.top].sum()
-        text += f" Without the top {len(self.top)}, the scores add up to {predicted:.3f}"
+        text += f" Without the top {len(self.top)}, the scores predict {predicted:.3f}"
         return f"{text}." if self.retrained is None else f"{text}, and retraining gives {self.retrained:.3f}."
 
 
@@ -109,6 +110,7 @@ def render(
 
 
 def _coloured(piece: str, share: float, title: str = "") -> str:
+    piece = piece.translate(_CONTROLS)
     colour = f"rgb({_TEACHES if share > 0 else _HINDERS} / {0.55 * abs(share) ** 0.7:.2f})"
     return f'<span style="background: {colour}"{title and f" title={title}"}>{html.escape(piece)}</span>'
 
@@ -132,6 +134,8 @@ def _section(finding: Finding, texts: Sequence[Text], tokens: Sequence[Tokens]) 
             rest
             and f"<details><summary>{len(rows[shown:_MOST_SHOWN])} more</summary><ol>{rest}</ol></details>"
         )
+        unshown = len(rows) - max(shown, _MOST_SHOWN)
+        more += f"<p>The other {unshown:,} are in the tables.</p>" if unshown > 0 else ""
         return first and f"<h2>{heading}</h2><ol>{first}</ol>{more}"
 
     ranked = np.argsort(-scores, kind="stable")

@@ -15,6 +15,8 @@ from circuitc.tables.decoding import decode
 _TABLES = (".csv", ".tsv", ".parquet", ".feather", ".xlsx")
 _JSON = (".jsonl", ".ndjson", ".json")
 _USUAL_FIELDS = ("messages", "conversations", "text", "content")
+_MOST_TITLES = 6  # rows, with the header
+_MARK = "\uffff"  # which is in no text
 
 Messages = list[dict[str, str]]
 
@@ -104,10 +106,13 @@ def _one_column(path: Path, field: str | None) -> list[dict[str, str]] | None:
     if path.suffix.lower() not in (".csv", ".tsv"):
         return None
     content = io.StringIO(decode(path.read_bytes(), str(path)), newline="")
-    header, *rows = [row for row in csv.reader(content) if row] or [[]]
-    if len(header) != 1 or header[0].strip().lower() not in ((field or "").lower(), *_USUAL_FIELDS):
-        return None
-    return [{field or "text": ",".join(row)} for row in rows]
+    rows = [row for row in csv.reader(content) if "".join(row).strip()]
+    for start, (name, *others) in enumerate(rows[:_MOST_TITLES], 1):
+        if name.strip().lower() in ([field.lower()] if field else _USUAL_FIELDS) and not any(others):
+            # Cells that are empty in the header too are no part of a text.
+            cells = (row[: len(row) - len(others)] if others and not row[-1] else row for row in rows[start:])
+            return [{field or "text": ",".join(own)} for own in cells]
+    return None
 
 
 def _from_row(row: Any, field: str | None, path: Path, place: str) -> Text:
@@ -117,7 +122,9 @@ def _from_row(row: Any, field: str | None, path: Path, place: str) -> Text:
             question, answer = (row[names[own]] for own in ("prompt", "completion"))
             row = [*_turns(question, "user"), *_turns(answer, "assistant")]
         else:
-            wanted = [field.lower()] if field else [*_USUAL_FIELDS, *(names if len(names) == 1 else ())]
+            # A sentence is no name: it is the first text of a table without a header.
+            lone = [own for own in names if len(names) == 1 and len(own.split()) < 3]
+            wanted = [field.lower()] if field else [*_USUAL_FIELDS, *lone]
             name = next((names[own] for own in wanted if own in names), None)
             if name is None:
                 raise InputError(f"{path}, {place}: say which of {list(row)} holds the text, with --column")
@@ -143,7 +150,7 @@ def tokenised(tokenizer: Any, text: Text, limit: int, first_counted: int = 0) ->
     if isinstance(text.content, str):
         whole, spans = text.content, [range(first_counted, len(text.content))]
     else:
-        whole, spans = _conversation(tokenizer, text.content)
+        whole, spans = _conversation(tokenizer, text.content, text.place)
     encoded = tokenizer(whole, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
     ids, ends = encoded["input_ids"], [stop for _, stop in encoded["offset_mapping"]]
     pieces = [whole[start:stop] for start, stop in zip([0, *ends], ends)]
@@ -154,15 +161,30 @@ def tokenised(tokenizer: Any, text: Text, limit: int, first_counted: int = 0) ->
     return Tokens(ids[:limit], [False, *counted[1:limit]], pieces[:limit], len(ids) > limit)
 
 
-def _conversation(tokenizer: Any, messages: Sequence[dict[str, str]]) -> tuple[str, list[range]]:
-    def written(turns: Sequence[dict[str, str]], prompts: bool = False) -> str:
-        if tokenizer.chat_template and turns:
-            return tokenizer.apply_chat_template(list(turns), tokenize=False, add_generation_prompt=prompts)
-        return "".join(f"{turn['role']}: {turn['content']}\n" for turn in turns) + "assistant:" * prompts
+def _alike(first: str, second: str) -> int:
+    """The length of their common start."""
+    return next((n for n, (a, b) in enumerate(zip(first, second)) if a != b), min(len(first), len(second)))
 
-    spans = [
-        range(len(written(messages[:n], prompts=True)), len(written(messages[: n + 1])))
-        for n, turn in enumerate(messages)
-        if turn["role"] == "assistant"
-    ]
-    return written(messages), spans
+
+def _conversation(tokenizer: Any, messages: Messages, place: str) -> tuple[str, list[range]]:
+    """The conversation as the model reads it, and where in that the assistant's turns are."""
+
+    def written(turns: Sequence[dict[str, str]], prompts: bool = False) -> str:
+        if not tokenizer.chat_template:
+            return "".join(f"{turn['role']}: {turn['content']}\n" for turn in turns) + "assistant:" * prompts
+        try:
+            return tokenizer.apply_chat_template(list(turns), tokenize=False, add_generation_prompt=prompts)
+        except require("jinja2", "finetune").TemplateError as error:
+            raise InputError(f"{place}: the model's chat template refuses it: {error}") from None
+
+    def span(n: int) -> range:
+        if n:
+            prompt, answered = written(messages[:n], prompts=True), written(messages[: n + 1])
+            if whole.startswith(answered) and answered.startswith(prompt):
+                return range(len(prompt), len(answered))
+        # Some templates write a turn in another way once it is not the last. Then only its content counts.
+        marked = written([*messages[:n], {**messages[n], "content": _MARK}, *messages[n + 1 :]])
+        return range(_alike(whole, marked), len(whole) - _alike(whole[::-1], marked[::-1]))
+
+    whole = written(messages)
+    return whole, [span(n) for n, turn in enumerate(messages) if turn["role"] == "assistant"]

@@ -1,6 +1,7 @@
 """`circuitc influence`, on a tiny random model in a folder."""
 
 import csv
+import itertools
 import json
 import re
 
@@ -85,6 +86,7 @@ FILES = {
     "rows.jsonl": "".join(json.dumps({"id": 1, "Text": own}) + "\n" for own in SENTENCES),
     "list.json": json.dumps(SENTENCES, indent=1),
     "lone.csv": 'text\n"One, ""two""; three"\n1.50\nNA\n',
+    "titled.csv": 'My texts\n\ntext,\n"One, ""two""; three",\n  \n1.50,\nNA,\n',
     "two.csv": 'id;text\n1;"One, ""two""; three"\n2;1.50\n3;NA\n',
 }
 
@@ -110,6 +112,49 @@ def test_of_a_conversation_only_the_answers_count(tmp_path):
         "d",
         "f",
     ]
+
+
+TURNS = "{% for turn in messages %}{{ turn.role }} BEFORE{{ turn.content }} <end> {% endfor %}"
+PROMPT = "{% if add_generation_prompt %}assistant AFTER{% endif %}"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "roles", "expected"),
+    [
+        ("", "", ["user", "assistant"] * 2, "c d <end> g h <end>"),
+        ("", "", ["assistant", "user"] * 2, "a b e f <end>"),
+        ("", "l l l ", ["user", "assistant"] * 2, "c d g h"),
+        ("{% if loop.last %}k k k k {% endif %}", "", ["user", "assistant"] * 2, "c d g h"),
+    ],
+)
+def test_the_answers_are_found_in_any_template(before, after, roles, expected):
+    chatty = tokenizer()
+    chatty.chat_template = TURNS.replace("BEFORE", before) + PROMPT.replace("AFTER", after)
+    turns = [{"role": role, "content": own} for role, own in zip(roles, ["a b", "c d", "e f", "g h"])]
+    tokens = tokenised(chatty, Text("", turns), 99)
+    assert "".join(itertools.compress(tokens.pieces, tokens.counted)).split() == expected.split()
+
+
+def test_a_conversation_that_the_template_refuses_is_named():
+    chatty = tokenizer()
+    chatty.chat_template = "{{ raise_exception('Roles must alternate') }}"
+    with pytest.raises(CircuitError, match=r"line 3: .*Roles must alternate"):
+        tokenised(chatty, Text("line 3", [{"role": "user", "content": "a"}]), 99)
+
+
+@pytest.mark.slow
+def test_a_folder_belongs_to_the_run_that_began_in_it(model, tmp_path, capsys):
+    (data := tmp_path / "texts.txt").write_text("\n".join(TEXTS[:4]))
+    rest = [str(data), "--query", "a b", "--no-retrain", "--epochs", "1", "-o", str(tmp_path / "run")]
+    assert main(["influence", model, *rest, "--memory", "10"]) == 1
+    assert "needs about" in capsys.readouterr().err
+    assert main(["influence", model, *rest, "--batch", "2"]) == 0
+    other = language_model()
+    other.model.norm.weight.data[0] += 0.01
+    for own in (other, tokenizer()):
+        own.save_pretrained(tmp_path / "other")
+    assert main(["influence", str(tmp_path / "other"), *rest, "--batch", "2"]) == 1
+    assert "from another run" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

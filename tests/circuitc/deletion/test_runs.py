@@ -1,7 +1,11 @@
 """A long run of `influence`: resuming, budgets and workers. And queries as data."""
 
 import concurrent.futures
+import os
 import pickle
+import signal
+import subprocess
+import sys
 import warnings
 
 import numpy as np
@@ -45,12 +49,57 @@ def test_a_run_that_is_killed_anywhere_gives_the_same_bits(tmp_path, monkeypatch
     np.testing.assert_allclose(expected, small_learner().influence(vector_query), rtol=1e-10)
 
 
+KILLED = """
+import os, signal, sys
+import numpy as np
+from learners import small_learner, vector_query
+from circuitc.training import passes, reversal
+
+passes.RECORDED_BYTES, reversal._WORK_FOR_A_SAVE = 600, 0
+savez, calls = np.savez, []
+
+def dying(file, *arrays):
+    savez(file, *arrays)
+    calls.append(file)
+    if len(calls) == int(sys.argv[2]):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+np.savez = dying
+print(small_learner().influence(vector_query, path=sys.argv[1]).tobytes().hex())
+"""
+
+
+@pytest.mark.slow
+def test_a_process_that_is_killed_while_it_writes_carries_on(tmp_path):
+    def run(folder, fatal):
+        command = [sys.executable, "-c", KILLED, str(tmp_path / folder), str(fatal)]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        return subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
+
+    expected = run("whole", 0).stdout
+    assert [run("killed", 5).returncode for _ in range(2)] == [-signal.SIGKILL] * 2
+    assert expected and run("killed", 0).stdout == expected
+    assert not list((tmp_path / "killed").glob(".*.tmp"))
+
+
+def test_a_damaged_file_is_named_and_can_be_deleted(tmp_path):
+    expected = small_learner().influence(query, path=tmp_path)
+    last = max(tmp_path.glob("state-*.npz"), key=lambda path: int(path.stem.split("-")[1]))
+    for path in [last, tmp_path / "marks.npz", tmp_path / "check.npz", *tmp_path.glob("slopes-*.npz")]:
+        path.write_bytes(path.read_bytes()[:-30])
+        with pytest.raises(cc.CircuitError, match=f"{path.name} is damaged"):
+            small_learner().influence(query, path=tmp_path)
+        path.unlink()
+        np.testing.assert_array_equal(small_learner().influence(query, path=tmp_path), expected)
+
+
 def test_a_folder_or_a_budget_that_will_not_do_is_named(tmp_path, monkeypatch):
     small_learner().influence(query, path=tmp_path / "run")
     for learner, options, message in [
         (small_learner(rows=39), {"path": tmp_path / "run"}, "another run; what differs: data"),
         (small_learner(), {"path": tmp_path / "run", "at": 0.5}, "what differs: at"),
         (small_learner(), {"path": tmp_path}, "holds other files"),
+        (small_learner(), {"path": tmp_path / "run", "memory": 2500}, "begun with more memory"),
         (small_learner(), {"memory": 10}, "needs about .* of memory"),
         (small_learner(), {"by": "token"}, "a term for each token"),
     ]:
@@ -117,6 +166,19 @@ def test_a_sketch_does_not_answer_for_a_query_that_it_lacks():
     for point in points[20:]:
         with pytest.raises(cc.CircuitError, match="outside this sketch's family"):
             sketch.predict(lambda params, point=point: 1.0 * (point @ params["w"] > 0), [1])
+
+
+@pytest.mark.filterwarnings("ignore:the influences explain little")
+def test_a_part_of_a_test_set_that_is_often_zero_is_answered():
+    def hinges(points):
+        return lambda params: cc.maximum(points @ params["w"] - 0.1, 0)
+
+    points = np.random.default_rng(2).normal(size=(12, 3))
+    sketch = cc.sketch(small_learner(), queries=hinges(points))
+    for place, point in enumerate(points):
+        with pytest.warns(UserWarning, match="not certain"):
+            part = sketch.predict(hinges(point), [4])
+        assert part.after == pytest.approx(sketch.predict(place, [4]).after)
 
 
 def test_a_part_of_a_rough_test_set_is_answered_with_a_doubt():
