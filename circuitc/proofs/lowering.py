@@ -15,7 +15,7 @@ from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import CircuitError, NumericalError, Source, UnsupportedError, located
 from circuitc.ir.nested import rewrite_everywhere
 from circuitc.ir.node import Node, make
-from circuitc.ir.ops import EVALUATED
+from circuitc.ir.ops import EVALUATED, VIEWS
 from circuitc.ir.passes.composite import spell_out
 from circuitc.ir.passes.prune import prune
 from circuitc.ir.passes.scalars import INTEGER_OPERATORS, RULES, Entries, Unroller
@@ -90,7 +90,8 @@ def _simpler(node: Node, operands: tuple[Node, ...]) -> Node:
                 f"cc.r1cs has no rule for {op}; cc.fixed_point turns a real circuit into one that it takes"
             )
             raise UnsupportedError(located(node.source, message))
-    for operand in operands:
+    # A view of a constant is shared with other traces, so the line to name is that of what reads it.
+    for operand in () if node.op in VIEWS and build.uniform_value(node) is not None else operands:
         is_table = operand.op == "table" and operand.attrs.table.array.dtype.kind in "fc"
         if is_table or isinstance(build.uniform_value(operand), float | complex):
             message = "a float is not in a prime field; write integers or fractions, or use cc.fixed_point"

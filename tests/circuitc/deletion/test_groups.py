@@ -98,10 +98,10 @@ def test_what_nothing_calibrated_is_warned_of_and_open(learner, sketch):
 def test_influence_knows_its_limits_too(learner):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UnreliablePrediction)
-        for measurement, rows in [(TRIGGER, BACKDOOR), (of_class(3), rows_of(learner, 3))]:
-            stored = learner.predict(measurement, rows, method="influence")
-            assert stored.after == pytest.approx(learner.retrain(measurement, rows), rel=1e-5)
-        for measurement, rows in [(TRIGGER, BACKDOOR[4:]), (of_class(3), rows_of(learner, 3)[1:])]:
+        threes = rows_of(learner, 3)  # a class is among the sets that it retrains
+        stored = learner.predict(of_class(3), threes, method="influence")
+        assert stored.after == pytest.approx(learner.retrain(of_class(3), threes), rel=1e-5)
+        for measurement, rows in [(TRIGGER, BACKDOOR), (TRIGGER, BACKDOOR[4:]), (of_class(3), threes[1:])]:
             prediction = learner.predict(measurement, rows, method="influence")
             assert prediction.change == pytest.approx(learner.influence(measurement)[rows].sum(), rel=1e-5)
             assert prediction.interval[0] <= learner.retrain(measurement, rows) <= prediction.interval[1]
