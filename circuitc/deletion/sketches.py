@@ -241,6 +241,8 @@ class Sketch:
 
         if learner is not None:
             require_made_by(self._container, learner.training)
+            if isinstance(query, str | int | np.integer):
+                raise InputError("to retrain, a report needs the measurement itself, not its name or place")
         page = render(self, query, title, delete, learner)
         with atomic_write(path, mode=PRIVATE) as file:
             file.write(page.encode(errors="replace"))

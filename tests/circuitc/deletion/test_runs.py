@@ -157,6 +157,12 @@ def test_a_sketch_knows_its_queries_by_place_and_by_example():
             sketch.predict(other, [4])
 
 
+def test_a_report_cannot_retrain_a_query_by_its_place(tmp_path):
+    learner = small_learner()
+    with pytest.raises(cc.CircuitError, match="needs the measurement itself"):
+        cc.sketch(learner, queries=QUERIES).report(2, tmp_path / "report.html", learner=learner)
+
+
 def test_a_sketch_does_not_answer_for_a_query_that_it_lacks():
     mean = cc.Learner(0.0, lambda m, x: (m - x) ** 2 / 2, np.array([4.0, 8.0]), cc.optim.SGD(0.5))
     with pytest.raises(cc.CircuitError, match="outside this sketch's family"):
