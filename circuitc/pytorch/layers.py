@@ -118,9 +118,12 @@ def softmax(x: Tensor, axis: int, *_: Any) -> Tensor:
     infinite = _hidden(x.node.operands[1], -math.inf)
     if infinite is hidden or infinite is None:
         return nn.softmax(scores, axis, visible)
-    # A finite score that low swamps the true one, so a row of nothing else is attended to evenly.
+    # A finite score that low swamps the true one, so a row of nothing else is attended to evenly. PyTorch
+    # still passes a gradient to that row's scores.
     seen = np.any(visible, axis, keepdims=True)
-    return nn.softmax(where(seen, scores, 0), axis, visible | (~seen & (Tensor(infinite) == 0)))
+    return nn.softmax(
+        scores - where(seen, 0, stop_gradient(scores)), axis, visible | (~seen & (Tensor(infinite) == 0))
+    )
 
 
 def safe_softmax(x: Tensor, axis: int, *_: Any) -> Tensor:

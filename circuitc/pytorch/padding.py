@@ -74,6 +74,9 @@ def choose_layouts(recording: Recording, may_pack: bool) -> tuple[dict[Layout, L
             for key in [_by_length, _by_rows][: 1 if packs and not recording.is_random else 2]
             if own
         ]
+        # Those may have no padding of their own, which can be on the other side.
+        ragged = [own for own in layouts if (packs or own != chosen[own]) and _has_padding(recording, own)]
+        tried += [(own, chosen[own]) for own in sorted(ragged, key=_by_length)[:1]]
         if all(
             _is_harmless(recording, recording.layouts.index(own), target, packs)
             for own, target in dict.fromkeys(tried)
@@ -87,6 +90,11 @@ def attention_mask(skeleton: Any, tensors: Sequence[Any]) -> Any:
     batch = put_together(skeleton, tensors)
     mask = batch.get("attention_mask") if isinstance(batch, dict) else None
     return mask if getattr(mask, "ndim", 0) == 2 else None
+
+
+def _has_padding(recording: Recording, layout: Layout) -> bool:
+    mask = attention_mask(*recording.batch(recording.layouts.index(layout)))
+    return mask is not None and not mask.all()
 
 
 def tokens_that_matter(mask: np.ndarray, counted: np.ndarray | None, rows: int) -> np.ndarray:
@@ -107,8 +115,9 @@ class _Scrambling(TorchDispatchMode):
         self._matter = torch.tensor(matter).reshape(-1)
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = op(*args, **kwargs or {})
-        if op.overloadpacket.__name__ in ("mm", "addmm", "embedding"):
+        result, name = op(*args, **kwargs or {}), op.overloadpacket.__name__
+        is_lookup = name == "index" and args[0].ndim == 2 and result.ndim == 3
+        if is_lookup or name in ("mm", "addmm", "embedding"):
             rows = result.view(-1, result.shape[-1])
             if len(rows) == len(self._matter):
                 rows[~self._matter] = rows[self._matter.int().argmax()].clone()

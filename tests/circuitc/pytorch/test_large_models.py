@@ -138,6 +138,7 @@ class Bag(torch.nn.Module):
 POOLINGS = {
     "einsum": lambda bag, x, ids: torch.einsum("bth,hk->btk", x * (ids != 0)[..., None], bag.mixing),
     "weights in a vector": lambda bag, x, ids: x * bag.rarity[ids][..., None],
+    "weights in a matrix": lambda bag, x, ids: x * bag.rarity[:, None].repeat(1, 4)[ids],
     "a head of zeros": lambda bag, x, ids: x * bag.head,
 }
 
@@ -198,3 +199,18 @@ def test_every_route_runs_in_stages(tier):
     assert learner.taylor(measurement, np.eye(4)[1], 1)[1] == pytest.approx(slopes[1], rel=1e-3)
     many = learner.retrain_many(measurement, [[1], [0, 2]])
     np.testing.assert_allclose(many, [learner.retrain(measurement, own) for own in ([1], [0, 2])], rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_term_on_the_left_padding_trains_as_in_pytorch():
+    """In eager attention that place sees nothing, and so attends evenly to all the places of its batch."""
+
+    def collate(texts):
+        batch = dict(tokenizer()(texts, padding=True, padding_side="left", return_tensors="pt"))
+        return batch | {"labels": batch["input_ids"].masked_fill(batch["attention_mask"] == 0, -100)}
+
+    model, loader = language_model(layers=2), DataLoader(word_rows(7), 3, collate_fn=collate)
+    model.set_attn_implementation("eager")
+    learner = pytorch.learner(model, next_tokens, loader, torch.optim.SGD(model.parameters(), 0.05))
+    trained_by_loop(model, next_tokens, loader, torch.optim.SGD(model.parameters(), 0.05))
+    assert pytorch.distance(learner, model) < 1e-4
