@@ -93,6 +93,11 @@ def test_no_packages_import_each_other():
     assert packages_in_cycles(IMPORTS) == set()
 
 
+def test_the_modules_of_deletion_form_no_circle():
+    ours = [(name, module_of(own)) for name, own in IMPORTS if within(own, "circuitc.deletion")]
+    assert list(networkx.simple_cycles(networkx.DiGraph(ours))) == []
+
+
 @pytest.mark.parametrize(
     ("name", "imported", "package"),
     [

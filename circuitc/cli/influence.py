@@ -17,7 +17,7 @@ import numpy as np
 
 from circuitc.backends.files import atomic_write
 from circuitc.checks import real_number, whole_number
-from circuitc.deletion.influence import Run
+from circuitc.deletion.influence.slopes import Run
 from circuitc.extras import require
 from circuitc.finetuning.findings import Finding, render, text_table, token_table
 from circuitc.finetuning.texts import Text, Tokens, read_texts, tokenised

@@ -24,8 +24,8 @@ from circuitc.cli.learners import (
 )
 from circuitc.deletion import api
 from circuitc.deletion.learner import Learner
+from circuitc.deletion.predicting.response import Response
 from circuitc.deletion.prediction import UnreliablePrediction
-from circuitc.deletion.response import Response
 from circuitc.deletion.sketches import ESTIMATORS, Sketch
 from circuitc.deletion.validation import Validation
 from circuitc.ir.errors import InputError

@@ -6,12 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from circuitc.checks import thread_count
-from circuitc.deletion.building import SketchBuilder
-from circuitc.deletion.container import Container
-from circuitc.deletion.executors import worker_count
+from circuitc.deletion.building.builder import SketchBuilder
+from circuitc.deletion.building.executors import worker_count
+from circuitc.deletion.building.planning import (
+    SketchPlan,
+    SketchRequest,
+    SketchSettings,
+    make_plan,
+    probe_training,
+)
 from circuitc.deletion.learner import Learner
-from circuitc.deletion.planning import SketchPlan, SketchRequest, SketchSettings, make_plan, probe_training
 from circuitc.deletion.sketches import Sketch
+from circuitc.deletion.storing.container import Container
 from circuitc.ir.errors import FormatError, TraceError
 from circuitc.training.training import Training
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from circuitc.backends.lanes import PART
-from circuitc.deletion.influence import Influences, Run
+from circuitc.deletion.influence.slopes import Influences, Run
 from circuitc.deletion.prediction import Prediction
 from circuitc.deletion.routes import Routes
 from circuitc.deletion.search import FoundDeletion, find_deletion

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from circuitc.checks import whole_number
-from circuitc.deletion.building import SketchBuilder
-from circuitc.deletion.planning import SketchRequest, SketchSettings
+from circuitc.deletion.building.builder import SketchBuilder
+from circuitc.deletion.building.planning import SketchRequest, SketchSettings
+from circuitc.deletion.predicting.predictor import Correction
+from circuitc.deletion.predicting.response import Response
 from circuitc.deletion.prediction import Prediction, assemble
-from circuitc.deletion.predictor import Correction
-from circuitc.deletion.response import Response
 from circuitc.deletion.sketches import Sketch
 from circuitc.ir.errors import InputError
 from circuitc.training.driver import ROUGH_ADVICE

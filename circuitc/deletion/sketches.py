@@ -7,22 +7,23 @@ import functools
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from circuitc.backends.files import atomic_write
 from circuitc.backends.memory import within_memory
 from circuitc.checks import whole_number
-from circuitc.deletion.building import SketchBuilder, require_made_by
-from circuitc.deletion.container import PRIVATE, Container
-from circuitc.deletion.contents import Contents
-from circuitc.deletion.design import Design
-from circuitc.deletion.family import Family
-from circuitc.deletion.planning import SketchRequest, SketchSettings, seed_count
-from circuitc.deletion.prediction import Prediction, UnreliablePrediction, assemble
-from circuitc.deletion.predictor import explains_little
-from circuitc.deletion.response import Response
+from circuitc.deletion.building.builder import SketchBuilder, require_made_by
+from circuitc.deletion.building.planning import SketchRequest, SketchSettings, seed_count
+from circuitc.deletion.predicting.contents import Contents
+from circuitc.deletion.predicting.predictor import explains_little
+from circuitc.deletion.predicting.response import Response, predict_all
+from circuitc.deletion.prediction import Prediction, UnreliablePrediction
+from circuitc.deletion.reports.report import render
+from circuitc.deletion.storing.container import PRIVATE, Container
+from circuitc.deletion.storing.design import Design
+from circuitc.deletion.storing.family import Family
 from circuitc.deletion.validation import (
     Validation,
     coherent_deletions,
@@ -32,11 +33,9 @@ from circuitc.deletion.validation import (
 )
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import FormatError, InputError
-from circuitc.training.parameters import Measurement, ParameterTree, common_shape, listed
+from circuitc.training.parameters import Measurement, ParameterTree, listed
+from circuitc.training.training import Training
 from circuitc.training.units import Deletion, UnitId, Units
-
-if TYPE_CHECKING:
-    from circuitc.deletion.learner import Learner
 
 ESTIMATORS = ("least_squares", "mean", "median_of_means")
 _REMEMBERED = 64  # evaluated measurements
@@ -44,6 +43,12 @@ _WINDOW = 2**22  # the most numbers, over all runs, of the parameters that are p
 
 # A measurement, or in a sketch that was given queries, the name or the place of one.
 Query = Measurement | str | int
+
+
+class Learner(Protocol):
+    """All that a sketch needs of a `cc.Learner`."""
+
+    training: Training
 
 
 class Sketch:
@@ -132,17 +137,7 @@ class Sketch:
         responses = [self.measure(query, estimator, order) for query in listed(queries)]  # type: ignore[arg-type]
         if not parsed:
             raise InputError("predict_many needs at least one deletion")
-        entry = common_shape(response._shape for response in responses)
-        answers = [response._answer(deletion) for deletion in parsed for response in responses]
-        shape = (len(parsed), len(responses), *entry) if several else (len(parsed), *entry)
-        terms, stderr, reach, cautions = zip(*answers)
-        return assemble(
-            np.stack(terms, axis=1).reshape(len(terms[0]), *shape),
-            np.reshape(stderr, shape),
-            np.reshape(reach, shape),
-            responses[0]._method,
-            list(dict.fromkeys(caution for own in cautions for caution in own)),
-        )
+        return predict_all(responses, parsed, several)
 
     def measure(self, query: Query, estimator: str = "least_squares", order: int | None = None) -> Response:
         """Evaluate a measurement on the sketch. `order` is the highest Taylor order to use."""
@@ -237,13 +232,15 @@ class Sketch:
         learner: Learner | None = None,
     ) -> None:
         """Write an HTML page on one measurement. With the `learner`, the curve is retrained too."""
-        from circuitc.deletion.report import render
-
+        retrain = None
         if learner is not None:
-            require_made_by(self._container, learner.training)
+            training = learner.training
+            require_made_by(self._container, training)
             if isinstance(query, str | int | np.integer):
                 raise InputError("to retrain, a report needs the measurement itself, not its name or place")
-        page = render(self, query, title, delete, learner)
+            circuits = [training.measurement(query)]
+            retrain = functools.partial(retrain_weighted, training, circuits, seeds=self.design.seeds)
+        page = render(self.measure(query), self.design, self.stability, title, delete, retrain)
         with atomic_write(path, mode=PRIVATE) as file:
             file.write(page.encode(errors="replace"))
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from circuitc.checks import whole_number
-from circuitc.deletion.grouping import sets_between, value_groups
+from circuitc.deletion.building.grouping import sets_between, value_groups
+from circuitc.deletion.predicting.predictor import relative_error
+from circuitc.deletion.predicting.stored import StoredSets
 from circuitc.deletion.prediction import Prediction
-from circuitc.deletion.predictor import relative_error
-from circuitc.deletion.stored import StoredSets
 from circuitc.deletion.streams import VALIDATION_STREAM
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import InputError

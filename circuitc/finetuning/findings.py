@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from circuitc.deletion.pages import page
+from circuitc.deletion.reports.pages import page
 from circuitc.finetuning.texts import Text, Tokens
 
 _MOST_SHOWN = 100  # texts of each sign; the tables have them all

@@ -219,3 +219,7 @@ def _decoded(tree: Any) -> Any:
         children = [_decoded(child) for child in tree["tuple"]]
         return namedtuple("Parameters", tree["fields"])(*children) if tree["fields"] else tuple(children)
     return [_decoded(child) for child in tree] if isinstance(tree, list) else tree
+
+
+def flat(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate([array.reshape(-1) for array in arrays])

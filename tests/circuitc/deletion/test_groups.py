@@ -7,8 +7,9 @@ from sklearn.datasets import load_digits
 
 import circuitc as cc
 from circuitc import pytree
-from circuitc.deletion import UnreliablePrediction, grouping
-from circuitc.deletion.coherence import normalised
+from circuitc.deletion import UnreliablePrediction
+from circuitc.deletion.building import grouping
+from circuitc.deletion.predicting.coherence import normalised
 from circuitc.models import mlp
 
 ROWS = 400

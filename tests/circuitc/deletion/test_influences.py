@@ -5,7 +5,8 @@ import pytest
 from learners import query, rough_learner, small_learner, vector_query
 
 import circuitc as cc
-from circuitc.deletion import UnreliablePrediction, planning
+from circuitc.deletion import UnreliablePrediction
+from circuitc.deletion.building import planning
 from circuitc.deletion.validation import random_deletions
 from circuitc.models import mlp
 from circuitc.training.measuring import measure

@@ -6,7 +6,8 @@ from learners import query, rough_learner, small_learner, vector_query
 from scipy.stats import spearmanr
 
 import circuitc as cc
-from circuitc.deletion import UnreliablePrediction, contents, estimators
+from circuitc.deletion import UnreliablePrediction
+from circuitc.deletion.predicting import contents, estimators
 from circuitc.deletion.streams import random_directions
 from circuitc.training.units import Deletion
 

@@ -17,8 +17,8 @@ import safetensors.numpy
 from learners import query, regression_data, small_learner, squared_error
 
 import circuitc as cc
-from circuitc.deletion.container import Container
-from circuitc.deletion.parts import PartMaker
+from circuitc.deletion.building.parts import PartMaker
+from circuitc.deletion.storing.container import Container
 from circuitc.ir.errors import LimitError
 
 OPTIONS = {"directions": 44, "own_terms": True, "seed": 3}
@@ -79,7 +79,7 @@ def test_a_killed_run_resumes_to_the_same_bytes(learner, content, tmp_path, comp
     script = f"""
 import os, signal, circuitc as cc
 from learners import small_learner
-from circuitc.deletion.container import Container
+from circuitc.deletion.storing.container import Container
 original, writes = Container.write, []
 def write(self, key, part):
     original(self, key, part)
@@ -134,7 +134,7 @@ def test_other_files_are_refused_by_name_and_left_alone(learner, content, tmp_pa
         "tensors": (safetensors.numpy.save({"w": np.ones(3)}), "not a circuitc sketch"),
         "stub": (content[:400], "truncated"),
         "cut": (content[:-1], "truncated"),
-        "newer": (content.replace(b'"version": "2"', b'"version": "3"'), "version 3"),
+        "newer": (content.replace(b'"version": "3"', b'"version": "4"'), "version 4"),
         "relabelled": (content.replace(b'"labels": null', b'"labels": true'), "damaged"),
         "edited": (content.replace(b'seed\\": 3', b'seed\\": 4'), "damaged"),
     }

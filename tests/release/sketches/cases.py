@@ -65,7 +65,7 @@ def answers(sketch, name):
 
 
 def write_unfinished(learner, options, path):
-    from circuitc.deletion.container import Container
+    from circuitc.deletion.storing.container import Container
 
     original, written = Container.write, []
 

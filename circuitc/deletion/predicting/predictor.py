@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from circuitc.deletion.effects import MOSTLY, Effects, Interaction, Sums
-from circuitc.deletion.intervals import Calibration, Scales
+from circuitc.deletion.predicting.effects import MOSTLY, Effects, Interaction, Sums
+from circuitc.deletion.predicting.intervals import Calibration, Scales
+from circuitc.deletion.predicting.stored import StoredSets
 from circuitc.deletion.stability import AVERAGING
-from circuitc.deletion.stored import StoredSets
 from circuitc.ir.errors import NumericalError
 from circuitc.ir.lazy import cached_property
 from circuitc.training.units import Deletion

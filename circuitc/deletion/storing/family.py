@@ -13,14 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from circuitc.deletion.parts import flat
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.digest import digest
 from circuitc.ir.errors import IndexRangeError, InputError, NumericalError
 from circuitc.ir.lazy import cached_property
 from circuitc.ir.ops import OPS, Kind
 from circuitc.training.measuring import measure
-from circuitc.training.parameters import ParameterTree, listed
+from circuitc.training.parameters import ParameterTree, flat, listed
 from circuitc.training.queries import Measured
 
 _MODELS = 4  # near the trained one, and as many again far from it

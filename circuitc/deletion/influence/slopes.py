@@ -16,11 +16,11 @@ import numpy as np
 from circuitc.backends.lanes import PART, Mode
 from circuitc.backends.threads import run_on_threads
 from circuitc.checks import real_number
-from circuitc.deletion.contents import deviations
-from circuitc.deletion.executors import on_executor, worker_count
-from circuitc.deletion.planning import seed_count
+from circuitc.deletion.building.executors import on_executor, worker_count
+from circuitc.deletion.building.planning import seed_count
+from circuitc.deletion.predicting.contents import deviations
+from circuitc.deletion.predicting.predictor import POOR_ERROR, ROUNDING, explains_little, relative_error
 from circuitc.deletion.prediction import UnreliablePrediction
-from circuitc.deletion.predictor import POOR_ERROR, ROUNDING, explains_little, relative_error
 from circuitc.deletion.progress import progress_bar
 from circuitc.deletion.streams import PROBE_STREAM
 from circuitc.ir.circuit import Circuit

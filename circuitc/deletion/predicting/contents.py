@@ -6,15 +6,29 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from circuitc.backends.lanes import PART
-from circuitc.deletion.coherence import Coherence, folded, normalised
-from circuitc.deletion.container import Container
-from circuitc.deletion.design import GROUPS, LEFT_OUT, OWN, PLAIN, RANDOM, RETRAINED, SLOPES
-from circuitc.deletion.effects import Effects
-from circuitc.deletion.estimators import Estimator, is_worth_solving, least_squares, paper_estimator
-from circuitc.deletion.grouping import CLUSTER
-from circuitc.deletion.planning import roughness, stability_of
-from circuitc.deletion.predictor import Correction, Predictor
-from circuitc.deletion.stored import StoredSets
+from circuitc.deletion.predicting.coherence import Coherence, folded, normalised
+from circuitc.deletion.predicting.effects import Effects
+from circuitc.deletion.predicting.estimators import (
+    Estimator,
+    is_worth_solving,
+    least_squares,
+    paper_estimator,
+)
+from circuitc.deletion.predicting.predictor import Correction, Predictor
+from circuitc.deletion.predicting.stored import StoredSets
+from circuitc.deletion.stability import Stability
+from circuitc.deletion.storing.container import Container
+from circuitc.deletion.storing.design import (
+    CLUSTER,
+    GROUPS,
+    LEFT_OUT,
+    OWN,
+    PLAIN,
+    RANDOM,
+    RETRAINED,
+    SLOPES,
+    Design,
+)
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import NumericalError
 from circuitc.ir.lazy import cached_property
@@ -211,3 +225,19 @@ def deviations(by_seed: np.ndarray) -> np.ndarray | None:
     """From the mean, scaled so that their squares sum to its variance."""
     seeds = len(by_seed)
     return (by_seed - by_seed.mean(axis=0)) / np.sqrt(seeds * (seeds - 1)) if seeds > 1 else None
+
+
+def roughness(stability: Stability, design: Design) -> str | None:
+    """The warning that applies to a design.
+
+    Influences averaged over seeds need no one training to be smooth, and retrainings need only add up.
+    """
+    if design.entries and design.seeds > 1:
+        return None
+    if design.left_out and not design.directions and stability.interaction is not None:
+        return Stability((), stability.interaction).warning
+    return stability.warning
+
+
+def stability_of(container: Container) -> Stability:
+    return Stability(tuple(container.manifest["stability"]), container.manifest.get("interaction"))

@@ -8,7 +8,7 @@ import numpy as np
 
 from circuitc.backends.lanes import PART, Mode
 
-VERSION = 2
+VERSION = 3
 
 # The kinds of part. Each part holds eight runs, except the plain one. Each seed has its own parts.
 PLAIN = "plain"  # the trained parameters, and the units in order of first use
@@ -18,6 +18,9 @@ RANDOM = "random"  # the series along a random complex direction
 SLOPES = "slopes"  # every unit's influence on one entry of a family of measurements
 RETRAINED = "retrained"  # a retraining without a random set, which calibrates the intervals
 GROUPS = "groups"  # a retraining without a group of similar units
+
+# Where a stored group comes from. An origin from 0 up is its place among the named groups.
+CLUSTER, HALF, NEIGHBOURS = -1, -2, -3
 
 # With no budget, a sketch may take this much room, and for each seed as long as this many random directions.
 DEFAULT_BYTES = 2**32

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from circuitc.deletion.coherence import RANDOM_COHERENCE
-from circuitc.deletion.stored import StoredSets
+from circuitc.deletion.predicting.coherence import RANDOM_COHERENCE
+from circuitc.deletion.predicting.stored import StoredSets
 
 # Errors are heavy-tailed and the calibration sets are few, so a 95% interval aims higher.
 _COVERAGE = 0.975

@@ -1,16 +1,18 @@
 """How one measurement responds to deletions: all that is left of a sketch once it is evaluated."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from circuitc.checks import whole_number
+from circuitc.deletion.predicting.predictor import Answer, Predictor
 from circuitc.deletion.prediction import Prediction, UnreliablePrediction, assemble
-from circuitc.deletion.predictor import Answer, Predictor
 from circuitc.ir.errors import ShapeError
 from circuitc.ir.ops import Shape
+from circuitc.training.parameters import common_shape
 from circuitc.training.units import Deletion, UnitId, Units
 
 _DISTINCT = 0.3  # listed groups overlap by less
@@ -134,3 +136,18 @@ class Response:
     def _require_scalar(self, what: str) -> None:
         if self._shape:
             raise ShapeError(f"{what} are ranked for one scalar measurement, not one of shape {self._shape}")
+
+
+def predict_all(responses: Sequence[Response], deletions: Sequence[Deletion], several: bool) -> Prediction:
+    """Arrays are [deletion, response, ...]. Unless there are `several`, they have no axis of responses."""
+    entry = common_shape(response._shape for response in responses)
+    answers = [response._answer(deletion) for deletion in deletions for response in responses]
+    shape = (len(deletions), len(responses), *entry) if several else (len(deletions), *entry)
+    terms, stderr, reach, cautions = zip(*answers)
+    return assemble(
+        np.stack(terms, axis=1).reshape(len(terms[0]), *shape),
+        np.reshape(stderr, shape),
+        np.reshape(reach, shape),
+        responses[0]._method,
+        list(dict.fromkeys(caution for own in cautions for caution in own)),
+    )

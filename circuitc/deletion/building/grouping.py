@@ -6,14 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from circuitc.deletion.coherence import Coherence
+from circuitc.deletion.predicting.coherence import Coherence
+from circuitc.deletion.storing.design import CLUSTER, HALF, NEIGHBOURS
 from circuitc.deletion.streams import GROUP_STREAM
 from circuitc.ir.errors import InputError
 from circuitc.training.training import Training
 from circuitc.training.units import Units
-
-# Where a stored group comes from. An origin from 0 up is its place among the named groups.
-CLUSTER, HALF, NEIGHBOURS = -1, -2, -3
 
 _SMALLEST_CLUSTER = 4
 _CLEAR_GAP = 0.05  # in cosine

@@ -12,8 +12,11 @@ import numpy as np
 from circuitc.backends.lanes import PART, Mode
 from circuitc.backends.memory import size_text
 from circuitc.checks import real_number, whole_number
-from circuitc.deletion.container import Container
-from circuitc.deletion.design import (
+from circuitc.deletion.building.grouping import declared_groups
+from circuitc.deletion.predicting.contents import roughness
+from circuitc.deletion.predicting.predictor import ROUNDING
+from circuitc.deletion.stability import Stability
+from circuitc.deletion.storing.design import (
     DEFAULT_BYTES,
     DEFAULT_DIRECTIONS,
     OWN,
@@ -23,13 +26,10 @@ from circuitc.deletion.design import (
     step_cost,
     with_directions,
 )
-from circuitc.deletion.family import family_circuits
-from circuitc.deletion.grouping import declared_groups
-from circuitc.deletion.parts import flat
-from circuitc.deletion.predictor import ROUNDING
-from circuitc.deletion.stability import Stability
+from circuitc.deletion.storing.family import family_circuits
 from circuitc.deletion.streams import PROBE_STREAM, random_directions
 from circuitc.ir.errors import InputError, LimitError
+from circuitc.training.parameters import flat
 from circuitc.training.training import Training
 
 MAX_SKETCH_DEGREE = 8
@@ -218,18 +218,6 @@ def _pairs_against_sums(models: np.ndarray, plain: np.ndarray) -> tuple[float, f
     return math.sqrt(squares[0]), math.sqrt(squares[1])
 
 
-def roughness(stability: Stability, design: Design) -> str | None:
-    """The warning that applies to a design.
-
-    Influences averaged over seeds need no one training to be smooth, and retrainings need only add up.
-    """
-    if design.entries and design.seeds > 1:
-        return None
-    if design.left_out and not design.directions and stability.interaction is not None:
-        return Stability((), stability.interaction).warning
-    return stability.warning
-
-
 @dataclass(frozen=True)
 class SketchPlan:
     """What `cc.plan_sketch` gives.
@@ -277,7 +265,3 @@ class SketchPlan:
 def make_plan(request: SketchRequest, design: Design, probe: Probe, threads: int) -> SketchPlan:
     seconds, warning = request.seconds(design, probe, threads), roughness(probe.stability, design)
     return SketchPlan(design, seconds, design.size, probe.stability, probe.share, warning)
-
-
-def stability_of(container: Container) -> Stability:
-    return Stability(tuple(container.manifest["stability"]), container.manifest.get("interaction"))

@@ -7,21 +7,17 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from circuitc.backends.lanes import PART, Mode
-from circuitc.deletion.container import Part, PartKey
-from circuitc.deletion.design import GROUPS, LEFT_OUT, OWN, PLAIN, RANDOM, SLOPES, Design
-from circuitc.deletion.grouping import Group
+from circuitc.deletion.building.grouping import Group
+from circuitc.deletion.storing.container import Part, PartKey
+from circuitc.deletion.storing.design import GROUPS, LEFT_OUT, OWN, PLAIN, RANDOM, SLOPES, Design
 from circuitc.deletion.streams import PROJECTION_STREAM, calibration_sets, random_directions
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import NumericalError
 from circuitc.ir.lazy import cached_property
 from circuitc.training.driver import Driver
 from circuitc.training.measuring import measure, measure_parts, measurement_gradients
-from circuitc.training.parameters import ParameterTree
+from circuitc.training.parameters import ParameterTree, flat
 from circuitc.training.passes import Passes, budget_for
-
-
-def flat(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    return np.concatenate([array.reshape(-1) for array in arrays])
 
 
 @dataclass

@@ -15,26 +15,25 @@ import numpy as np
 
 from circuitc.backends.memory import memory_bytes, size_text, within_memory
 from circuitc.checks import thread_count
-from circuitc.deletion.container import PRIVATE, Container, PartKey
-from circuitc.deletion.contents import Contents
-from circuitc.deletion.design import GROUPS, PLAIN, Design, with_directions
-from circuitc.deletion.executors import compute_parts, work, worker_count
-from circuitc.deletion.family import Family
-from circuitc.deletion.grouping import choose_groups, value_groups
-from circuitc.deletion.parts import PartMaker, flat
-from circuitc.deletion.planning import (
+from circuitc.deletion.building.executors import compute_parts, work, worker_count
+from circuitc.deletion.building.grouping import choose_groups, value_groups
+from circuitc.deletion.building.parts import PartMaker
+from circuitc.deletion.building.planning import (
     SketchRequest,
     SketchSettings,
     make_plan,
     probe_training,
-    roughness,
-    stability_of,
 )
+from circuitc.deletion.predicting.contents import Contents, roughness, stability_of
 from circuitc.deletion.prediction import UnreliablePrediction
 from circuitc.deletion.progress import progress_bar
+from circuitc.deletion.storing.container import PRIVATE, Container, PartKey
+from circuitc.deletion.storing.design import GROUPS, PLAIN, Design, with_directions
+from circuitc.deletion.storing.family import Family
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import InputError, LimitError
 from circuitc.training.measuring import measure
+from circuitc.training.parameters import flat
 from circuitc.training.training import Training
 
 _LONG_SECONDS = 10

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from circuitc.deletion.coherence import Coherence, Likeness
+from circuitc.deletion.predicting.coherence import Coherence, Likeness
 from circuitc.ir.lazy import cached_property
 from circuitc.training.units import Deletion
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from circuitc.deletion.estimators import Estimator
-from circuitc.deletion.stored import StoredSets
+from circuitc.deletion.predicting.estimators import Estimator
+from circuitc.deletion.predicting.stored import StoredSets
 from circuitc.ir.lazy import cached_property
 from circuitc.training.units import Deletion
 

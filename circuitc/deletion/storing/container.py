@@ -21,7 +21,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from circuitc.backends.files import atomic_write
-from circuitc.deletion.design import DTYPES, VERSION, Design
+from circuitc.deletion.storing.design import DTYPES, VERSION, Design
 from circuitc.ir.errors import FormatError
 
 FORMAT = "circuitc sketch"
@@ -234,7 +234,7 @@ def _read_header(file: BinaryIO, path: Path) -> tuple[Design, dict[str, Any], in
     try:
         table = json.loads(text)
         metadata = table.pop("__metadata__")
-        if metadata["version"] not in ("1", str(VERSION)):
+        if metadata["version"] not in map(str, range(1, VERSION + 1)):
             raise FormatError(
                 f"{path} has format version {metadata['version']}; this circuitc reads 1 to {VERSION}"
             )

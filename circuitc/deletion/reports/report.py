@@ -1,26 +1,21 @@
 """One self-contained HTML page about one measurement."""
 
-from __future__ import annotations
-
 import html
 import io
 import warnings
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from circuitc.deletion.pages import page
+from circuitc.deletion.predicting.predictor import relative_error
+from circuitc.deletion.predicting.response import GroupEffect, Response, predict_all
 from circuitc.deletion.prediction import UnreliablePrediction
-from circuitc.deletion.predictor import relative_error
-from circuitc.deletion.response import GroupEffect
-from circuitc.deletion.validation import retrain_weighted
+from circuitc.deletion.reports.pages import page
+from circuitc.deletion.stability import Stability
+from circuitc.deletion.storing.design import Design
 from circuitc.extras import require
 from circuitc.training.units import Deletion
-
-if TYPE_CHECKING:
-    from circuitc.deletion.learner import Learner
-    from circuitc.deletion.sketches import Query, Sketch
 
 _BLUE, _ORANGE = "#1f6fb2", "#d1600f"
 _STYLE = """
@@ -37,21 +32,26 @@ th:last-child, td:last-child { text-align: right; font-variant-numeric: tabular-
 """
 
 
-def render(sketch: Sketch, query: Query, title: str, delete: Any, learner: Learner | None) -> str:
-    response = sketch.measure(query)
+def render(
+    response: Response,
+    design: Design,
+    stability: Stability,
+    title: str,
+    delete: Any,
+    retrain: Callable[[Sequence[Deletion]], np.ndarray] | None,
+) -> str:
     effects, (helpful, harmful) = response.effects, response.extremes()
-    deletion = Deletion(helpful, np.ones(len(helpful))) if delete is None else sketch._units.deletion(delete)
+    deletion = (
+        Deletion(helpful, np.ones(len(helpful))) if delete is None else response._units.deletion(delete)
+    )
     fractions = np.linspace(0, 1, 21)
     path = [Deletion(deletion.positions, deletion.amounts * fraction) for fraction in fractions]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UnreliablePrediction)  # the page shows them
-        curve = sketch.predict_many(query, path)
+        curve = predict_all([response], path, several=False)
     predictor = response._predictor
     is_group, truth, predicted = predictor.stored.is_group, predictor.changes, predictor.held_out
-    retrained = None
-    if learner is not None:
-        circuits = [learner.measurement(query)]  # type: ignore[arg-type]
-        retrained = retrain_weighted(learner.training, circuits, path[::4], sketch.design.seeds)[:, 0, 0]
+    retrained = retrain(path[::4])[:, 0, 0] if retrain else None
 
     def draw_checks(axes: Any) -> None:
         axes.axline((0, 0), slope=1, color="#9aa3af", linewidth=1)
@@ -77,7 +77,7 @@ def render(sketch: Sketch, query: Query, title: str, delete: Any, learner: Learn
         axes.legend(frameon=False)
 
     def draw_stability(axes: Any) -> None:
-        norms = sketch.stability.norms
+        norms = stability.norms
         orders = range(1, len(norms) + 1)
         axes.plot(orders, norms, "o-", color=_BLUE)
         axes.set(
@@ -88,7 +88,7 @@ def render(sketch: Sketch, query: Query, title: str, delete: Any, learner: Learn
         )
 
     def table(positions: Sequence[int] | np.ndarray) -> str:
-        ids, labels = sketch.ids, sketch.labels
+        ids, labels = response._units.ids, response._units.labels
         rows = "".join(
             f"<tr><td>{html.escape(str(ids[i]))}</td><td>{html.escape(labels[i])}</td><td>{effects[i]:+.4g}</td></tr>"
             for i in positions
@@ -112,8 +112,8 @@ def render(sketch: Sketch, query: Query, title: str, delete: Any, learner: Learn
         ("Deletion curve", f"The measurement as {chosen} are downweighted together.", _figure(draw_curve)),
         (
             "Stability",
-            f"Sound predictions need small figures here: {sketch.stability}.",
-            _figure(draw_stability) if sketch.stability.norms else "",
+            f"Sound predictions need small figures here: {stability}.",
+            _figure(draw_stability) if stability.norms else "",
         ),
     ]
     if groups := response.groups():
@@ -122,7 +122,7 @@ def render(sketch: Sketch, query: Query, title: str, delete: Any, learner: Learn
     body = "".join(
         f"<section><h2>{name}</h2><p>{note}</p>{content}</section>" for name, note, content in sections
     )
-    introduction = f"<p>With all the data it is {curve.before[0]:.6g}. The sketch holds {sketch.design}.</p>"
+    introduction = f"<p>With all the data it is {curve.before[0]:.6g}. The sketch holds {design}.</p>"
     return page(title, introduction, curve.warnings, body, _STYLE)
 
 

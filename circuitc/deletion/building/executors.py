@@ -10,9 +10,9 @@ from concurrent.futures import Future
 from typing import Any
 
 from circuitc.backends.threads import in_flight, run_on_threads
-from circuitc.deletion.container import Part, PartKey
-from circuitc.deletion.design import PLAIN, SLOPES
-from circuitc.deletion.parts import PartMaker
+from circuitc.deletion.building.parts import PartMaker
+from circuitc.deletion.storing.container import Part, PartKey
+from circuitc.deletion.storing.design import PLAIN, SLOPES
 from circuitc.ir.errors import TraceError
 
 _POLL_SECONDS = 1.0  # how soon new workers get work

@@ -1,0 +1,1 @@
+"""Planning a sketch, and running the trainings that it holds."""

@@ -1,0 +1,1 @@
+"""Each unit's first-order effect: exact, or estimated from a few reverse passes."""

@@ -1,0 +1,1 @@
+"""From what a sketch holds to a prediction, with its interval."""

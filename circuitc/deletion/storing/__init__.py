@@ -1,0 +1,1 @@
+"""What a sketch holds, and its file."""
