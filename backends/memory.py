@@ -3,13 +3,13 @@
 import contextlib
 import functools
 import math
-import sys
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from circuitc.backends import container
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import LimitError
 from circuitc.ir.ops import Shape
@@ -22,10 +22,9 @@ _SMALL_BYTES = 2**20
 
 def memory_bytes() -> int:
     """The limit of this process's container, or else the machine's memory."""
-    import proclimits
+    import psutil
 
-    budget = proclimits.get_memory_budget()
-    return budget.limit if budget else proclimits.get_machine_memory_bytes() or sys.maxsize
+    return int(min(psutil.virtual_memory().total, container.memory_limit()))
 
 
 def size_text(size: float) -> str:

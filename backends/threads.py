@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from circuitc.backends import container
 from circuitc.backends.status import CANCEL, PROGRESS, new_status
 
 T = TypeVar("T")
@@ -96,5 +97,10 @@ def run_on_threads(
                 status[CANCEL] = 1
 
 
+_core_limit = functools.cache(container.core_limit)  # every batch asks, and the files are slow to read
+
+
 def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that this process may run on, within its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return int(min(cores, _core_limit()))

@@ -7,11 +7,9 @@ import sys
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
-from types import SimpleNamespace
 
 import filelock
 import numpy as np
-import proclimits
 import pytest
 import safetensors.numpy
 from learners import query, regression_data, small_learner, squared_error
@@ -217,7 +215,7 @@ except cc.CircuitError as error:
 
 
 def test_a_container_limits_a_sketch_in_memory(learner, monkeypatch):
-    monkeypatch.setattr(proclimits, "get_memory_budget", lambda: SimpleNamespace(limit=10**7))
+    monkeypatch.setattr("circuitc.backends.container.memory_limit", lambda: 10**7)
     with pytest.raises(LimitError, match=r"there is 10\.0 MB of memory"):
         cc.sketch(learner, directions=10**5)
 
