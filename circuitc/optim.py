@@ -1,7 +1,7 @@
 """Optimisers and rate schedules. An update is written in the DSL, and becomes part of the circuit."""
 
 import abc
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,9 @@ __all__ = ["SGD", "Adam", "Optimizer", "cosine_decay", "linear_decay"]
 
 # A number, or a function of (step, steps), where step counts from 0.
 Rate = float | Callable[[int, int], float]
+State = tuple[Tensor, ...]  # what an optimiser keeps beside one parameter
+Coefficients = Mapping[str, Tensor]
+Moved = tuple[Tensor, State]  # a parameter and its state, after a step
 
 
 @dataclass(frozen=True)
@@ -112,14 +115,40 @@ class Optimizer(abc.ABC):
         """Numbers that change from step to step and do not depend on the data, such as the rate."""
 
     @abc.abstractmethod
-    def update(
-        self,
-        parameter: Tensor,
-        gradient: Tensor,
-        state: tuple[Tensor, ...],
-        coefficients: Mapping[str, Tensor],
-    ) -> tuple[Tensor, tuple[Tensor, ...]]:
+    def update(self, parameter: Tensor, gradient: Tensor, state: State, coefficients: Coefficients) -> Moved:
         """The next parameter and state, given this step's entry of each coefficient."""
+
+
+# The rules that PyTorch's optimisers share with ours. A stored sketch knows its optimiser by the gates of
+# its update, so even a rewrite that is equal in exact arithmetic would disown it.
+
+
+def penalised(gradient: Tensor, parameter: Tensor, weight_decay: float) -> Tensor:
+    return gradient + weight_decay * parameter if weight_decay else gradient
+
+
+def sgd_step(
+    parameter: Tensor,
+    gradient: Tensor,
+    state: State,
+    rate: Tensor,
+    momentum: Tensor | float,
+    damped: Tensor | None = None,
+    nesterov: bool = False,
+) -> Moved:
+    """`state` holds the velocity, or nothing. `damped` is the share of the gradient that enters it."""
+    if state:
+        state = (momentum * state[0] + (gradient if damped is None else damped * gradient),)
+        gradient = gradient + momentum * state[0] if nesterov else state[0]
+    return parameter - rate * gradient, state
+
+
+def adam_moments(gradient: Tensor, state: State, betas: Sequence[Tensor | float], averaged: bool) -> State:
+    """The decaying sums of the gradient and of its square. In an average, each term has a factor 1 − β."""
+    return tuple(
+        beta * old + ((1 - beta) * term if averaged else term)
+        for beta, old, term in zip(betas, state, (gradient, gradient * gradient))
+    )
 
 
 @dataclass(frozen=True)
@@ -153,19 +182,9 @@ class SGD(Optimizer):
     def coefficients(self, steps: int) -> dict[str, np.ndarray]:
         return {"rate": _rates(self.rate, steps)}
 
-    def update(
-        self,
-        parameter: Tensor,
-        gradient: Tensor,
-        state: tuple[Tensor, ...],
-        coefficients: Mapping[str, Tensor],
-    ) -> tuple[Tensor, tuple[Tensor, ...]]:
-        if self.weight_decay:
-            gradient = gradient + self.weight_decay * parameter
-        if self.momentum:
-            gradient = self.momentum * state[0] + gradient
-            state = (gradient,)
-        return parameter - coefficients["rate"] * gradient, state
+    def update(self, parameter: Tensor, gradient: Tensor, state: State, coefficients: Coefficients) -> Moved:
+        gradient = penalised(gradient, parameter, self.weight_decay)
+        return sgd_step(parameter, gradient, state, coefficients["rate"], self.momentum)
 
 
 @dataclass(frozen=True)
@@ -212,15 +231,8 @@ class Adam(Optimizer):
             result["shrink"] = 1 - rates * self.weight_decay
         return result
 
-    def update(
-        self,
-        parameter: Tensor,
-        gradient: Tensor,
-        state: tuple[Tensor, ...],
-        coefficients: Mapping[str, Tensor],
-    ) -> tuple[Tensor, tuple[Tensor, ...]]:
-        mean = self.beta1 * state[0] + gradient
-        square = self.beta2 * state[1] + gradient * gradient
+    def update(self, parameter: Tensor, gradient: Tensor, state: State, coefficients: Coefficients) -> Moved:
+        mean, square = adam_moments(gradient, state, (self.beta1, self.beta2), averaged=False)
         if self.weight_decay:
             parameter = coefficients["shrink"] * parameter
         move = mean * rsqrt(coefficients["unbias"] * square + self.eps)

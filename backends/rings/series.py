@@ -13,7 +13,7 @@ from circuitc.backends.rings.long_series import LongSeriesArithmetic
 from circuitc.ir.build import Number
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import InputError
-from circuitc.ir.gates.series import SeriesRules, taylor_coefficients
+from circuitc.ir.gates.series import Coefficients, SeriesRules, Terms, compose, convolve, taylor_coefficients
 from circuitc.ir.ops import Shape
 
 HIGHEST_UNROLLED = 8  # above this degree, native code loops over the coefficients
@@ -69,9 +69,9 @@ class Series(SeriesRules, Ring):
     def base_gates(self) -> frozenset[str]:
         return self.base.gates
 
-    def _terms(self, array: np.ndarray) -> list[np.ndarray]:
+    def _terms(self, array: np.ndarray) -> Terms:
         moved = np.moveaxis(array, -len(self.element_shape), 0)
-        return [moved[order, ...] for order in range(self.degree + 1)]
+        return tuple(moved[order, ...] for order in range(self.degree + 1))
 
     def _joined(self, terms: Sequence[np.ndarray]) -> np.ndarray:
         """A series from its first coefficients."""
@@ -83,10 +83,7 @@ class Series(SeriesRules, Ring):
         self, left: np.ndarray, right: np.ndarray, product: Callable[..., np.ndarray]
     ) -> np.ndarray:
         a, b = self._terms(left), self._terms(right)
-        terms = [product(a[0], term) for term in b]
-        for i in range(1, self.degree + 1):
-            terms[i:] = [self.base.add(total, product(a[i], term)) for total, term in zip(terms[i:], b)]
-        return self._joined(terms)
+        return self._joined(Coefficients(self.base, self.degree).convolve(product, a, b))
 
     def asarray(self, values: Any, name: str) -> np.ndarray:
         return self.base.asarray(values, name)
@@ -125,13 +122,7 @@ class Series(SeriesRules, Ring):
         return self.evaluate(name, operand)
 
     def analytic(self, name: str, operand: np.ndarray) -> np.ndarray:
-        point, *rest = self._terms(operand)
-        shift = self._joined([np.broadcast_to(self.base.constant(0), point.shape), *rest])
-        value, *slopes = taylor_coefficients(self.base, name, point, self.degree)
-        tail = self._joined([np.broadcast_to(self.base.constant(0), point.shape)])
-        for coefficient in reversed(slopes):
-            tail = self.mul(self.add(tail, self._joined([coefficient])), shift)
-        return self._joined([value, *self._terms(tail)[1:]])
+        return self._joined(Coefficients(self.base, self.degree).analytic(name, self._terms(operand)))
 
     def maximum(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         return self.evaluate("maximum", left, right)
@@ -238,12 +229,9 @@ class SeriesArithmetic(SeriesRules, Arithmetic):
     def _convolve(
         self, step: Callable[..., Element], left: Element, right: Element, start: Element
     ) -> Element:
-        a, b, totals = self._terms(left), self._terms(right), self._terms(start)
-        # Neighbouring products go to different totals, so that they do not wait for each other.
-        for j, factor in enumerate(b):
-            for i in range(self.degree + 1 - j):
-                totals[i + j] = step(a[i], factor, totals[i + j])
-        return self._joined(totals)
+        # The outer loop is over `right`, whose own work is then the more likely to be shared.
+        terms = map(self._terms, (right, left, start))
+        return self._joined(convolve(lambda b, a, total: step(a, b, total), *terms))
 
     def _square(self, operand: Element) -> Element:
         """Each mixed product is computed once, with one factor doubled."""
@@ -291,14 +279,7 @@ class SeriesArithmetic(SeriesRules, Arithmetic):
         )
 
     def _compose(self, coefficients: Sequence[Element], operand: Element) -> Element:
-        """Σ coefficient[k] · (operand − its constant term)^k."""
-        powers = [self.zero, self._joined([self.base.zero, *self._terms(operand)[1:]])]
-        result = self._joined(coefficients[:1])
-        for k in range(1, len(coefficients)):
-            if k > 1:
-                powers.append(self.mul(powers[k // 2], powers[k - k // 2]))
-            result = self.fma(powers[k], self._joined([coefficients[k]]), result)
-        return result
+        return compose(self, coefficients, self._joined([self.base.zero, *self._terms(operand)[1:]]))
 
 
 def _widest(element: Element) -> int:

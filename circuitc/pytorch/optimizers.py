@@ -15,7 +15,7 @@ from circuitc.checks import real_number
 from circuitc.dsl.functions import maximum, sqrt, where
 from circuitc.dsl.tensor import Tensor
 from circuitc.ir.errors import InputError, UnsupportedError
-from circuitc.optim import Optimizer
+from circuitc.optim import Coefficients, Moved, Optimizer, State, adam_moments, penalised, sgd_step
 from circuitc.pytorch.tensors import to_array
 
 Settings = dict[str, Any]  # a parameter group without its parameters
@@ -34,8 +34,7 @@ class _Group(Optimizer):
 
     def _descending(self, parameter: Tensor, gradient: Tensor, decays: bool) -> Tensor:
         gradient = -gradient if self.settings["maximize"] else gradient
-        decay = self.settings["weight_decay"]
-        return gradient + decay * parameter if decay and decays else gradient
+        return penalised(gradient, parameter, self.settings["weight_decay"] if decays else 0)
 
 
 class _SGD(_Group):
@@ -49,19 +48,11 @@ class _SGD(_Group):
             "damped": np.where(np.arange(steps) + self.taken > 0, 1.0 - self.settings["dampening"], 1.0),
         }
 
-    def update(
-        self,
-        parameter: Tensor,
-        gradient: Tensor,
-        state: tuple[Tensor, ...],
-        coefficients: Mapping[str, Tensor],
-    ) -> tuple[Tensor, tuple[Tensor, ...]]:
-        move = self._descending(parameter, gradient, decays=True)
-        if state:
-            fresh = coefficients["damped"] * move if self.settings["dampening"] else move
-            state = (coefficients["momentum"] * state[0] + fresh,)
-            move = move + coefficients["momentum"] * state[0] if self.settings["nesterov"] else state[0]
-        return parameter - coefficients["rate"] * move, state
+    def update(self, parameter: Tensor, gradient: Tensor, state: State, coefficients: Coefficients) -> Moved:
+        gradient = self._descending(parameter, gradient, decays=True)
+        rate, momentum = coefficients["rate"], coefficients["momentum"]
+        damped = coefficients["damped"] if self.settings["dampening"] else None
+        return sgd_step(parameter, gradient, state, rate, momentum, damped, self.settings["nesterov"])
 
 
 class _Adam(_Group):
@@ -78,19 +69,12 @@ class _Adam(_Group):
             "shrink": 1 - rates * self.settings["weight_decay"],
         }
 
-    def update(
-        self,
-        parameter: Tensor,
-        gradient: Tensor,
-        state: tuple[Tensor, ...],
-        coefficients: Mapping[str, Tensor],
-    ) -> tuple[Tensor, tuple[Tensor, ...]]:
-        settings, beta1, beta2 = self.settings, coefficients["beta1"], float(self.settings["betas"][1])
+    def update(self, parameter: Tensor, gradient: Tensor, state: State, coefficients: Coefficients) -> Moved:
+        settings, betas = self.settings, (coefficients["beta1"], float(self.settings["betas"][1]))
         gradient = self._descending(parameter, gradient, decays=not settings["decoupled_weight_decay"])
         if settings["decoupled_weight_decay"] and settings["weight_decay"]:
             parameter = coefficients["shrink"] * parameter
-        mean = beta1 * state[0] + (1 - beta1) * gradient
-        square = beta2 * state[1] + (1 - beta2) * (gradient * gradient)
+        mean, square = adam_moments(gradient, state, betas, averaged=True)
         state = (mean, square, maximum(state[2], square)) if settings["amsgrad"] else (mean, square)
         unbiased = coefficients["unbias"] * state[-1]
         if settings["eps_root"]:

@@ -104,6 +104,28 @@ def taylor_coefficients(algebra: Algebra, name: str, point: Any, degree: int) ->
     return [terms[0].value, *integral]
 
 
+def convolve(
+    step: Callable[[Any, Any, Any], Any], left: Sequence[Any], right: Sequence[Any], start: Sequence[Any]
+) -> list[Any]:
+    """The terms of start + left × right, where `step(a, b, total)` adds a × b to a total."""
+    totals = list(start)
+    # Neighbouring products go to different totals, so that they do not wait for each other.
+    for i, a in enumerate(left):
+        for j, b in enumerate(right[: len(totals) - i]):
+            totals[i + j] = step(a, b, totals[i + j])
+    return totals
+
+
+def compose(series: Any, coefficients: Sequence[Any], shift: Any) -> Any:
+    """Σ coefficients[k] · shift^k, in an algebra of series that has `fma`. `shift` has no constant term."""
+    powers, result = [None, shift], series.termwise(coefficients[0])
+    for k in range(1, len(coefficients)):
+        if k > 1:
+            powers.append(series.mul(powers[k // 2], powers[k - k // 2]))
+        result = series.fma(powers[k], series.termwise(coefficients[k]), result)
+    return result
+
+
 Terms = tuple[Any, ...]
 
 
@@ -157,21 +179,17 @@ class Coefficients(SeriesRules):
     def mul(self, left: Terms, right: Terms) -> Terms:
         return self.convolve(self.base.mul, left, right)
 
+    def fma(self, left: Terms, right: Terms, addend: Terms) -> Terms:
+        return self.add(addend, self.mul(left, right))
+
     def convolve(self, product: Callable[[Any, Any], Any], left: Terms, right: Terms) -> Terms:
-        totals: list[Any] = [None] * (self.degree + 1)
-        for i, a in enumerate(left):
-            for j, b in enumerate(right[: self.degree + 1 - i]):
-                if a is not None and b is not None:
-                    totals[i + j] = self.plus(totals[i + j], product(a, b))
-        return tuple(totals)
+        def step(a: Any, b: Any, total: Any) -> Any:
+            return total if a is None or b is None else self.plus(total, product(a, b))
+
+        return tuple(convolve(step, left, right, [None] * (self.degree + 1)))
 
     def analytic(self, name: str, operand: Terms) -> Terms:
-        """Σ coefficient[k] · (operand − its constant term)^k."""
         shift = (None, *operand[1:])
         lowest = next((order for order, term in enumerate(shift) if term is not None), self.degree + 1)
-        value, *slopes = taylor_coefficients(self.base, name, self.first(operand), self.degree // lowest)
-        result, power = self.padded([value]), shift
-        for slope in slopes:
-            result = self.add(result, self.mul(self.padded([slope]), power))
-            power = self.mul(power, shift)
-        return result
+        degree = self.degree // lowest
+        return compose(self, taylor_coefficients(self.base, name, self.first(operand), degree), shift)
