@@ -17,7 +17,7 @@ from circuitc.ir.node import Node
 from circuitc.ir.ops import LEAVES, VIEWS
 from circuitc.ir.passes.packing import bounds_of
 from circuitc.ir.passes.residuals import terms_of
-from circuitc.ir.traverse import dependents, rebuild
+from circuitc.ir.traverse import dependents, rebuild, viewed
 
 FEWEST_PRODUCTS = 2**23  # in a call, to repay coming back to Python for it
 
@@ -36,12 +36,6 @@ class Stage(NamedTuple):
     circuit: Circuit
     reads: list[Node]
     writes: list[Node]
-
-
-def _source(node: Node) -> Node:
-    while node.op in VIEWS:
-        node = node.operands[0]
-    return node
 
 
 def _groups(circuit: Circuit, varying: set[Node]) -> list[list[Node]]:
@@ -71,7 +65,7 @@ def _groups(circuit: Circuit, varying: set[Node]) -> list[list[Node]]:
 
     for node in circuit.nodes:
         if node.op not in VIEWS and node.op not in LEAVES:
-            sources = [own for own in map(_source, node.operands) if own in level]
+            sources = [own for own in map(viewed, node.operands) if own in level]
             level[node], leader[node] = (
                 max((level[own] + is_cut(own, node) for own in sources), default=0),
                 node,
@@ -110,9 +104,9 @@ def _stage(members: Sequence[Node], writes: list[Node], bounds: Mapping[int, Nod
 def stages_of(circuit: Circuit, varying: set[Node]) -> list[Stage]:
     groups, bounds = _groups(circuit, varying), bounds_of(circuit)
     home = {node: number for number, group in enumerate(groups) for node in group}
-    read = set(map(_source, circuit.outputs))
+    read = set(map(viewed, circuit.outputs))
     for node, number in home.items():
-        read.update(own for own in map(_source, node.operands) if home.get(own) != number)
+        read.update(own for own in map(viewed, node.operands) if home.get(own) != number)
     stages = []
     for group in groups:
         # A call gives all its results, so that the first and the last layer run the same code as the others.

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from circuitc.backends.rings import Float64, Ring
+from circuitc.backends.rings import Ring
+from circuitc.checks import ring_or_floats
 from circuitc.evaluation.evaluator import Evaluator
-from circuitc.ir.circuit import Circuit
-from circuitc.ir.errors import InputError, TraceError
+from circuitc.ir.circuit import Circuit, require_circuit
+from circuitc.ir.errors import InputError
 
 
 def compile(
@@ -41,16 +42,8 @@ def compile(
     >>> run([1, 2, 3], y=2)
     array([3., 5., 7.])
     """
-    if not isinstance(circuit, Circuit):
-        raise TraceError(f"compile takes a circuit, not {type(circuit).__name__}; make one with cc.trace")
-    if ring is not None and not isinstance(ring, Ring):
-        raise TraceError(f"the ring should be an object such as cc.rings.Float64(), not {ring!r}")
+    require_circuit("compile", circuit)
     if threads is not None and (not isinstance(threads, int | np.integer) or threads < 1):
         raise InputError(f"threads should be a whole number of at least 1, not {threads!r}")
-    return Evaluator(
-        circuit,
-        Float64() if ring is None else ring,
-        tier,
-        None if threads is None else int(threads),
-        bool(guards),
-    )
+    threads = None if threads is None else int(threads)
+    return Evaluator(circuit, ring_or_floats(ring), tier, threads, bool(guards))

@@ -1,9 +1,10 @@
 """`cc.export`: from a circuit to source text that stands alone."""
 
-from circuitc.backends.rings import Float64, Ring
+from circuitc.backends.rings import Ring
 from circuitc.backends.tiers import LANGUAGES, source_text
-from circuitc.ir.circuit import Circuit
-from circuitc.ir.errors import InputError, TraceError
+from circuitc.checks import ring_or_floats
+from circuitc.ir.circuit import Circuit, require_circuit
+from circuitc.ir.errors import InputError
 
 
 def export(circuit: Circuit, language: str, ring: Ring | None = None) -> str:
@@ -32,11 +33,7 @@ def export(circuit: Circuit, language: str, ring: Ring | None = None) -> str:
     >>> "int circuit_evaluate(const double *in0, double *out0, void *work)" in text
     True
     """
-    if not isinstance(circuit, Circuit):
-        raise TraceError(f"export takes a circuit, not {type(circuit).__name__}; make one with cc.trace")
+    require_circuit("export", circuit)
     if not isinstance(language, str) or language not in LANGUAGES:
         raise InputError(f"there is no export to {language!r}; choose one of {', '.join(LANGUAGES)}")
-    if ring is not None and not isinstance(ring, Ring):
-        raise TraceError(f"the ring should be an object such as cc.rings.Float64(), not {ring!r}")
-    ring = Float64() if ring is None else ring
-    return source_text(circuit, ring, language)
+    return source_text(circuit, ring_or_floats(ring), language)

@@ -9,8 +9,9 @@ import numpy as np
 from circuitc.ir.gates.term import Formula, run
 from circuitc.ir.gates.term import Number as Number
 from circuitc.ir.node import Node, make
-from circuitc.ir.ops import VIEWS, Shape
+from circuitc.ir.ops import Shape
 from circuitc.ir.table import Table
+from circuitc.ir.traverse import viewed
 
 
 def input_(name: str, shape: Shape = (), control: bool = False) -> Node:
@@ -42,8 +43,7 @@ def full(value: Number, like: Node) -> Node:
 
 def uniform_value(node: Node) -> Number | None:
     """The constant that fills `node`, if it is a constant or a view of one."""
-    while node.op in VIEWS:
-        node = node.operands[0]
+    node = viewed(node)
     return node.attrs.value if node.op == "const" else None
 
 
@@ -98,6 +98,11 @@ def mask(operand: Node, keep: Node) -> Node:
 
 def logical_not(keep: Node) -> Node:
     return make("equal", (keep, full(0, keep)))
+
+
+def negated(mask: Node) -> Node:
+    """1 where `mask` is 0, and 0 elsewhere, for an index or a ring value."""
+    return logical_not(mask) if mask.control else gate("select", mask, full(0, mask), full(1, mask))
 
 
 def power(base: Node, exponent: int) -> Node:

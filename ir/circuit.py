@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from circuitc.ir.errors import FormatError, InputError, LimitError, Source
+from circuitc.ir.errors import FormatError, InputError, LimitError, Source, TraceError
 from circuitc.ir.guard import Guard, version_1_guard
 from circuitc.ir.lazy import cached_property
 from circuitc.ir.node import Node, bulk_allocation, make
@@ -201,6 +201,11 @@ class Circuit:
         ]
         inputs, outputs = ([number[node] for node in nodes] for nodes in (self.inputs, self.outputs))
         return _restore, (2, records, inputs, outputs, self.name, self.guard and tuple(self.guard))
+
+
+def require_circuit(caller: str, circuit: object) -> None:
+    if not isinstance(circuit, Circuit):
+        raise TraceError(f"{caller} takes a circuit, not {type(circuit).__name__}; make one with cc.trace")
 
 
 def _restore(

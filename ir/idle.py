@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from circuitc.ir import build
 from circuitc.ir.node import Node
-from circuitc.ir.ops import VIEWS, Loop
+from circuitc.ir.ops import Loop
+from circuitc.ir.traverse import viewed
 
 
 class Idling(NamedTuple):
@@ -48,16 +49,10 @@ def idling(loop: Loop) -> Idling | None:
 def _choice(node: Node) -> tuple[Node, Node] | None:
     """If `node` chooses by a flag: the flag, and what is chosen where it is 0."""
     if node.op == "select":
-        return _viewed(node.operands[0]), node.operands[2]
+        return viewed(node.operands[0]), node.operands[2]
     if node.op == "add" and all(operand.op == "mask" for operand in node.operands):
         (_, keep), (old, otherwise) = (operand.operands for operand in node.operands)
         is_negation = otherwise.op == "equal" and build.uniform_value(otherwise.operands[1]) == 0
         if is_negation and otherwise.operands[0] is keep:
-            return _viewed(keep), old
+            return viewed(keep), old
     return None
-
-
-def _viewed(node: Node) -> Node:
-    while node.op in VIEWS:
-        node = node.operands[0]
-    return node

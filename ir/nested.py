@@ -2,14 +2,16 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.node import Node, make
 from circuitc.ir.ops import NESTED, VIEWS, Loop, Shape
-from circuitc.ir.traverse import Rule, dependents, rewrite, topological
+from circuitc.ir.traverse import Rule, dependents, rebuild, rewrite, topological
 
 Step = Callable[[list[Node], list[Node]], tuple[Sequence[Node], Sequence[Node]]]
+Value = TypeVar("Value")
 
 _serial = itertools.count()
 
@@ -87,9 +89,54 @@ def split_operands(loop: Loop, operands: Sequence[Node]) -> tuple[list[Node], li
     return list(operands[: loop.carries]), list(operands[loop.carries : end]), list(operands[end:])
 
 
+def unrolled(
+    loop: Loop,
+    operands: Sequence[Value],
+    run: Callable[[Circuit, list[Value]], Sequence[Value]],
+    entry: Callable[[Value, int], Value],
+) -> tuple[list[Value], list[list[Value]]]:
+    """Take every step, on values of any kind. Gives the last carries, and the rows of each stacked result."""
+    end, carries = loop.carries + loop.sequences, list(operands[: loop.carries])
+    order = slice(None, None, -1 if loop.reverse else 1)
+    stacked: list[list[Value]] = [[] for _ in loop.body.outputs[loop.carries :]]
+    for step in range(loop.length)[order]:
+        entries = [entry(sequence, step) for sequence in operands[loop.carries : end]]
+        outputs = run(loop.body, [*carries, *entries, *operands[end:]])
+        carries = list(outputs[: loop.carries])
+        for rows, result in zip(stacked, outputs[loop.carries :]):
+            rows.append(result)
+    return carries, [rows[order] for rows in stacked]
+
+
 def with_body(node: Node, operands: Sequence[Node], body: Circuit) -> Node:
     """A call or scan like `node`, with other operands and another body of the same signature."""
     return make(node.op, tuple(operands), node.attrs._replace(body=body), node.source)
+
+
+def rewrite_nested(circuit: Circuit, rule: Callable[[Node, tuple[Node, ...]], Node | list[Node]]) -> Circuit:
+    """`rewrite` the circuit's own calls and scans. For each, `rule` gives another one, or its results."""
+    results: dict[Node, list[Node]] = {}
+
+    def outer_rule(node: Node, operands: tuple[Node, ...]) -> Node:
+        if node.op == "output" and node.operands[0] in results:
+            return results[node.operands[0]][node.attrs.position]
+        new = rule(node, operands) if node.op in NESTED else rebuild(node, operands)
+        if isinstance(new, Node):
+            return new
+        results[node] = new
+        return node
+
+    return circuit.with_outputs(rewrite(circuit.outputs, outer_rule)) if circuit.bodies else circuit
+
+
+def transform_everywhere(circuit: Circuit, transform: Callable[[Circuit], Circuit]) -> Circuit:
+    """`transform` each body, and then the circuit that holds it."""
+    done: dict[Circuit, Circuit] = {}
+    for body in [*circuit.bodies_first(), circuit]:
+        done[body] = transform(
+            rewrite_nested(body, lambda node, new: with_body(node, new, done[node.attrs.body]))
+        )
+    return done[circuit]
 
 
 def rewrite_everywhere(circuit: Circuit, rule: Rule) -> Circuit:

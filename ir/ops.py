@@ -230,10 +230,6 @@ def _output(operands: Operands, attrs: Attrs) -> Type:
     return ((parent.attrs.length, *shape) if stacked else shape), control
 
 
-UNARY_ANALYTIC = tuple(name for name, gate in GATES.items() if gate.arity == 1 and gate.smooth)
-UNARY_NONSMOOTH = tuple(
-    name for name, gate in GATES.items() if gate.arity == 1 and not (gate.smooth or gate.fault)
-)
 # The element-wise ops on ring values beyond +, − and ×, with their numbers of operands.
 EVALUATED = {name: gate.arity for name, gate in GATES.items()} | {
     "maximum": 2,

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from circuitc.ir.node import Node, attribute, bulk_allocation, make
+from circuitc.ir.ops import VIEWS
 
 Rule = Callable[[Node, tuple[Node, ...]], Node]
 
@@ -29,6 +30,13 @@ def topological(outputs: Iterable[Node]) -> list[Node]:
             else:
                 pending += (node, None, operands[1], operands[0])
     return order
+
+
+def viewed(node: Node) -> Node:
+    """The node that a chain of views looks at."""
+    while node.op in VIEWS:
+        node = node.operands[0]
+    return node
 
 
 def dependents(order: Iterable[Node], roots: Iterable[Node]) -> set[Node]:

@@ -10,8 +10,8 @@ from circuitc.approximation.options import declared_ranges, make_request, sample
 from circuitc.approximation.report import Report, describe
 from circuitc.checks import real_number
 from circuitc.evaluation.guards import Runner, guards_of, ranges_seen
-from circuitc.ir.circuit import Circuit
-from circuitc.ir.errors import InputError, NumericalError, TraceError, located
+from circuitc.ir.circuit import Circuit, require_circuit
+from circuitc.ir.errors import InputError, NumericalError, located
 from circuitc.ir.node import Node
 from circuitc.ir.passes.by_order import settle
 from circuitc.ir.polynomials.budget import certify, choose_all
@@ -78,10 +78,7 @@ def polynomialize(
     >>> cc.polynomialize(cc.trace(cc.exp, x=()), {"x": (-1, 1)}, 1e-6).error_bound <= 1e-6
     True
     """
-    if not isinstance(circuit, Circuit):
-        raise TraceError(
-            f"polynomialize takes a circuit, not {type(circuit).__name__}; make one with cc.trace"
-        )
+    require_circuit("polynomialize", circuit)
     request = make_request(tolerance, degree, minimize, derivatives, method)
     margin = real_number("the margin", margin, least=1)
     if calibrate is None:

@@ -1,15 +1,13 @@
 """`circuitc export`: write a circuit file as Numba or C source, or as constraints and a witness."""
 
 import argparse
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from circuitc.backends.files import atomic_write
-from circuitc.backends.rings import Float64, Integers, PrimeField, Ring
-from circuitc.cli.circuit_files import read_circuit
+from circuitc.backends.rings import Float64, Integers, PrimeField
+from circuitc.cli.circuit_files import read_circuit, write_text
 from circuitc.cli.run import add_ring_options, chosen_ring
-from circuitc.cli.values import read_assignment, read_values
+from circuitc.cli.values import read_assignments, read_values
 from circuitc.exporting import LANGUAGES, export
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import InputError
@@ -58,23 +56,19 @@ def run(arguments: argparse.Namespace) -> None:
         if output is None:
             raise InputError(f"a .{form} file is binary; name it with -o")
         _write_for_prover(circuit, form, output, arguments)
-    elif output is None:
-        sys.stdout.write(export(circuit, form, chosen_ring(arguments)))
     else:
-        text = export(circuit, form, chosen_ring(arguments))
-        with atomic_write(output) as file:
-            file.write(text.encode())
+        write_text(export(circuit, form, chosen_ring(arguments)), output)
 
 
 def _write_for_prover(circuit: Circuit, form: str, output: Path, arguments: argparse.Namespace) -> None:
     numbers = Integers() if arguments.bits is None else Float64()
-    system = _system(circuit, _assigned(arguments.range, circuit, numbers, {}), arguments)
+    system = _system(circuit, read_assignments(arguments.range, circuit, numbers, {}), arguments)
     if form == "r1cs":
         system.write(output)
         print(system)
     else:
         stored = read_values(arguments.inputs, circuit, numbers, None) if arguments.inputs else {}
-        witness = system.witness(**_assigned(arguments.value, circuit, numbers, stored))
+        witness = system.witness(**read_assignments(arguments.value, circuit, numbers, stored))
         system.write_witness(witness[0] if witness.shape[:-1] == (1,) else witness, output)
 
 
@@ -88,12 +82,3 @@ def _system(circuit: Circuit, ranges: dict[str, Any], arguments: argparse.Namesp
     if arguments.bits is None:
         return r1cs(circuit, field, arguments.public, ranges=ranges)
     return r1cs(fixed_point(circuit, ranges, bits=arguments.bits, ring=field), public=arguments.public)
-
-
-def _assigned(words: list[str], circuit: Circuit, numbers: Ring, values: dict[str, Any]) -> dict[str, Any]:
-    for word in words:
-        name, value = read_assignment(word, circuit, numbers)
-        if name in values:
-            raise InputError(f"{name!r} is given twice")
-        values[name] = value
-    return values

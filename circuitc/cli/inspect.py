@@ -3,11 +3,9 @@
 import argparse
 import json
 import math
-import sys
 from typing import Any
 
-from circuitc.backends.files import atomic_write
-from circuitc.cli.circuit_files import read_circuit
+from circuitc.cli.circuit_files import read_circuit, write_text
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.node import Node
 from circuitc.ir.passes.flatten import flatten
@@ -51,12 +49,7 @@ def run(arguments: argparse.Namespace) -> None:
         record = _record(circuit) if arguments.show == "stats" else {arguments.show: text}
         passes = {"passes": [step._asdict() for step in report.steps]} if report else {}
         text = json.dumps({"version": 1, **record, **passes}) + "\n"
-    if arguments.output is None:
-        sys.stdout.buffer.write(text.encode())
-        sys.stdout.flush()
-    else:
-        with atomic_write(arguments.output) as file:
-            file.write(text.encode())
+    write_text(text, arguments.output)
 
 
 def _type(node: Node) -> str:

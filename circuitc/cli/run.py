@@ -12,8 +12,8 @@ import numpy as np
 from circuitc.backends import rings
 from circuitc.backends.files import atomic_write
 from circuitc.backends.tiers import TIERS
-from circuitc.cli.circuit_files import read_circuit
-from circuitc.cli.values import read_assignment, read_values
+from circuitc.cli.circuit_files import read_circuit, write_text
+from circuitc.cli.values import read_assignments, read_values
 from circuitc.compiler import compile
 from circuitc.ir.errors import InputError
 
@@ -64,12 +64,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     circuit = read_circuit(arguments.file)
     ring = chosen_ring(arguments)
-    values = read_values(arguments.inputs, circuit, ring, arguments.decimal) if arguments.inputs else {}
-    for word in arguments.values:
-        name, value = read_assignment(word, circuit, ring)
-        if name in values:
-            raise InputError(f"{name!r} is given twice")
-        values[name] = value
+    stored = read_values(arguments.inputs, circuit, ring, arguments.decimal) if arguments.inputs else {}
+    values = read_assignments(arguments.values, circuit, ring, stored)
     if "out" in values and "out" not in circuit.input_names:
         raise InputError(f"{circuit.name} has no input 'out'")
     results = compile(circuit, ring, tier=arguments.tier, threads=arguments.threads)(**values)
@@ -94,11 +90,7 @@ def run(arguments: argparse.Namespace) -> None:
             text = "".join(f"{_for_people(output.tolist())}\n" for output in outputs)
     finally:
         sys.set_int_max_str_digits(limit)
-    if arguments.output is None:
-        sys.stdout.write(text)
-    else:
-        with atomic_write(arguments.output) as file:
-            file.write(text.encode())
+    write_text(text, arguments.output)
 
 
 def _for_people(value: Any) -> str:

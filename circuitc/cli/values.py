@@ -19,7 +19,18 @@ _WORD = re.compile(r"[^\[\],\s]+")
 _DECIMAL = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?")
 
 
-def read_assignment(word: str, circuit: Circuit, ring: Ring) -> tuple[str, Any]:
+def read_assignments(words: list[str], circuit: Circuit, ring: Ring, given: dict[str, Any]) -> dict[str, Any]:
+    """What is `given` already, and the value of each NAME=VALUE."""
+    values = dict(given)
+    for word in words:
+        name, value = _assignment(word, circuit, ring)
+        if name in values:
+            raise InputError(f"{name!r} is given twice")
+        values[name] = value
+    return values
+
+
+def _assignment(word: str, circuit: Circuit, ring: Ring) -> tuple[str, Any]:
     """NAME=VALUE, where the value is a number, a nested list of them, or @ and a .npy file."""
     # An input's name may itself hold an equals sign.
     names = [name for name in circuit.input_names if word.startswith(f"{name}=")]

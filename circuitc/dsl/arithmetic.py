@@ -99,12 +99,6 @@ def compare(relation: str, left: Operand, right: Operand) -> Node:
     return make("less" if relation == "below" else "equal", (first, second))
 
 
-def negated(mask: Node) -> Node:
-    if mask.control:
-        return build.logical_not(mask)
-    return build.gate("select", mask, build.full(0, mask), build.full(1, mask))
-
-
 def bitwise(op: str, left: Operand, right: Operand) -> Node:
     """`op` is "and", "or" or "xor"."""
     first, second = broadcast_together(alike([left, right]))
@@ -112,7 +106,7 @@ def bitwise(op: str, left: Operand, right: Operand) -> Node:
     if first.control:
         # A mask that came through a loop or a call has to show again that it holds only 0 and 1.
         first, second = (
-            negated(negated(node)) if kind == "b" and not integers.is_binary(node) else node
+            build.negated(build.negated(node)) if kind == "b" and not integers.is_binary(node) else node
             for node, kind in zip((first, second), kinds)
         )
         return {"and": integers.bitwise_and, "or": integers.bitwise_or, "xor": integers.bitwise_xor}[op](
@@ -121,14 +115,14 @@ def bitwise(op: str, left: Operand, right: Operand) -> Node:
     first, second = (_as_mask(value, node) for value, node in ((left, first), (right, second)))
     if op == "and":
         return choose(first, second, build.full(0, first))
-    return choose(first, build.full(1, first) if op == "or" else negated(second), second)
+    return choose(first, build.full(1, first) if op == "or" else build.negated(second), second)
 
 
 def _as_mask(value: Operand, node: Node) -> Node:
     if kind_of(value) == "b":
         return node
     if holds_traced(value) and to_node(value).control:
-        return build.broadcast(lifted(negated(integers.invert(to_node(value)))), node.shape)
+        return build.broadcast(lifted(build.negated(integers.invert(to_node(value)))), node.shape)
     raise TraceError("&, |, ^ and ~ work on masks and on indices, not on values; write (a > 0) & (b > 0)")
 
 

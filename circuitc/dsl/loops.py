@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from circuitc import pytree
-from circuitc.dsl.convert import kind_of, to_node
+from circuitc.dsl.convert import kind_of
 from circuitc.dsl.functions import asarray
 from circuitc.dsl.integers import lifted
 from circuitc.dsl.source import names_line
 from circuitc.dsl.tensor import Tensor, gate, traced
-from circuitc.dsl.tracing import name_of, named_scan, parameter_names
+from circuitc.dsl.tracing import as_carry, name_of, named_scan, parameter_names
 from circuitc.ir import build, nested
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import InputError, ShapeError, TraceError
@@ -83,7 +83,10 @@ def bounded_loop(
         new = dict(pytree.named_leaves(body(state), state_name))
         if sorted(new) != sorted(old):
             raise ShapeError(f"the body of a while_loop got {list(old)} and returned {list(new)}")
-        values = [_like(new[path], node, path) for path, node in old.items()]
+        values = [
+            traced(as_carry(new[path], node, path, "while_loop"), kind_of(new[path]))
+            for path, node in old.items()
+        ]
         again = holds(pytree.rebuild(state, (value.copy() for value in values)))
         if going.node.control and not again.node.control:
             raise TraceError("the condition of a while_loop is an index at first, and later a ring value")
@@ -103,15 +106,6 @@ def bounded_loop(
     names = ["going", *(path for path, _ in pytree.named_leaves(init, state_name))]
     carry = first, pytree.rebuild(init, start)
     return named_scan(step, carry, None, int(max_steps), False, name_of(body), names)[0]
-
-
-def _like(value: Any, old: Node, path: str) -> Tensor:
-    node = to_node(value, index=old.control)
-    if node.shape != old.shape:
-        raise ShapeError(f"{path} enters the while_loop with shape {old.shape} and leaves with {node.shape}")
-    if old.control and not node.control:
-        raise TraceError(f"{path} enters the while_loop as an index and leaves as a ring value")
-    return traced(node if old.control else lifted(node), kind_of(value))
 
 
 def _checked_only_if(going: Node, outputs: list[Node], entering: list[Node]) -> list[Node]:

@@ -350,7 +350,7 @@ class Tensor(Traced):
     @names_line
     def __invert__(self) -> Tensor:
         if isinstance(self, Mask):
-            return traced(arithmetic.negated(self.node), "b")
+            return traced(build.negated(self.node), "b")
         if not self.node.control:
             raise TraceError("~ works on masks and on indices, not on values; write ~(x > 0)")
         result = integers.invert(self.node)

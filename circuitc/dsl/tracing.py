@@ -241,9 +241,8 @@ def named_scan(
             kinds[:] = widened  # say, a carry that starts as False and then counts
             return body(carries, entries)
         results.append(returned[1])
-        return [_as_carry(following[path], old, path) for path, old in zip(paths, carries)], _nodes(
-            returned[1]
-        )
+        leaving = [as_carry(following[path], old, path, "scan") for path, old in zip(paths, carries)]
+        return leaving, _nodes(returned[1])
 
     count = _common_length(sequences, length, "scan")
     with scope():
@@ -251,12 +250,12 @@ def named_scan(
     return pytree.rebuild(init, map(traced, final, kinds)), tensors_like(results[0], stacked)
 
 
-def _as_carry(value: Any, old: Node, path: str) -> Node:
+def as_carry(value: Any, old: Node, path: str, loop: str) -> Node:
     node = to_node(value, index=old.control)
     if node.shape != old.shape:
-        raise ShapeError(f"{path} enters the scan with shape {old.shape} and leaves with {node.shape}")
+        raise ShapeError(f"{path} enters the {loop} with shape {old.shape} and leaves with {node.shape}")
     if old.control and not node.control:
-        raise TraceError(f"{path} enters the scan as an index and leaves as a ring value")
+        raise TraceError(f"{path} enters the {loop} as an index and leaves as a ring value")
     return node if old.control else lifted(node)
 
 

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from circuitc.approximation.options import by_input
-from circuitc.approximation.options import inputs_named as inputs_named
 from circuitc.backends.rings import PrimeField
 from circuitc.evaluation.guards import RangeError
-from circuitc.ir.circuit import Circuit
+from circuitc.ir.circuit import Circuit, require_circuit
 from circuitc.ir.errors import InputError, LimitError, Source, TraceError, UnsupportedError, located
 from circuitc.ir.node import Node
 from circuitc.proofs.lowering import Range
@@ -26,8 +25,7 @@ def field_of(ring: Any) -> PrimeField:
 
 
 def require_provable(circuit: Any, caller: str) -> None:
-    if not isinstance(circuit, Circuit):
-        raise TraceError(f"{caller} takes a circuit, not {type(circuit).__name__}; make one with cc.trace")
+    require_circuit(caller, circuit)
     for node in circuit.walk(special=True):
         if node.op == "root":
             raise UnsupportedError(located(circuit.line_of(node), f"cc.{caller} has no rule for find_root"))

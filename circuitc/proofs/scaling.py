@@ -14,9 +14,10 @@ from circuitc.ir import build, nested
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import CircuitError, InputError, Source, UnsupportedError, located
 from circuitc.ir.guard import Guard
+from circuitc.ir.nested import unrolled
 from circuitc.ir.node import Node, attribute, make
 from circuitc.ir.ops import ELEMENTWISE, VIEWS, Loop
-from circuitc.ir.passes.scalars import check_positions
+from circuitc.ir.passes.scalars import checked_positions
 from circuitc.ir.polynomials import ranges, spans
 from circuitc.ir.polynomials.functions import FUNCTIONS
 from circuitc.ir.polynomials.spans import Span, down, uniform, up
@@ -200,7 +201,7 @@ def _linear(scaling: Scaling, node: Node, x: Scaled, *indices: np.ndarray) -> Sc
     """A move or a sum: the same op on the integers, with the ranges that `polynomialize` would find."""
     if node.op in ("gather", "scatter"):
         size = node.attrs.size if node.op == "scatter" else x.node.shape[node.attrs.batch]
-        check_positions(node, indices[0], size)
+        checked_positions(node, indices[0], size)
 
     def moved(own: Scaled) -> Scaled:
         tables = [build.table(index, control=True) for index in indices]
@@ -258,17 +259,10 @@ def _stacked(arithmetic: Arithmetic, entries: Sequence[Value], like: Node) -> Va
 
 def _scan(scaling: Scaling, node: Node, *operands: Value) -> list[Value]:
     loop: Loop = node.attrs
-    end = loop.carries + loop.sequences
-    carries, rows = list(operands[: loop.carries]), {}
-    for step in range(loop.length)[:: -1 if loop.reverse else 1]:
-        entries = [_entry(sequence, step) for sequence in operands[loop.carries : end]]
-        outputs = scaling.run(loop.body, [*carries, *entries, *operands[end:]])
-        carries, rows[step] = outputs[: loop.carries], outputs[loop.carries :]
+    carries, stacked = unrolled(loop, operands, scaling.run, _entry)
     with scaling.at_line():
-        return carries + [
-            _stacked(scaling.arithmetic, [rows[step][position] for step in sorted(rows)], like)
-            for position, like in enumerate(loop.body.outputs[loop.carries :])
-        ]
+        results = zip(stacked, loop.body.outputs[loop.carries :])
+        return carries + [_stacked(scaling.arithmetic, rows, like) for rows, like in results]
 
 
 def _compare(op: str, scaling: Scaling, node: Node, left: Value, right: Value) -> Value:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from circuitc.approximation.options import inputs_named
 from circuitc.backends.files import atomic_write
 from circuitc.backends.rings import PrimeField, Rationals
 from circuitc.evaluation.arguments import Signature
@@ -22,7 +23,7 @@ from circuitc.proofs import files
 from circuitc.proofs.linear import Linear
 from circuitc.proofs.lowering import Range, Walk, with_few_ops
 from circuitc.proofs.matrices import finish
-from circuitc.proofs.options import field_of, inputs_named, integer_ranges, require_inside, require_provable
+from circuitc.proofs.options import field_of, integer_ranges, require_inside, require_provable
 from circuitc.proofs.quantizing import FixedPoint
 from circuitc.proofs.solving import Solver
 from circuitc.proofs.witnesses import Layout, witness_circuit

@@ -9,7 +9,7 @@ from circuitc.ir import build, nested
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.node import Node
 from circuitc.ir.ops import VIEWS
-from circuitc.ir.traverse import rebuild
+from circuitc.ir.traverse import rebuild, viewed
 
 FEWEST_WEIGHTS = 2**17  # in a block; smaller ones are quicker inlined, in one loop over the steps
 
@@ -29,16 +29,10 @@ def repeated_blocks(model: torch.nn.Module) -> set[str]:
     return paths
 
 
-def _viewed(node: Node) -> Node:
-    while node.op in VIEWS:
-        node = node.operands[0]
-    return node
-
-
 def as_call(given: Iterable[Node], results: Sequence[Node]) -> list[Node]:
     """The same results, by a call that holds all the work between them and what the block was `given`."""
-    stops = {own for own in map(_viewed, given) if not own.control and own.op != "const"}
-    ends = [own for own in dict.fromkeys(map(_viewed, results)) if own not in stops and not own.control]
+    stops = {own for own in map(viewed, given) if not own.control and own.op != "const"}
+    ends = [own for own in dict.fromkeys(map(viewed, results)) if own not in stops and not own.control]
     inside: dict[Node, bool] = dict.fromkeys(stops, True)
     order, pending = [], list(reversed(ends))
     while pending:

@@ -86,17 +86,12 @@ def random_state() -> tuple[Any, ...]:
 
 
 @contextlib.contextmanager
-def own_randomness(start: tuple[Any, ...] | None = None) -> Iterator[None]:
+def own_randomness() -> Iterator[None]:
     """What the block draws from PyTorch's, NumPy's and Python's generators, they will give again after it."""
-
-    def restore(state: tuple[Any, ...]) -> None:
-        torch.set_rng_state(state[0])
-        np.random.set_state(state[1])
-        random.setstate(state[2])
-
-    before = random_state()
-    restore(start or before)
+    of_torch, of_numpy, of_python = random_state()
     try:
         yield
     finally:
-        restore(before)
+        torch.set_rng_state(of_torch)
+        np.random.set_state(of_numpy)
+        random.setstate(of_python)

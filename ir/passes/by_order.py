@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
-from circuitc.ir.nested import rewrite_everywhere, with_body
+from circuitc.ir.nested import rewrite_everywhere, transform_everywhere
 from circuitc.ir.node import Node
 from circuitc.ir.ops import NESTED
 from circuitc.ir.passes.implicit import without_roots
@@ -45,15 +45,12 @@ def without_pivot_masks(circuit: Circuit) -> Circuit:
 
     It chooses zero for adjoints that no pivot reached, lest they be NaN. An exact ring has no NaN.
     """
-    done: dict[Circuit, Circuit] = {}
     comparing: set[Node] = set()
 
     def rule(node: Node, operands: tuple[Node, ...]) -> Node:
         if node.op == "select" and operands[0] in comparing and build.uniform_value(operands[2]) == 0:
             return operands[1]
-        new = (
-            with_body(node, operands, done[node.attrs.body]) if node.op in NESTED else rebuild(node, operands)
-        )
+        new = rebuild(node, operands)
         inner = new.attrs.body.walk(special=True) if node.op in NESTED else [node]
         if not comparing.isdisjoint(operands) or any(own.op == "positive" for own in inner):
             comparing.add(new)
@@ -61,6 +58,4 @@ def without_pivot_masks(circuit: Circuit) -> Circuit:
 
     if not any(node.op == "positive" for node in circuit.walk(special=True)):
         return circuit
-    for body in [*circuit.bodies_first(), circuit]:
-        done[body] = prune(body.with_outputs(rewrite(body.outputs, rule)))
-    return done[circuit]
+    return transform_everywhere(circuit, lambda body: prune(body.with_outputs(rewrite(body.outputs, rule))))

@@ -11,7 +11,7 @@ from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import LimitError, NumericalError, Source, located
 from circuitc.ir.measures.gates import ARITHMETIC, count
 from circuitc.ir.node import Node, bulk_allocation, make
-from circuitc.ir.passes.scalars import INTEGER_OPERATORS, RULES, Entries, Unroller, check_positions
+from circuitc.ir.passes.scalars import INTEGER_OPERATORS, RULES, Entries, Unroller, checked_positions
 from circuitc.ir.smooth_softmax import body_of
 from circuitc.ir.traverse import rebuild
 
@@ -165,7 +165,7 @@ class _Nodes(Unroller):
 def _choices(node: Node, index: Node, size: int) -> list[tuple[int, Node]]:
     """Each position that `index` may name, with the mask that says whether it does."""
     if index.op == "const":
-        check_positions(node, np.array(index.attrs.value), size)
+        checked_positions(node, np.array(index.attrs.value), size)
         return [(index.attrs.value, build.const(1, control=True))]
     # Looking the index up in 0, 1, 2, ... keeps the range check, which masks alone would lose.
     checked = make("gather", (build.iota(size), index), (0,), node.source)

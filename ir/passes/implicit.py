@@ -9,8 +9,7 @@ from collections.abc import Sequence
 from circuitc.ir import build, nested
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.node import Node, make
-from circuitc.ir.ops import NESTED
-from circuitc.ir.traverse import rebuild, rewrite
+from circuitc.ir.traverse import rebuild
 
 
 def root(body: Circuit, operands: Sequence[Node]) -> Node:
@@ -28,18 +27,12 @@ def without_roots(circuit: Circuit, order: int) -> Circuit:
     """The same values in plain ops, with the right Taylor coefficients up to `order`."""
     if not any(node.op == "root" for node in circuit.walk(special=True)):
         return circuit
-    done: dict[Circuit, Circuit] = {}
 
     def rule(node: Node, operands: tuple[Node, ...]) -> Node:
-        if node.op == "output" and operands[0].op == "root":
-            return _refined(operands[0], order)
-        if node.op in NESTED:
-            return nested.with_body(node, operands, done[node.attrs.body])
-        return rebuild(node, operands)
+        is_root = node.op == "output" and operands[0].op == "root"
+        return _refined(operands[0], order) if is_root else rebuild(node, operands)
 
-    for body in [*circuit.bodies_first(), circuit]:
-        done[body] = body.with_outputs(rewrite(body.outputs, rule))
-    return done[circuit]
+    return nested.rewrite_everywhere(circuit, rule)
 
 
 def _refined(node: Node, order: int) -> Node:

@@ -4,32 +4,19 @@ import functools
 from collections.abc import Callable
 
 from circuitc.ir.circuit import Circuit
-from circuitc.ir.nested import with_body
+from circuitc.ir.nested import rewrite_nested, with_body
 from circuitc.ir.node import Node
 from circuitc.ir.ops import NESTED
-from circuitc.ir.traverse import rebuild, rewrite
 
 
 def inline(circuit: Circuit, keep: Callable[[Circuit], bool] = lambda body: False) -> Circuit:
     """Inline every call, inside loops too, except those whose inlined body `keep` accepts."""
 
-    @functools.cache
-    def process(current: Circuit) -> Circuit:
-        results: dict[Node, list[Node]] = {}
+    def rule(node: Node, operands: tuple[Node, ...]) -> Node | list[Node]:
+        body = process(node.attrs.body)
+        return with_body(node, operands, body) if node.op != "call" or keep(body) else body.apply(operands)
 
-        def rule(node: Node, operands: tuple[Node, ...]) -> Node:
-            if node.op == "output" and node.operands[0] in results:
-                return results[node.operands[0]][node.attrs.position]
-            if node.op not in NESTED:
-                return rebuild(node, operands)
-            body = process(node.attrs.body)
-            if node.op != "call" or keep(body):
-                return with_body(node, operands, body)
-            results[node] = body.apply(operands)
-            return node
-
-        return current.with_outputs(rewrite(current.outputs, rule)) if current.bodies else current
-
+    process = functools.cache(lambda current: rewrite_nested(current, rule))
     return process(circuit)
 
 

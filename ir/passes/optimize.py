@@ -10,9 +10,8 @@ from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import InputError
 from circuitc.ir.measures.depth import depth
 from circuitc.ir.measures.gates import count
-from circuitc.ir.nested import with_body
-from circuitc.ir.node import Node, bulk_allocation
-from circuitc.ir.ops import NESTED
+from circuitc.ir.nested import transform_everywhere
+from circuitc.ir.node import bulk_allocation
 from circuitc.ir.passes.prune import prune
 from circuitc.ir.passes.rewrites.balance import rebalance
 from circuitc.ir.passes.rewrites.focus import focus
@@ -21,7 +20,6 @@ from circuitc.ir.passes.rewrites.horner import commonest_first, regroup, regroup
 from circuitc.ir.passes.rewrites.loops import hoist
 from circuitc.ir.passes.rewrites.powers import double_by_adding, shorten_powers
 from circuitc.ir.passes.rewrites.simplify import simplify
-from circuitc.ir.traverse import rebuild, rewrite
 
 OBJECTIVES = ("gates", "products", "depth")
 BUDGET = 500_000
@@ -128,21 +126,12 @@ def optimize(  # type: ignore[misc]
 def _everywhere(*transforms: Transform) -> Transform:
     """The transforms in turn, on each body and then on the circuit that holds it."""
 
-    def transform(circuit: Circuit, context: Context) -> Circuit:
-        done: dict[Circuit, Circuit] = {}
+    def in_turn(circuit: Circuit, context: Context) -> Circuit:
+        for transform in transforms:
+            circuit = transform(circuit, context)
+        return circuit
 
-        def rule(node: Node, operands: tuple[Node, ...]) -> Node:
-            nested = node.op in NESTED
-            return with_body(node, operands, done[node.attrs.body]) if nested else rebuild(node, operands)
-
-        for original in [*circuit.bodies_first(), circuit]:
-            current = original.with_outputs(rewrite(original.outputs, rule)) if original.bodies else original
-            for each in transforms:
-                current = each(current, context)
-            done[original] = current
-        return done[circuit]
-
-    return transform
+    return lambda circuit, context: transform_everywhere(circuit, lambda body: in_turn(body, context))
 
 
 class _Search:

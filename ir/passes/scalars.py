@@ -98,25 +98,27 @@ def _contract(run: Unroller, node: Node, *operands: Entries) -> Entries:
     return run.tree("add", node, products.reshape(math.prod(products.shape[: len(summed)]), *node.shape))
 
 
-def check_positions(node: Node, positions: np.ndarray, size: int) -> None:
-    outside = positions[(positions < 0) | (positions >= size)]
+def checked_positions(node: Node, index: np.ndarray, size: int) -> tuple[np.ndarray, ...]:
+    """NumPy's key for the entries that a gather reads, or a scatter adds to."""
+    index = np.asarray(index)
+    outside = index[(index < 0) | (index >= size)]
     if outside.size:
         raise IndexRangeError(located(node.source, f"index {outside[0]} is outside an axis of length {size}"))
+    return (*np.indices(index.shape, sparse=True)[: node.attrs.batch], index)
 
 
 def _gather(run: Unroller, node: Node, source: np.ndarray, index: Entries) -> Entries:
     positions, batch = run.known(run.array(index)), node.attrs.batch
     if positions is None:
         return run.gather_by_masks(node, source, run.array(index))
-    check_positions(node, positions, source.shape[batch])
-    return source[(*np.indices(positions.shape, sparse=True)[:batch], positions)]
+    return source[checked_positions(node, positions, source.shape[batch])]
 
 
 def _scatter(run: Unroller, node: Node, updates: Entries, index: Entries) -> Entries:
     positions, updates = run.known(run.array(index)), run.array(updates)
     if positions is None:
         return run.scatter_by_masks(node, updates, run.array(index))
-    check_positions(node, positions, node.attrs.size)
+    checked_positions(node, positions, node.attrs.size)
     arriving: dict[tuple[int, ...], list[Entries]] = {}
     for at, position in np.ndenumerate(positions):
         arriving.setdefault((*at[: node.attrs.batch], position), []).append(updates[(*at, ...)])

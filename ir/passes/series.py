@@ -8,8 +8,8 @@ from fractions import Fraction
 import numpy as np
 
 from circuitc.ir import build, nested
-from circuitc.ir.circuit import Circuit
-from circuitc.ir.errors import InputError, LimitError, TraceError
+from circuitc.ir.circuit import Circuit, require_circuit
+from circuitc.ir.errors import InputError, LimitError
 from circuitc.ir.gates.series import Coefficients, Terms
 from circuitc.ir.node import Node, attribute, bulk_allocation, make
 from circuitc.ir.ops import EVALUATED, NESTED, VIEWS, Loop, Shape
@@ -47,8 +47,7 @@ def series(circuit: Circuit, degree: int, wrt: str | Iterable[str] | None = None
     >>> cc.compile(cube)([2, 1, 0])  # (2 + z)³
     array([ 8., 12.,  6.])
     """
-    if not isinstance(circuit, Circuit):
-        raise TraceError(f"series takes a circuit, not {type(circuit).__name__}; make one with cc.trace")
+    require_circuit("series", circuit)
     if isinstance(degree, bool) or not isinstance(degree, int | np.integer) or degree < 0:
         raise InputError(f"the degree of a series is a whole number of at least 0, not {degree!r}")
     degree = int(degree)

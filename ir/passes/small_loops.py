@@ -5,10 +5,8 @@ from circuitc.ir.circuit import Circuit
 from circuitc.ir.idle import idling
 from circuitc.ir.measures.gates import count
 from circuitc.ir.node import Node
-from circuitc.ir.ops import NESTED
 from circuitc.ir.passes.flatten import assembled, listed, picks, scalarize, shaped
 from circuitc.ir.passes.inline import inline
-from circuitc.ir.traverse import rebuild, rewrite
 
 _MOST_GATES = 1000
 _MOST_ENTRIES = 32  # of the carries
@@ -17,18 +15,13 @@ _MOST_ENTRIES = 32  # of the carries
 def with_scalar_loops(circuit: Circuit) -> Circuit:
     if not any(map(_is_small, circuit.walk(special=True))):
         return circuit
-    results: dict[Node, list[Node]] = {}
 
-    def rule(node: Node, operands: tuple[Node, ...]) -> Node:
-        if node.op == "output" and node.operands[0] in results:
-            return results[node.operands[0]][node.attrs.position]
+    def rule(node: Node, operands: tuple[Node, ...]) -> Node | list[Node]:
         if _is_small(node):
-            results[node] = _in_scalars(node, operands)
-        elif node.op in NESTED:
-            return nested.with_body(node, operands, with_scalar_loops(node.attrs.body))
-        return rebuild(node, operands)
+            return _in_scalars(node, operands)
+        return nested.with_body(node, operands, with_scalar_loops(node.attrs.body))
 
-    return circuit.with_outputs(rewrite(circuit.outputs, rule))
+    return nested.rewrite_nested(circuit, rule)
 
 
 def _is_small(node: Node) -> bool:

@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from circuitc.ir.circuit import Circuit
-from circuitc.ir.errors import IndexRangeError, LimitError, located
+from circuitc.ir.errors import LimitError
 from circuitc.ir.node import Node
 from circuitc.ir.ops import ELEMENTWISE, NESTED, VIEWS, Loop
 from circuitc.ir.passes.pullbacks import has_slope
+from circuitc.ir.passes.scalars import checked_positions
 
 MOST_ENTRIES = 50_000_000
 
@@ -204,7 +205,7 @@ class _Follower:
     def _gather(self, node: Node, source: np.ndarray, index: Followed) -> np.ndarray:
         if index is None:
             source, index = self.reduce(source, [node.attrs.batch]), np.zeros(node.operands[1].shape, int)
-        return source[_positions(node, index, source.shape[node.attrs.batch])]
+        return source[checked_positions(node, index, source.shape[node.attrs.batch])]
 
     def _scatter(self, node: Node, updates: Followed, index: Followed) -> np.ndarray:
         batch, rank = node.attrs.batch, len(node.operands[1].shape)
@@ -213,7 +214,7 @@ class _Follower:
             return np.broadcast_to(
                 anywhere.reshape(*node.shape[:batch], 1, *node.shape[batch + 1 :]), node.shape
             )
-        places = np.arange(node.size).reshape(node.shape)[_positions(node, index, node.attrs.size)]
+        places = np.arange(node.size).reshape(node.shape)[checked_positions(node, index, node.attrs.size)]
         arriving: list[set[int]] = [set() for _ in range(node.size)]
         for place, number in zip(_joined([places]), _joined([updates])):
             arriving[place].add(number)
@@ -259,12 +260,6 @@ class _Follower:
         ]
 
 
-def _positions(node: Node, index: np.ndarray, size: int) -> tuple[np.ndarray, ...]:
-    if np.any((index < 0) | (index >= size)):
-        raise IndexRangeError(located(node.source, f"an index is outside an axis of length {size}"))
-    return (*np.indices(np.shape(index), sparse=True)[: node.attrs.batch], index)
-
-
 def _control(node: Node, operands: list[Followed]) -> Followed:
     if any(operand is None for operand in operands):
         return None
@@ -278,9 +273,9 @@ def _control(node: Node, operands: list[Followed]) -> Followed:
         case "sum":
             return np.sum(operands[0], tuple(node.attrs))
         case "gather":
-            return operands[0][_positions(node, operands[1], operands[0].shape[node.attrs.batch])]
+            return operands[0][checked_positions(node, operands[1], operands[0].shape[node.attrs.batch])]
         case "scatter":
             totals = np.zeros(node.shape, int)
-            np.add.at(totals, _positions(node, operands[1], node.attrs.size), operands[0])
+            np.add.at(totals, checked_positions(node, operands[1], node.attrs.size), operands[0])
             return totals
     return np.asarray(getattr(np, _INTEGER_OPS.get(node.op, node.op))(*operands), int)

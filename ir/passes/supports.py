@@ -30,19 +30,13 @@ def as_ring(node: Node) -> Node:
     return make("lift", (node,)) if node.control else node
 
 
-def _outside(support: Node) -> Node:
-    if support.control:
-        return build.logical_not(support)
-    return build.gate("select", support, build.full(0, support), build.full(1, support))
-
-
 def _ones(support: Node) -> Node:
     """The same support in zeros and ones, which can be added up."""
     return only(build.full(1, support), support)
 
 
 def union(first: Node, second: Node) -> Node:
-    return _outside(only(_outside(first), _outside(second)))
+    return build.negated(only(build.negated(first), build.negated(second)))
 
 
 class Supports:
@@ -82,7 +76,7 @@ class Supports:
     def _half(self, node: Node, position: int, whole: Support) -> Node:
         if node.op == "select":
             condition, side = node.operands[0], position == 1
-            chosen = condition if side else _outside(condition)
+            chosen = condition if side else build.negated(condition)
         else:
             chosen = node.operands[1]
             is_negation = chosen.op == "equal" and build.uniform_value(chosen.operands[1]) == 0

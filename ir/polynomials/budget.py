@@ -8,13 +8,13 @@ from typing import NamedTuple
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import InputError, LimitError, located
 from circuitc.ir.node import Node
-from circuitc.ir.ops import NESTED, VIEWS
+from circuitc.ir.ops import NESTED
 from circuitc.ir.polynomials.functions import DomainError
 from circuitc.ir.polynomials.ranges import Analysis, UnboundedError, steps_of
 from circuitc.ir.polynomials.replacement import Request, UnreachableError
 from circuitc.ir.polynomials.rewriting import Choice, choose, gates_of, tidy
 from circuitc.ir.polynomials.spans import Span, uniform
-from circuitc.ir.traverse import topological
+from circuitc.ir.traverse import topological, viewed
 
 MOST_STEPS = 200_000
 _STEPS_FOR_SHARING = 30_000
@@ -136,10 +136,7 @@ def choose_all(ranges: Ranges, request: Request, targets: Mapping[Node, float]) 
 
 
 def _is_an_input(gate: Node, circuit: Circuit) -> bool:
-    node = gate.operands[0]
-    while node.op in VIEWS:
-        node = node.operands[0]
-    return node in circuit.inputs
+    return viewed(gate.operands[0]) in circuit.inputs
 
 
 def _explained(error: UnboundedError, circuit: Circuit, declared: Mapping[Node, Span]) -> InputError:

@@ -11,6 +11,7 @@ from circuitc.ir.balls import above, ball, below, working_precision
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import CircuitError, InputError, UnsupportedError, located
 from circuitc.ir.gates import GATES
+from circuitc.ir.nested import unrolled
 from circuitc.ir.node import Node
 from circuitc.ir.ops import NESTED, OPS, Kind, Loop
 from circuitc.ir.polynomials import spans
@@ -205,17 +206,12 @@ def _equal(analysis: Analysis, values: Values, node: Node, left: Span, right: Sp
 
 def _scan(analysis: Analysis, values: Values, node: Node, *operands: Span) -> list[Span]:
     loop: Loop = node.attrs
-    end = loop.carries + loop.sequences
-    carries, rows = list(operands[: loop.carries]), {}
-    for step in range(loop.length)[:: -1 if loop.reverse else 1]:
-        entries = [span.moved(operator.itemgetter((step, ...))) for span in operands[loop.carries : end]]
-        outputs = analysis.run(loop.body, [*carries, *entries, *operands[end:]])
-        carries, rows[step] = outputs[: loop.carries], outputs[loop.carries :]
+    carries, stacked = unrolled(
+        loop, operands, analysis.run, lambda span, step: span.moved(operator.itemgetter((step, ...)))
+    )
     return carries + [
-        spans.joined(np.stack, [rows[step][position] for step in sorted(rows)])
-        if rows
-        else uniform((0, *result.shape), 0, 0)
-        for position, result in enumerate(loop.body.outputs[loop.carries :])
+        spans.joined(np.stack, rows) if rows else uniform((0, *result.shape), 0, 0)
+        for rows, result in zip(stacked, loop.body.outputs[loop.carries :])
     ]
 
 

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from ring_cases import UNARY_ANALYTIC
 
 import circuitc as cc
 from circuitc.backends.cpu import cache
@@ -14,7 +15,6 @@ from circuitc.backends.tiers import make_lanes
 from circuitc.ir import build
 from circuitc.ir.errors import IndexRangeError, LimitError, NumericalError
 from circuitc.ir.gates import GATES
-from circuitc.ir.ops import UNARY_ANALYTIC
 
 nn, rings = cc.nn, cc.rings
 RINGS = [rings.Float64(), rings.Complex128(), rings.Series(2), rings.Series(2, rings.Complex128())]

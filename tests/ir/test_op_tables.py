@@ -32,4 +32,5 @@ TABLES = {
 def test_every_table_has_every_op():
     lacking = {name: sorted(set(OPS) - rows) for name, rows in TABLES.items()}
     assert {name: ops for name, ops in lacking.items() if ops} == {}
+    assert set().union(*TABLES.values()) <= {*OPS, *LOWERED_OPS}
     assert set(LOWERED_OPS) <= TABLES["backends/kernels/plan.py"] & TABLES["backends/kernels/lengths.py"]

@@ -6,8 +6,6 @@ from random_circuits import flat_circuit, tensor_circuit
 
 import circuitc as cc
 from circuitc.ir.errors import LimitError
-from circuitc.ir.measures.gates import COSTS, WITH_BODY
-from circuitc.ir.ops import OPS
 
 
 def figures(stats):
@@ -18,10 +16,6 @@ def loop(step, length, carries=1):
     return cc.trace(
         lambda x: cc.scan(lambda c, _: (step(x, *c), None), (x,) * carries, length=length)[0], x=()
     )
-
-
-def test_every_op_has_a_cost():
-    assert set(COSTS) | WITH_BODY == set(OPS)
 
 
 @pytest.mark.parametrize("exact", [True, False])

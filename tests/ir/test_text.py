@@ -12,7 +12,6 @@ from random_circuits import evaluate, flat_circuit, tensor_circuit
 import circuitc as cc
 from circuitc.ir import build
 from circuitc.ir.errors import FormatError
-from circuitc.ir.fields import FIELDS
 from circuitc.ir.ops import OPS
 
 TEXT = """\
@@ -26,10 +25,6 @@ circuit f(x, v: [3]) {
   return %3
 }
 """
-
-
-def test_every_op_has_fields():
-    assert set(FIELDS) == set(OPS)
 
 
 def test_version_1_is_written_and_read():

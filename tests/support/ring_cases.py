@@ -4,10 +4,15 @@ import numpy as np
 
 import circuitc as cc
 from circuitc import rings
+from circuitc.ir.gates import GATES
 
 BABY_BEAR, MERSENNE, GOLDILOCKS = 2013265921, 2**61 - 1, 2**64 - 2**32 + 1
 NATIVE_TIERS = ["tape", "compiled", "tensor"]
 TIERS = [*NATIVE_TIERS, "interpreter"]
+UNARY_ANALYTIC = tuple(name for name, gate in GATES.items() if gate.arity == 1 and gate.smooth)
+UNARY_NONSMOOTH = tuple(
+    name for name, gate in GATES.items() if gate.arity == 1 and not (gate.smooth or gate.fault)
+)
 
 NATIVE_RINGS = {
     "float64": rings.Float64(),

@@ -5,23 +5,19 @@ from circuitc.ir.circuit import Circuit
 from circuitc.ir.node import Node, attribute
 from circuitc.ir.ops import Loop
 from circuitc.ir.passes.rewrites.guards import Context
-from circuitc.ir.traverse import rebuild, rewrite
+from circuitc.ir.traverse import rebuild
 
 
 def hoist(circuit: Circuit, context: Context) -> Circuit:
     """Compute once what is the same in every step."""
-    results: dict[Node, list[Node]] = {}
 
-    def rule(node: Node, operands: tuple[Node, ...]) -> Node:
-        if node.op == "output" and node.operands[0] in results:
-            return results[node.operands[0]][node.attrs.position]
+    def rule(node: Node, operands: tuple[Node, ...]) -> Node | list[Node]:
         # A loop of no steps never runs its body, so nothing in it may run outside.
         if node.op == "scan" and node.attrs.length:
-            results[node] = [attribute(n, node.source) for n in _hoisted(node.attrs, operands, context)]
-            return node
+            return [attribute(own, node.source) for own in _hoisted(node.attrs, operands, context)]
         return rebuild(node, operands)
 
-    return circuit.with_outputs(rewrite(circuit.outputs, rule)) if circuit.bodies else circuit
+    return nested.rewrite_nested(circuit, rule)
 
 
 def _hoisted(loop: Loop, operands: tuple[Node, ...], context: Context) -> list[Node]:

@@ -5,7 +5,14 @@ import sys
 import numpy as np
 import pytest
 from random_circuits import flat_circuit
-from ring_cases import BABY_BEAR, MERSENNE, check_against_interpreter, random_elements
+from ring_cases import (
+    BABY_BEAR,
+    MERSENNE,
+    UNARY_ANALYTIC,
+    UNARY_NONSMOOTH,
+    check_against_interpreter,
+    random_elements,
+)
 
 import circuitc as cc
 from circuitc.backends.cpu.flat import compiled, jitted, program
@@ -13,7 +20,6 @@ from circuitc.backends.cpu.host import host
 from circuitc.backends.tapes import scheduling
 from circuitc.backends.tapes.instructions import NUMBERS
 from circuitc.backends.tapes.lowering import lower, unrolled_size
-from circuitc.ir.ops import UNARY_ANALYTIC, UNARY_NONSMOOTH
 from circuitc.ir.passes.composite import EXPANSIONS
 
 FLAT_TIERS = ["tape", "compiled"]

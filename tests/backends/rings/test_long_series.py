@@ -3,12 +3,11 @@ import math
 import flint
 import numpy as np
 import pytest
-from ring_cases import BABY_BEAR, GOLDILOCKS, NATIVE_TIERS, assert_agree, random_elements
+from ring_cases import BABY_BEAR, GOLDILOCKS, NATIVE_TIERS, UNARY_ANALYTIC, assert_agree, random_elements
 
 import circuitc as cc
 from circuitc.backends.rings.base import ANALYTIC_GATES
 from circuitc.ir import build
-from circuitc.ir.ops import UNARY_ANALYTIC
 
 Series = cc.rings.Series
 PRODUCT = cc.trace(lambda x, y, z: x * y + z, x=(), y=(), z=())

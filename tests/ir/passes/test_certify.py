@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import circuitc as cc
-from circuitc.ir.ops import OPS, UNARY_ANALYTIC
-from circuitc.ir.passes.certify import CertificationError, NotConvexError, certify, forms, witness
+from circuitc.ir.passes.certify import CertificationError, NotConvexError, certify
 
 LOGISTIC, COSH, HUBER = 1 / (6 * math.sqrt(3)), 4 / (3 * math.sqrt(3)), 1.5 / 1.25**2.5
 SIGNS = (-1, 1)
@@ -154,11 +153,6 @@ def test_bad_labels(labels):
 def test_a_loss_takes_two_scalars():
     with pytest.raises(cc.CircuitError, match="two scalars"):
         certify(cc.trace(lambda s: s * s, s=()))
-
-
-def test_every_op_has_a_rule():
-    assert forms.RULES.keys() == OPS.keys()
-    assert set(UNARY_ANALYTIC) <= witness._GATES.keys()
 
 
 def test_threads_leave_flints_precision_as_it_was():

@@ -4,13 +4,7 @@ from random_circuits import assert_same_values, evaluate, flat_circuit, tensor_c
 
 import circuitc as cc
 from circuitc.ir.errors import IndexRangeError, LimitError
-from circuitc.ir.ops import OPS
-from circuitc.ir.passes.scalars import RULES
 from circuitc.ir.verify import require_smooth
-
-
-def test_every_op_has_a_rule():
-    assert {"input", *RULES} == set(OPS)
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -6,11 +6,11 @@ import sympy
 from hypothesis import given
 from hypothesis import strategies as st
 from random_circuits import random_point, tensor_circuit
+from ring_cases import UNARY_ANALYTIC
 
 import circuitc as cc
 from circuitc.backends.interpreter import interpret
 from circuitc.ir import build, gates
-from circuitc.ir.ops import UNARY_ANALYTIC
 
 FLOAT = cc.rings.Float64()
 GATES = st.lists(

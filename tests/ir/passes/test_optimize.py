@@ -14,11 +14,12 @@ from sympy.combinatorics import Permutation
 
 import circuitc as cc
 from circuitc.backends.interpreter import interpret
+from circuitc.ir import build
+from circuitc.ir.build import add, const, gate, mul, neg, sub
 from circuitc.ir.errors import InputError
-from circuitc.ir.ops import OPS
 from circuitc.ir.passes.optimize import OBJECTIVES
 from circuitc.ir.passes.rewrites.balance import rebalance
-from circuitc.ir.passes.rewrites.guards import CANCEL, NUMBERS, ROUND, Context
+from circuitc.ir.passes.rewrites.guards import CANCEL, GUARDS, NUMBERS, ROUND, Context
 from circuitc.ir.passes.rewrites.horner import commonest_first, regroup, regroup_by_search
 from circuitc.ir.passes.rewrites.loops import hoist
 from circuitc.ir.passes.rewrites.powers import addition_chain, double_by_adding, shorten_powers
@@ -41,8 +42,39 @@ def with_gradient(circuit):
     return cc.value_and_grad(circuit.with_outputs(circuit.outputs[:1]))
 
 
-def test_every_op_has_a_row():
-    assert set(RULES) == set(OPS)
+X, Y, M = build.input_("x"), build.input_("y"), build.input_("m", (2, 3))
+WIDE_X, WIDE_Y, PAIR = build.broadcast(X, (2,)), build.broadcast(Y, (2,)), build.table(np.array([1, 2]))
+REWRITES = {  # before and after, modulo 101
+    "fold constants": (mul(const(2), const(3)), const(6)),
+    "fold tables": (add(PAIR, PAIR), build.table(np.array([2, 4], object))),
+    "reduce a constant": (const(103), const(2)),
+    "x + 0": (add(const(0), X), X),
+    "x − 0": (sub(const(0), X), neg(X)),
+    "x ± −y": (add(neg(X), Y), sub(Y, X)),
+    "x − x": (sub(X, X), const(0)),
+    "±1·x": (mul(X, const(-1)), neg(X)),
+    "0·x": (mul(X, const(0)), const(0)),
+    "−x·−y": (mul(neg(X), neg(Y)), mul(X, Y)),
+    "−−x": (neg(neg(X)), X),
+    "−(x − y)": (neg(sub(X, Y)), sub(Y, X)),
+    "1/(1/x)": (gate("reciprocal", gate("reciprocal", X)), X),
+    "even gate of −x": (gate("cos", neg(X)), gate("cos", X)),
+    "idempotent gate": (gate("relu", gate("relu", X)), gate("relu", X)),
+    "known mask": (build.mask(X, const(1, control=True)), X),
+    "known condition": (gate("select", const(0), X, Y), Y),
+    "known index": (gate("lift", const(3, control=True)), const(3)),
+    "compute before broadcasting": (sub(WIDE_X, WIDE_Y), build.broadcast(sub(X, Y), (2,))),
+    "view of a constant": (build.slice_(PAIR, 0, 1, 2), build.table(np.array([2]))),
+    "view of a view": (build.transpose(build.transpose(M, (1, 0)), (1, 0)), M),
+    "slice of a join": (build.slice_(build.concat([WIDE_X, WIDE_Y], 0), 0, 2, 4), WIDE_Y),
+}
+
+
+@pytest.mark.parametrize("name", sorted({rule.name for row in RULES.values() for rule in row} | {*REWRITES}))
+def test_each_rewrite_before_and_after(name):
+    (before, after), context = REWRITES[name], Context(frozenset(GUARDS), modulus=101)
+    assert simplify(cc.Circuit([X, Y, M], [before]), context).outputs == (after,)
+    assert context.applied[name] == 1
 
 
 @pytest.mark.parametrize("seed", range(25))

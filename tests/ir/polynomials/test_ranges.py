@@ -6,8 +6,7 @@ from precise import differences
 from random_circuits import evaluate, random_point, tensor_circuit
 
 import circuitc as cc
-from circuitc.ir.ops import OPS
-from circuitc.ir.polynomials.ranges import RULES, Analysis
+from circuitc.ir.polynomials.ranges import Analysis
 from circuitc.ir.polynomials.replacement import UnreachableError
 from circuitc.ir.polynomials.rewriting import gates_of, prepare
 from circuitc.ir.polynomials.spans import Span, uniform
@@ -16,10 +15,6 @@ from circuitc.ir.polynomials.spans import Span, uniform
 def analyse(circuit, low, high, errors=None):
     inputs = [uniform(node.shape, *((0, 2) if node.control else (low, high))) for node in circuit.inputs]
     return Analysis(circuit, inputs, errors or {})
-
-
-def test_every_op_has_a_rule():
-    assert set(RULES) == set(OPS) - {"input"}
 
 
 @pytest.mark.parametrize("seed", range(60))

@@ -5,11 +5,11 @@ import itertools
 import numpy as np
 import pytest
 from precise import differences, taylor_terms
+from ring_cases import UNARY_ANALYTIC
 
 import circuitc as cc
 from circuitc.ir import build
 from circuitc.ir.node import make
-from circuitc.ir.ops import UNARY_ANALYTIC
 from circuitc.ir.polynomials.functions import FUNCTIONS, image, largest_slope
 from circuitc.ir.polynomials.replacement import Request
 from circuitc.ir.polynomials.softmax import Row, approximate_softmax
