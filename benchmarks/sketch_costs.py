@@ -2,7 +2,6 @@
 
 import harness  # isort: skip
 
-import dataclasses
 import itertools
 
 import trainings
@@ -14,20 +13,12 @@ from circuitc.models import microgpt
 def main() -> None:
     names = trainings.all_names()
     learner, rows = microgpt.learner(names[:1000], trainings.microgpt_weights()), list(range(0, 1000, 100))
-    # Own terms and no groups were the default of version 0.1.0, whose probe ran eight directions too.
-    earlier = {"directions": 8, "own_terms": True, "progress": False}
     cc.sketch(microgpt.learner(names[:1000], trainings.microgpt_weights()), directions=1, progress=False)
-    learner.training.driver.prepare(cc.plan_sketch(learner, **earlier).design.mode("own"))
     sketches = []
     seconds = harness.timed(lambda: sketches.append(cc.sketch(learner, progress=False)))
     sketch = sketches[0]
 
     harness.heading("The default sketch of microgpt, on 1,000 names")
-    harness.row(
-        "building", seconds, "the design of 0.1.0", harness.timed(lambda: cc.sketch(learner, **earlier))
-    )
-    released = dataclasses.replace(sketch.design, own=True, groups=0, version=1).size
-    harness.row("size", sketch.nbytes / 1e6, "the design of 0.1.0", released / 1e6, "MB")
     harness.row("`cc.plan_sketch`", harness.timed(lambda: cc.plan_sketch(learner)), "building", seconds)
     harness.row("the time that the plan expects", cc.plan_sketch(learner).seconds, "building", seconds)
 
@@ -37,8 +28,10 @@ def main() -> None:
         lambda: harness.best_time(lambda: learner.retrain(microgpt.loss_on(next(unseen)), rows), 5),
     )
     harness.row("the first answer for a new measurement", first * 1e3, "retraining", retraining * 1e3, "ms")
+    harness.row("building", seconds * 1e3, "retraining", retraining * 1e3, "ms")
     later = harness.best_time(lambda: [sketch.predict(query, rows) for _ in range(1000)]) / 1000
     harness.row("each later answer", later * 1e3, "retraining", retraining * 1e3, "ms")
+    print(f"\nIt takes {sketch.nbytes / 1e6:.3g} MB.")
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import numpy as np
 from circuitc.backends.rings.base import Element, WordArithmetic
 from circuitc.backends.rings.builder import Builder, Value
 from circuitc.backends.rings.floats import NumPyRing
+from circuitc.backends.rings.integers import WrappingArithmetic
 from circuitc.backends.status import DIVISION_BY_ZERO
 from circuitc.ir.build import Number
 
@@ -31,16 +32,7 @@ class Indices(NumPyRing):
 INDICES = Indices()
 
 
-class IndexArithmetic(WordArithmetic):
-    def add_words(self, left: Value, right: Value) -> Value:
-        return self.builder.binary("add", left, right)
-
-    def sub_words(self, left: Value, right: Value) -> Value:
-        return self.builder.binary("sub", left, right)
-
-    def mul_words(self, left: Value, right: Value) -> Value:
-        return self.builder.binary("mul", left, right)
-
+class IndexArithmetic(WrappingArithmetic):
     def integer_op(self, op: str, left: Value, right: Value) -> Element:
         builder = self.builder
         if op in ("less", "equal"):
