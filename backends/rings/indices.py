@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from circuitc.backends.rings.base import Element, WordArithmetic
+from circuitc.backends.rings.base import Element
 from circuitc.backends.rings.builder import Builder, Value
 from circuitc.backends.rings.floats import NumPyRing
 from circuitc.backends.rings.integers import WrappingArithmetic
