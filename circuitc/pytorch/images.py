@@ -12,7 +12,7 @@ from circuitc import nn
 from circuitc.dsl.functions import concatenate, einsum, gather, maximum
 from circuitc.dsl.tensor import Tensor, traced
 from circuitc.ir import build
-from circuitc.pytorch.layouts import channels_first, channels_last, moved_last, permuted
+from circuitc.pytorch.layouts import channels_first, channels_last, last_as_channels, moved_last
 
 
 def _each(values: Sequence[int] | int, rank: int) -> list[int]:
@@ -36,7 +36,7 @@ def convolution(
     )
     if transposed:
         result = _spread(x, weight, stride, padding, dilation, extra, groups)
-        return _from_last(result if bias is None else result + bias)
+        return last_as_channels(result if bias is None else result + bias)
     if rank == 1:
         flat = x[:, :, None], weight[:, :, None], bias, [1, *stride], [0, *padding], [1, *dilation]
         return convolution(*flat, False, [0], groups)[:, :, 0]
@@ -52,10 +52,6 @@ def convolution(
     return channels_first(
         nn.conv2d(channels_last(x), channels_last(weight), bias, moves, margins, gaps, groups)
     )
-
-
-def _from_last(x: Tensor) -> Tensor:
-    return permuted(x, [0, x.ndim - 1, *range(1, x.ndim - 1)])
 
 
 def _spread(

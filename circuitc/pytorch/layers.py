@@ -17,7 +17,7 @@ from circuitc.ir.errors import UnsupportedError
 from circuitc.ir.node import Node
 from circuitc.ir.ops import VIEWS
 from circuitc.ir.traverse import rebuild
-from circuitc.pytorch.layouts import moved_last, permuted
+from circuitc.pytorch.layouts import last_as_channels, moved_last, permuted
 
 Optional = Tensor | None
 
@@ -77,7 +77,7 @@ def _normalised(
 ) -> Tensor:
     last = moved_last(x, 1)
     result = step.normalised(last, statistics[0], statistics[1], weight, bias, eps, last.ndim - 1)
-    return permuted(result, [0, x.ndim - 1, *range(1, x.ndim - 1)])
+    return last_as_channels(result)
 
 
 def batch_norm(

@@ -20,6 +20,16 @@ def moved_last(x: Tensor, axis: int) -> Tensor:
     return permuted(x, [*(own for own in range(x.ndim) if own != axis % x.ndim), axis % x.ndim])
 
 
+def last_as_channels(x: Tensor) -> Tensor:
+    """The inverse of `moved_last(x, 1)`."""
+    return permuted(x, [0, x.ndim - 1, *range(1, x.ndim - 1)])
+
+
+def key_along(x: Tensor, axis: int, entry: Any) -> tuple[Any, ...]:
+    """The key that indexes one axis of `x` by `entry`."""
+    return (*[slice(None)] * (axis % x.ndim), entry)
+
+
 def channels_last(x: Tensor) -> Tensor:
     return permuted(x.reshape((1,) * (4 - x.ndim) + x.shape), _LAST)
 

@@ -68,7 +68,7 @@ def measurement(
     >>> learner.influence(pytorch.measurement(model, lambda model: model(x[0]).sum())).shape
     (4,)
     """
-    shapes = {name: tuple(tensor.shape) for name, tensor in state_of(model).items()}
+    shapes = _shapes_of(model)
 
     def measure(params: Mapping[str, Tensor]) -> Tensor:
         _require_fitting(params, shapes)
@@ -112,7 +112,7 @@ def queries(
     >>> learner.influence(pytorch.queries(model, lambda model, x: model(x)[:, 0], x[:3])).shape
     (4, 3)
     """
-    shapes, whole = {name: tuple(own.shape) for name, own in state_of(model).items()}, as_one_batch(data)
+    shapes, whole = _shapes_of(model), as_one_batch(data)
     first = [column[:1] for column in pytree.leaves(whole)]
 
     def of_row(model: torch.nn.Module, *columns: torch.Tensor) -> torch.Tensor:
@@ -139,6 +139,10 @@ def queries(
                 lambda params: replay(params, list(map(constant, first))),
             )
     return Queries(measure, pytree.rebuild(whole, map(to_array, pytree.leaves(whole))))
+
+
+def _shapes_of(model: torch.nn.Module) -> dict[str, tuple[int, ...]]:
+    return {name: tuple(own.shape) for name, own in state_of(model).items()}
 
 
 def _require_fitting(params: Any, shapes: Mapping[str, tuple[int, ...]]) -> None:
@@ -169,7 +173,7 @@ def with_parameters(model: torch.nn.Module, params: Mapping[str, np.ndarray]) ->
     >>> pytorch.with_parameters(torch.nn.Linear(1, 1), {"bias": np.array([2.0])}).bias.item()
     2.0
     """
-    _require_fitting(params, {name: tuple(tensor.shape) for name, tensor in state_of(model).items()})
+    _require_fitting(params, _shapes_of(model))
     result = copy.deepcopy(model)
     state = state_of(result)
     with torch.no_grad():
@@ -206,9 +210,7 @@ def distance(learner: Learner, model: torch.nn.Module) -> float:
     """
     training, state = learner.training, state_of(model)
     names = [path.partition(".")[2] for path in training.layout.paths]
-    _require_fitting(
-        dict(zip(names, training.trained)), {name: tuple(own.shape) for name, own in state.items()}
-    )
+    _require_fitting(dict(zip(names, training.trained)), _shapes_of(model))
     gap, moved = (
         np.linalg.norm(
             [np.linalg.norm(to_array(state[name]) - own.astype(float)) for name, own in zip(names, arrays)]

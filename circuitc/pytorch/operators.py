@@ -15,7 +15,7 @@ from circuitc.dsl.convert import kind_of
 from circuitc.dsl.tensor import Tensor, traced
 from circuitc.ir import build
 from circuitc.pytorch import images, layers, scattering, tensors
-from circuitc.pytorch.layouts import in_any_layout, permuted
+from circuitc.pytorch.layouts import in_any_layout, key_along, permuted
 from circuitc.pytorch.tape import mapped
 
 Rule = Callable[..., Any]
@@ -169,17 +169,13 @@ _ELEMENTWISE: dict[str, Rule] = {
 def _slice(
     x: Tensor, axis: int = 0, start: int | None = None, stop: int | None = None, step: int = 1
 ) -> Tensor:
-    return x[_key(x, axis, slice(start, stop, step))]
-
-
-def _key(x: Tensor, axis: int, entry: Any) -> tuple[Any, ...]:
-    return (*[slice(None)] * (axis % x.ndim), entry)
+    return x[key_along(x, axis, slice(start, stop, step))]
 
 
 def _slice_scatter(
     x: Tensor, new: Tensor, axis: int = 0, start: int | None = None, stop: int | None = None, step: int = 1
 ) -> Tensor:
-    return x.at[_key(x, axis, slice(start, stop, step))].set(new)
+    return x.at[key_along(x, axis, slice(start, stop, step))].set(new)
 
 
 def _expand(x: Tensor, shape: Sequence[int], implicit: bool = False) -> Tensor:
@@ -224,7 +220,7 @@ _MOVEMENT: dict[str, Rule] = {
     "reshape": lambda x, shape: x.reshape(list(shape)),
     "t": lambda x: permuted(x, range(x.ndim)[::-1]),
     "transpose": _swapped,
-    "unbind": lambda x, axis=0: [x[_key(x, axis, position)] for position in range(x.shape[axis])],
+    "unbind": lambda x, axis=0: [x[key_along(x, axis, position)] for position in range(x.shape[axis])],
     **dict.fromkeys(["split", "unsafe_split"], _in_pieces),
     "stack": lambda values, axis=0: cc.stack(values, axis),
     "fill": lambda x, value: cc.broadcast_to(cc.asindex(value) if isinstance(value, int) else value, x.shape),
@@ -235,9 +231,9 @@ _MOVEMENT: dict[str, Rule] = {
     "squeeze": _squeeze,
     "unsqueeze": _numpy("expand_dims"),
     "slice": _slice,
-    "select": lambda x, axis, position: x[_key(x, axis, position)],
+    "select": lambda x, axis, position: x[key_along(x, axis, position)],
     "slice_scatter": _slice_scatter,
-    "select_scatter": lambda x, new, axis, position: x.at[_key(x, axis, position)].set(new),
+    "select_scatter": lambda x, new, axis, position: x.at[key_along(x, axis, position)].set(new),
     "split_with_sizes": _split,
     "cat": _concatenate,
     "copy": lambda x, new, *_: cc.broadcast_to(new, x.shape),

@@ -118,8 +118,7 @@ def convert(
             raise InputError(
                 "the optimiser holds a parameter of another model; put all that is trained in one module"
             )
-        # Before PyTorch 2.7 the class alone said whether the decay is decoupled.
-        settings = {"decoupled_weight_decay": isinstance(optimizer, torch.optim.AdamW)} | settings_of(group)
+        settings = settings_of(group)
         schedule, by_steps = functools.partial(_of_group, schedules, number), dict[int, _Group]()
         for tensor in group["params"]:
             state = optimizer.state.get(tensor, {})

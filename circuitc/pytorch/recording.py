@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -72,9 +73,13 @@ def record(
 @contextlib.contextmanager
 def _as_when_exporting() -> Iterator[None]:
     """Libraries then skip the shortcuts that look at the data, and recurrent layers show their steps."""
+    import torch._dynamo  # now, or PyTorch imports it later, and the operators that this runs are recorded
+
+    # None leaves a setting as it is. Which settings there are depends on the version of PyTorch.
+    settings: dict[str, Any] = dict.fromkeys(inspect.signature(torch.backends.mkldnn.flags).parameters)
     with (
         mock.patch.multiple(torch.compiler, _is_compiling_flag=True, _is_exporting_flag=True),
-        torch.backends.mkldnn.flags(enabled=False, deterministic=None, allow_tf32=None, fp32_precision=None),
+        torch.backends.mkldnn.flags(**settings | {"enabled": False}),
     ):
         yield
 

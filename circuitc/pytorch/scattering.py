@@ -12,6 +12,7 @@ from circuitc.ir import build
 from circuitc.ir.errors import UnsupportedError
 from circuitc.pytorch import layers
 from circuitc.pytorch.images import first_maximum
+from circuitc.pytorch.layouts import key_along
 
 _MOST_PICKED = 8  # up to which topk takes the largest in turn, and does not sort
 
@@ -59,10 +60,6 @@ def scatter_reduce(
     return total if include_self else where(counts > 0, total, x)
 
 
-def _along(axis: int, x: Tensor, index: Tensor) -> tuple[Any, ...]:
-    return (*[slice(None)] * (axis % x.ndim), index)
-
-
 def embedding_bag(
     weight: Tensor,
     indices: Tensor,
@@ -96,7 +93,7 @@ def topk(x: Tensor, count: int, dim: int = -1, largest: bool = True, sorted: boo
     """Of entries that tie, the first is taken."""
     dim %= x.ndim
     if not 0 < count <= _MOST_PICKED:
-        order = sort(x, dim, largest)[1][_along(dim, x, slice(count))]  # type: ignore[arg-type]
+        order = sort(x, dim, largest)[1][key_along(x, dim, slice(count))]
         return [layers.picked_along(x, order, dim), order]
     keys, picks = layers.stop_gradient((x if largest else -x).astype(float)), []
     free: Any = np.ones(x.shape, bool)
@@ -174,7 +171,7 @@ RULES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(["index", "_unsafe_index"], lambda x, indices: x[_entries(x, indices)]),
     **dict.fromkeys(["index_put", "_unsafe_index_put"], _index_put),
     "index_select": lambda x, axis, index: gather(x, index.ravel(), axis),
-    "index_add": lambda x, axis, index, new, alpha=1: x.at[_along(axis, x, index)].add(alpha * new),
+    "index_add": lambda x, axis, index, new, alpha=1: x.at[key_along(x, axis, index)].add(alpha * new),
     "gather": _gather,
     "take": lambda x, places: gather(x.ravel(), places),
     "put": _put,
