@@ -69,7 +69,9 @@ def main() -> None:
 
     print(f"\nWhat matters most to {word!r}, and the change in its loss without it:")
     for group in response.groups(3):
-        print(f"  a group of {len(group.ids)}: {', '.join(group.labels[:6])}, ... {group.change:+.4f}")
+        print(
+            f"  {group.name}, {len(group.ids)} names: {', '.join(group.labels[:6])}, ... {group.change:+.4f}"
+        )
     for title, rows in (("helpful", helpful), ("harmful", harmful)):
         print(f"  {title}:", ", ".join(f"{names[row]} {response.effects[row]:+.4f}" for row in rows))
 

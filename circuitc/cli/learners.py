@@ -100,7 +100,10 @@ def _table_learner(data: str, recipe: Recipe) -> Learner:
         batches=Batches(_given(recipe, "batch_size", 16), _given(recipe, "epochs", 4), recipe["seed"]),
         units=owner and table.text(owner),
         labels=None if owner else classes[targets].tolist(),
-        context={"recipe": recipe | fitted},
+        context={
+            "recipe": recipe | fitted,
+            "group_names": {"data.1": [f"{label} is {own}" for own in classes]},
+        },
     )
 
 

@@ -1,6 +1,6 @@
 """What the classifiers share: cross-entropy training of a function from one example to its logits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,14 +46,17 @@ def learner(
     init: Any = None,
     optimizer: "cc.optim.Optimizer | None" = None,
     batches: "cc.Batches | None" = None,
+    context: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> "cc.Learner":
+    names = [f"label is {label}" for label in range(examples[1].max() + 1)]
     return cc.Learner(
         seeded_weights(draw, seed, init),
         lambda params, example: cc.nn.cross_entropy(logits(params, example[0]), example[1]),
         examples,
         optimizer or cc.optim.SGD(cc.optim.linear_decay(0.05), momentum=0.8, weight_decay=1e-3),
         batches or cc.Batches(size=16, epochs=4, seed=0),
+        context={"group_names": {"data.1": names}, **(context or {})},
         **options,
     )
 

@@ -74,13 +74,21 @@ def learner(
 
     if options.get("units") is None:
         options.setdefault("labels", names)
+    # The second column counts predictions, of which the last is the text's end.
+    lengths = [f"length is {max(count - 1, 0)}{' or more' * (count == block)}" for count in range(block + 1)]
+    described = {
+        "model": "microgpt",
+        "vocabulary": vocabulary,
+        "heads": heads,
+        "group_names": {"data.1": lengths},
+    }
     return cc.Learner(
         seeded_weights(draw, seed, init),
         lambda params, example: loss(params, example, heads),
         encode(names, vocabulary, block),
         optimizer or cc.optim.Adam(cc.optim.linear_decay(0.01), beta1=0.85, beta2=0.99, eps=1e-3),
         batches,
-        context={**(context or {}), "model": "microgpt", "vocabulary": vocabulary, "heads": heads},
+        context={**(context or {}), **described},
         **options,
     )
 

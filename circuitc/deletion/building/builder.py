@@ -204,7 +204,7 @@ class SketchBuilder:
                 declared = {name: np.array(own) for name, own in container.manifest["declared"].items()}
                 named = [positions for _, positions in self._named_groups(design, declared)]
                 coherence = Contents(container, training.layout).coherence
-                groups = choose_groups(named, coherence, design.groups, design.seed)
+                groups = choose_groups(named, coherence, design.groups, design.seed, training)
                 maker = replace(maker, groups=groups, declared=len(declared))
                 self._compute(maker, last, container, lambda work: report((done + work) / max(total, 1)))
         container.flush()

@@ -1,12 +1,13 @@
 """Which groups of units a sketch retrains without."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from circuitc.deletion.predicting.coherence import Coherence
+from circuitc.deletion.predicting.coherence import Coherence, count_sketch, folded, normalised
 from circuitc.deletion.storing.design import CLUSTER, HALF, NEIGHBOURS
 from circuitc.deletion.streams import GROUP_STREAM
 from circuitc.ir.errors import InputError
@@ -15,6 +16,7 @@ from circuitc.training.units import Units
 
 _SMALLEST_CLUSTER = 4
 _CLEAR_GAP = 0.05  # in cosine
+_BLOCK = 2**22  # numbers of a column that are copied at once
 _MOST_LEAVES = 4096  # linkage takes the square of this in time and memory
 _CLUSTER_SHARE = 0.7  # of the lanes that named groups leave
 
@@ -69,14 +71,26 @@ def value_groups(training: Training, most: int) -> dict[str, np.ndarray]:
 
 
 def _named(context: Mapping[str, Any], path: str, value: int, is_array: bool) -> str:
-    """A context's "vocabulary" spells out the tokens in arrays."""
+    """A context's "group_names" name the values of some columns, and its "vocabulary" spells out tokens."""
+    given = context.get("group_names")
+    names = given.get(path) if isinstance(given, Mapping) else None
+    if isinstance(names, list) and 0 <= value < len(names):
+        return str(names[value])
     vocabulary = context.get("vocabulary")
     if is_array and isinstance(vocabulary, str | list) and 0 <= value < len(vocabulary):
-        return f"contains {vocabulary[value]}"
-    return f"{path} {'holds' if is_array else 'is'} {value}"
+        token = str(vocabulary[value])
+        return f"contains {token if token.isalnum() else repr(token)}"
+    column = path.partition(".")[2] or "the row"
+    return f"{'column ' * column[0].isdigit()}{column} {'holds' if is_array else 'is'} {value}"
 
 
-def choose_groups(named: list[np.ndarray], coherence: Coherence | None, count: int, seed: int) -> list[Group]:
+def choose_groups(
+    named: list[np.ndarray],
+    coherence: Coherence | None,
+    count: int,
+    seed: int,
+    training: Training | None = None,
+) -> list[Group]:
     """Up to `count` groups: the named ones, clusters, and then sets that lie between those."""
     chosen = [Group(origin, positions) for origin, positions in enumerate(named)]
     seen = {group.positions.tobytes() for group in chosen}
@@ -91,42 +105,71 @@ def choose_groups(named: list[np.ndarray], coherence: Coherence | None, count: i
 
     generator = np.random.default_rng([seed, GROUP_STREAM])
     if coherence and len(chosen) < count:
-        found = (Group(CLUSTER, positions) for positions in clusters(coherence.directions, generator))
+        traits = unit_traits(training) if training and training.source.columns else None
+        found = (Group(CLUSTER, own) for own in clusters(coherence.directions, traits, generator))
         add(found, len(chosen) + round(_CLUSTER_SHARE * (count - len(chosen))))
     parents = [group.positions for group in chosen]
     add(itertools.islice(sets_between(named, parents, coherence, generator), 4 * count), count)
     return chosen
 
 
-def clusters(directions: np.ndarray, generator: np.random.Generator) -> Iterator[np.ndarray]:
+def unit_traits(training: Training) -> np.ndarray:
+    """Each unit's data as a short vector, in which every column has the same weight."""
+    from scipy.sparse import csr_array
+
+    rows = np.arange(len(training.unit_of_row))
+    shares = 1 / np.bincount(training.unit_of_row)[training.unit_of_row]
+    means, blocks = csr_array((shares, (training.unit_of_row, rows))), []
+    for column in training.source.columns.values():
+        table = column.reshape(len(rows), column.size // len(rows))
+        if table.dtype.kind == "i" and table.size:
+            codes = np.unique(table, return_inverse=True)[1].reshape(table.shape)
+            pairs = (codes[:, :-1] + 1) * (codes.max() + 1) + codes[:, 1:]  # of neighbouring tokens
+            terms = np.unique(np.hstack([codes, pairs]), return_inverse=True)[1].reshape(-1)
+            holds = csr_array((np.ones(terms.size, bool), (rows.repeat(terms.size // len(rows)), terms)))
+            block = means @ (holds @ count_sketch(holds.shape[1]).T).toarray()
+        else:
+            parts = np.array_split(table, 1 + table.size // _BLOCK)
+            block = means @ np.concatenate(
+                [folded(np.nan_to_num(part, posinf=0, neginf=0)) for part in parts]
+            )
+        block = block[:, np.ptp(block, axis=0) > 0]
+        block -= block.mean(axis=0)
+        blocks.append(block / (np.linalg.norm(block) or 1))
+    return folded(np.hstack(blocks))
+
+
+def clusters(
+    directions: np.ndarray, traits: np.ndarray | None, generator: np.random.Generator
+) -> Iterator[np.ndarray]:
     """Sets of units that move the model the same way, the most distinct first.
 
-    The last rows of a group matter most, and linkage often misses one. So three rankings take turns: the
-    tree's nodes by how they stand out, sharpened nodes by the gap around them, and the nodes by size.
+    The last rows of a group matter most, but the others stand in for them so well that their effects may not
+    show where they belong. So each node of the tree is redrawn by what its members' data have in common.
     """
-    nodes = list(_tree_nodes(directions, generator))
-    found = [_sharpened(directions, node) for node in nodes]
-    ranked = sorted(found, key=lambda own: -own[1] * np.sqrt(len(own[0])))
-    for node, (sharpened, gap), large in zip(nodes, ranked, sorted(nodes, key=len, reverse=True)):
-        yield node
-        if gap >= _CLEAR_GAP:
-            yield sharpened
-        yield large
+    nodes = _tree_nodes(directions, generator)
+    return nodes if traits is None else map(functools.partial(_sharpened, _whitened(traits)), nodes)
 
 
-def _sharpened(directions: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, float]:
-    """The units nearest to the members' mean, down to the widest gap in their cosines; and that gap."""
-    gap = 0.0
+def _whitened(traits: np.ndarray) -> np.ndarray:
+    """Unit rows, in which no direction counts for much more than an average one."""
+    centred = traits - traits.mean(axis=0)
+    covariance = centred.T @ centred
+    ridge = np.trace(covariance) / max(len(covariance), 1) or 1
+    factor = np.linalg.cholesky(covariance + ridge * np.eye(len(covariance)))
+    return normalised(np.linalg.solve(factor, centred.T).T).astype(np.float32, order="C")
+
+
+def _sharpened(traits: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """The units nearest to the members' mean, down to the widest gap in their likeness to it."""
     for _ in range(2):
-        total = directions[members].sum(axis=0)
-        likeness = directions @ total
-        likeness[members] -= (directions[members] ** 2).sum(axis=1)  # no unit vouches for itself
+        likeness = traits @ traits[members].sum(axis=0)
+        likeness[members] -= (traits[members] ** 2).sum(axis=1)  # no unit vouches for itself
         ranking = np.argsort(-likeness, kind="stable")
         fewest = max(len(members) // 2, _SMALLEST_CLUSTER)
-        gaps = -np.diff(likeness[ranking[fewest - 1 : min(2 * len(members) + 4, len(directions) // 2) + 1]])
+        gaps = -np.diff(likeness[ranking[fewest - 1 : min(2 * len(members) + 4, len(traits) // 2) + 1]])
         members = np.sort(ranking[: fewest + gaps.argmax()])
-        gap = float(gaps.max() / (np.linalg.norm(total) or 1))
-    return members, gap
+    return members
 
 
 def _tree_nodes(directions: np.ndarray, generator: np.random.Generator) -> Iterator[np.ndarray]:

@@ -8,18 +8,17 @@ import numpy as np
 
 from circuitc.training.units import Deletion
 
-RANDOM_COHERENCE = 3.0  # a set below this passes for a random one
 WIDTH = 512  # the most numbers in a unit's signature
 
 
 def folded(vectors: np.ndarray) -> np.ndarray:
     """Rows shortened to `WIDTH` entries by a count sketch, which keeps inner products on average."""
     length = vectors.shape[1]
-    return np.array(vectors) if length <= WIDTH else (_count_sketch(length) @ vectors.T).T
+    return np.array(vectors) if length <= WIDTH else (count_sketch(length) @ vectors.T).T
 
 
 @functools.lru_cache(maxsize=1)
-def _count_sketch(length: int) -> Any:
+def count_sketch(length: int) -> Any:
     from scipy.sparse import csc_array
 
     generator = np.random.RandomState(0)  # whose stream never changes
@@ -34,7 +33,7 @@ def normalised(vectors: np.ndarray) -> np.ndarray:
 
 
 class Likeness(NamedTuple):
-    """`cosine` is the mean over distinct pairs, above that of all pairs, or 0 where that could be chance.
+    """`cosine` is the mean over distinct pairs, above that of all pairs, or 0 if it is below.
 
     `coherence` is the same in standard deviations of random sets of that size.
     """
@@ -65,7 +64,7 @@ class Coherence:
         if pairs <= 0 or variance <= 1e-18:
             return Likeness()
         coherence = float(excess) / math.sqrt(variance)
-        return Likeness(float(excess / pairs) if coherence > RANDOM_COHERENCE else 0.0, coherence)
+        return Likeness(max(float(excess / pairs), 0.0), coherence)
 
     def neighbours(self, position: int, count: int) -> np.ndarray:
         """The units that are most like one, in order of position."""

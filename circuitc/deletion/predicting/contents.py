@@ -14,8 +14,10 @@ from circuitc.deletion.predicting.estimators import (
     least_squares,
     paper_estimator,
 )
+from circuitc.deletion.predicting.interaction import Interaction
 from circuitc.deletion.predicting.predictor import Correction, Predictor
-from circuitc.deletion.predicting.stored import StoredSets
+from circuitc.deletion.predicting.stored import UNNAMED, StoredSets
+from circuitc.deletion.predicting.version2 import Version2Interaction
 from circuitc.deletion.stability import Stability
 from circuitc.deletion.storing.container import Container
 from circuitc.deletion.storing.design import (
@@ -44,6 +46,7 @@ class Contents:
         self.container = container
         self.design = container.design
         self.layout = layout
+        self.model = Version2Interaction if self.design.version == 2 else Interaction
         self.stability = stability_of(container)
         self.roughness = roughness(self.stability, self.design)
         self._solver = functools.cache(lambda order: least_squares(self._directions, order, self.design.own))
@@ -68,9 +71,7 @@ class Contents:
         random = self._members(RETRAINED)
         named = [*self.container.manifest["groups"]]
         origins = gathered(GROUPS, "origins").reshape(-1)[: design.groups][self._filled]
-        names = [
-            named[origin] if origin >= 0 else "a cluster" if origin == CLUSTER else "" for origin in origins
-        ]
+        names = [named[origin] if origin >= 0 else UNNAMED if origin == CLUSTER else "" for origin in origins]
         members = np.concatenate([random, self._members(GROUPS)[self._filled]])
         return StoredSets(members, [""] * len(random) + names, len(random), self.coherence)
 
@@ -163,7 +164,9 @@ class Contents:
         orders, correction = (1, Correction.NONE) if first_order else (2, Correction.NEARBY)
         effects = Effects(before, slopes, slopes[:, None], False, orders, deviations=deviations(by_seed))
         values = np.concatenate([retrained(RETRAINED), retrained(GROUPS)[self._filled]])
-        return Predictor(effects, self.stored, values, correction, True, self.roughness, self.layout.dtype)
+        return Predictor(
+            effects, self.stored, values, correction, True, self.roughness, self.layout.dtype, self.model
+        )
 
     def _predictor(self, values: Values, seeds: int, estimator: str, order: int | None) -> Predictor:
         design = self.design
@@ -204,7 +207,7 @@ class Contents:
             stored, retrained = stored.only(usable), retrained[usable]
         caution = self.stability.warning if order or design.version == 1 else self.roughness
         return Predictor(
-            effects, stored, retrained, correction, design.version > 1, caution, self.layout.dtype
+            effects, stored, retrained, correction, design.version > 1, caution, self.layout.dtype, self.model
         )
 
     def _estimators(self, random: np.ndarray, own: np.ndarray, estimator: str) -> dict[int, Estimator]:

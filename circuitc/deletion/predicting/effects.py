@@ -1,4 +1,4 @@
-"""What the units' own effects say about a deletion, and how the stored retrainings correct that."""
+"""What the units' own effects say about a deletion."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,9 +12,6 @@ from circuitc.ir.lazy import cached_property
 from circuitc.training.units import Deletion
 
 _TRUNCATION = 0.1  # the variance that a cut-off series is first taken to miss, over the effect's square
-_FEEDBACK = 0.5  # how much an interaction adds to the total that causes it
-_FADING = 10  # how fast a group's interaction fades as some of its units stay
-MOSTLY = 0.6  # with less of a group deleted, next to nothing is left of it
 
 
 class Sums(NamedTuple):
@@ -105,46 +102,3 @@ def _summands(effects: np.ndarray, typical: np.ndarray) -> tuple[np.ndarray, ...
     squares = effects * effects
     sizes = squares + typical
     return effects, squares, sizes, sizes * sizes
-
-
-class Interaction:
-    """What deleting units together adds to the sum S of their own effects.
-
-    Similar units stand in for each other, so each matters more once the others are gone. The model is
-    I = κ·(pairs + S·I/2), which saturates as a group runs out. For each deletion, κ is fitted to the stored
-    retrainings, weighted by their overlap with it and by how much they move the measurement.
-    """
-
-    def __init__(self, stored: Sums, changes: np.ndarray, cosines: np.ndarray, typical: np.ndarray) -> None:
-        interactions, pairs = changes - stored.effects, np.abs(stored.pairs)
-        causes = stored.pairs + _FEEDBACK * stored.effects * interactions
-        relevance = _ratio(pairs, stored.squares + stored.effects**2 + changes**2 + typical)
-        # The sign keeps the fit's denominator positive.
-        summands = (np.sign(causes) * interactions, np.abs(causes), pairs, pairs * cosines[:, None])
-        self._summands = np.hstack([relevance * values for values in summands])
-        self._own, self._interactions = stored.effects, interactions
-
-    def fitted(self, sums: Sums, cosine: np.ndarray | float, weights: np.ndarray) -> np.ndarray:
-        """For one deletion, or for several on a first axis. `weights` is that of each stored set."""
-        totals, entries = weights @ self._summands, sums.effects.shape[-1]
-        interactions, causes, pairs, alike = (totals[..., i * entries : (i + 1) * entries] for i in range(4))
-        strength = _ratio(interactions, causes)
-        # The model has a pole, so it may amplify no more than the stored sets did.
-        floor = np.minimum(_ratio(pairs, causes), 1)
-        fitted = _ratio(strength * sums.pairs, np.maximum(1 - _FEEDBACK * strength * sums.effects, floor))
-        # Units that are less alike than those sets interact less, and random ones not at all.
-        return fitted * np.clip(_ratio(cosine * pairs, alike), 0, 1)
-
-    def inherited(self, sums: Sums, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The largest interaction of the sets that a deletion holds nearly whole, and how far it applies.
-
-        It applies where it outweighs the effects in which the two differ. `shares` is of each stored set.
-        """
-        weights, held = shares**_FADING, np.flatnonzero(shares > MOSTLY)
-        rows = held[np.abs(weights[held, None] * self._interactions[held]).argmax(axis=0)]
-        interactions, own = (values[rows, np.arange(len(rows))] for values in (self._interactions, self._own))
-        return interactions, np.where(np.abs(interactions) > 2 * np.abs(sums.effects - own), weights[rows], 0)
-
-
-def _ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
-    return np.divide(numerator, denominator, out=np.zeros_like(numerator), where=denominator > 0)

@@ -5,13 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from circuitc.deletion.predicting.coherence import RANDOM_COHERENCE
 from circuitc.deletion.predicting.stored import StoredSets
 
 # Errors are heavy-tailed and the calibration sets are few, so a 95% interval aims higher.
 _COVERAGE = 0.975
 _NEIGHBOURS = 79  # the calibration sets that are most like the deletion; the second largest error is the mark
-_RANDOM_PULL = 10.0  # a set below this passes for a random one
+_RANDOM_PULL, _RANDOM_COHERENCE = 10.0, 3.0  # a set below both passes for a random one
 _CHANCE_COHERENCE = 6.0  # random sets stay below this, so it raises no alarm even if none stored comes near
 _PULL_MARGIN = 2.0  # the error's scale grows with the pull, so an interval holds somewhat past the sets' own
 _PULL_WEIGHT = 1.5  # in the distance between two sets
@@ -39,7 +38,7 @@ class Calibration:
     def reach(self, size: int, coherence: float, pull: np.ndarray, scales: Scales) -> np.ndarray:
         """The half-width of the interval."""
         reach = _product(scales.random, self._random_multiplier(size))
-        is_group = (pull > _RANDOM_PULL) | (coherence > RANDOM_COHERENCE)
+        is_group = (pull > _RANDOM_PULL) | (coherence > _RANDOM_COHERENCE)
         if is_group.any() and self._stored.is_group.any():
             return np.where(
                 is_group, _product(scales.group, self._group_multiplier(size, coherence, pull)), reach

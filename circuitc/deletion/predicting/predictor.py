@@ -1,12 +1,15 @@
 """From effects and stored retrainings to the prediction for one deletion, with its interval."""
 
 import enum
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from circuitc.deletion.predicting.effects import MOSTLY, Effects, Interaction, Sums
+from circuitc.deletion.predicting.coherence import Likeness
+from circuitc.deletion.predicting.effects import Effects, Sums
+from circuitc.deletion.predicting.interaction import Evidence, Interaction, Model
 from circuitc.deletion.predicting.intervals import Calibration, Scales
 from circuitc.deletion.predicting.stored import StoredSets
 from circuitc.deletion.stability import AVERAGING
@@ -51,13 +54,14 @@ class Predictor:
     limits: bool
     roughness: str | None
     dtype: str
+    model: Callable[[Evidence], Model] = Interaction
 
     def __post_init__(self) -> None:
         self.changes = self.retrained - self.effects.before
         self._sums = self.effects.stored_sums(self.stored)
         if self.correction is Correction.NEARBY:
-            self._interaction = Interaction(
-                self._sums, self.changes, self.stored.cosines, self.effects.typical
+            self._interaction = self.model(
+                Evidence(self.stored, self._sums, self.changes, self.effects.typical)
             )
 
     @cached_property
@@ -67,7 +71,7 @@ class Predictor:
         changes, variance = self.effects.stored_changes(stored)
         fitted = np.zeros_like(changes)
         if self.correction is Correction.NEARBY:
-            fitted = self._interaction.fitted(sums, stored.cosines[:, None], stored.held_out_weights)
+            fitted = self._interaction.held_out()
         return changes + fitted, self._scales(sums, variance, fitted)
 
     @property
@@ -100,7 +104,7 @@ class Predictor:
         return min(relative_error(missed, true), relative_error(missed / scale, true / scale))
 
     def _terms(
-        self, deletion: Deletion, sums: Sums, cosine: float
+        self, deletion: Deletion, sums: Sums, likeness: Likeness
     ) -> tuple[np.ndarray, np.ndarray, Scales | None]:
         """The terms, their variance, and the scale of their error, which a stored retraining has not."""
         terms, variance = self.effects.terms(deletion)
@@ -108,26 +112,17 @@ class Predictor:
         if row is not None:
             terms[-1] += self.retrained[row] - terms.sum(axis=0)
             return terms, np.zeros_like(variance), None
-        fitted = np.zeros_like(variance)
+        doubt = np.zeros_like(variance)
         if self.correction is Correction.NEARBY and len(deletion.positions) > 1:
-            shared = self.stored.shared(deletion)
-            if cosine > 0:
-                fitted = self._interaction.fitted(sums, cosine, self.stored.weights(deletion, shared))
-            terms[-1] += fitted
-            shares = shared / self.stored.sizes
-            if shares.max() > MOSTLY and deletion.amounts.min() > 0:
-                inherited, weight = self._interaction.inherited(sums, shares)
-                terms[-1] += weight * (inherited - fitted)
-                fitted = (1 - weight) * (fitted + weight * (inherited - fitted))  # the part that is in doubt
+            interaction, doubt = self._interaction(deletion, sums, likeness)
+            terms[-1] += interaction
         if not np.isfinite(terms).all():
             raise NumericalError("the prediction overflows: the downweights or the effects are too large")
-        return terms, variance, self._scales(sums, variance, fitted)
+        return terms, variance, self._scales(sums, variance, doubt)
 
     def estimate(self, deletion: Deletion) -> tuple[np.ndarray, list[str]]:
         """The terms and the warnings of `answer`, without the work of calibrating an interval."""
-        terms, _, scale = self._terms(
-            deletion, self.effects.sums(deletion), self.stored.likeness(deletion).cosine
-        )
+        terms, _, scale = self._terms(deletion, self.effects.sums(deletion), self.stored.likeness(deletion))
         caution = self.roughness or (None if scale is None else self._too_large(deletion))
         return terms, [caution] if caution else []
 
@@ -135,15 +130,15 @@ class Predictor:
         if not deletion.amounts.all():
             deletion = Deletion(*(values[deletion.amounts != 0] for values in deletion))
         effects, (positions, amounts) = self.effects, deletion
-        sums, (cosine, coherence) = effects.sums(deletion), self.stored.likeness(deletion)
-        terms, variance, scale = self._terms(deletion, sums, cosine)
+        sums, likeness = effects.sums(deletion), self.stored.likeness(deletion)
+        terms, variance, scale = self._terms(deletion, sums, likeness)
         reach = ROUNDING[self.dtype] * np.abs(terms).sum(axis=0) + self._single_rounding(
             sums, terms[1:].sum(axis=0)
         )
         cautions: list[str] = []
         if scale is not None:
             pull = sums.pull
-            reach += self._calibration.reach(len(positions), coherence, pull, scale)
+            reach += self._calibration.reach(len(positions), likeness.coherence, pull, scale)
             if effects.exact_alone:
                 # The last own term stands for all higher orders, which is exact only at 0 and 1.
                 doubt = np.abs(amounts ** effects.own.shape[1] * (1 - amounts))
@@ -152,7 +147,7 @@ class Predictor:
                 reach = np.maximum(
                     reach, (1 + _SINGLE_ROUNDING) * np.abs(self.retrained[row] - terms.sum(axis=0))
                 )
-            cautions, beyond = self._past_limits(deletion, pull, coherence)
+            cautions, beyond = self._past_limits(deletion, pull, likeness.coherence)
             reach = np.where(beyond, np.inf, reach)
         if self.roughness is not None:
             cautions, reach = [self.roughness], np.full_like(reach, np.inf)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from circuitc.checks import whole_number
+from circuitc.deletion.predicting.naming import describe
 from circuitc.deletion.predicting.predictor import Answer, Predictor
 from circuitc.deletion.prediction import Prediction, UnreliablePrediction, assemble
 from circuitc.ir.errors import ShapeError
@@ -16,6 +17,7 @@ from circuitc.training.parameters import common_shape
 from circuitc.training.units import Deletion, UnitId, Units
 
 _DISTINCT = 0.3  # listed groups overlap by less
+_SAME = 0.75  # a cluster that overlaps a named group by more gives way to it
 _BROAD, _FEW = 1 / 3, 20  # nobody can act on a group past both this share and this count
 
 
@@ -26,7 +28,8 @@ class GroupEffect:
     Parameters
     ----------
     name : str
-        The user's name for it, the value that its rows share, or "a cluster".
+        The user's name for it, the value that its rows share, or for a cluster "similar units" and
+        what they have in common.
     ids, labels : list
         Its units, those first whose own effects add most to the change.
     change : float
@@ -94,7 +97,8 @@ class Response:
     def groups(self, count: int = 5) -> list[GroupEffect]:
         """The stored groups that matter most, by their change over the root of their size.
 
-        Of groups that overlap much, only the first is listed. Those of over a third of the units come last.
+        Of groups that overlap much, only the first is listed, and a cluster gives way to a named group
+        that is nearly the same. Those of over a third of the units come last.
         """
         self._require_scalar("groups")
         count, predictor = whole_number("the count", count), self._predictor
@@ -105,15 +109,26 @@ class Response:
         is_broad = stored.sizes > max(_BROAD * self._units.count, _FEW)
         for row in np.lexsort([-np.abs(changes) / np.sqrt(stored.sizes), is_broad]):
             if not hidden[row] and len(found) < count:
-                group = stored.deletions[row]
-                hidden = hidden | (stored.overlaps(group, stored.shared(group)) > _DISTINCT)
-                members = group.positions
+                row, overlaps = self._listed_for(row)
+                hidden = hidden | (overlaps > _DISTINCT)
+                members, name = stored.deletions[row].positions, stored.names[row]
+                if not stored.is_named[row]:
+                    name = describe(members, stored, self._units.given_labels)
                 members = members[
                     np.argsort(-changes[row] * predictor.effects.alone[members, 0], kind="stable")
                 ]
                 described = [ids[i] for i in members], [labels[i] for i in members]
-                found.append(GroupEffect(stored.names[row], *described, float(changes[row])))
+                found.append(GroupEffect(name, *described, float(changes[row])))
         return found
+
+    def _listed_for(self, row: int) -> tuple[int, np.ndarray]:
+        """This group, or a nearly equal named one that matters too; and each set's overlap with it."""
+        stored, changes = self._predictor.stored, self._predictor.changes[:, 0]
+        overlaps = stored.overlaps(stored.deletions[row], stored.shared(stored.deletions[row]))
+        rivals = overlaps * (stored.is_named & (2 * changes * changes[row] >= changes[row] ** 2))
+        if not stored.is_named[row] and rivals.max() > _SAME:
+            return self._listed_for(int(rivals.argmax()))
+        return row, overlaps
 
     def predict(self, delete: Any) -> Prediction:
         """The measurement had `delete` never been used: ids, a mask, or a dict from id to downweight."""

@@ -1,6 +1,6 @@
 """The sets of units whose retrainings a sketch holds, and how a new deletion relates to them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from circuitc.training.units import Deletion
 
 # A stored set is predicted without those that overlap it by more than this, to calibrate the intervals.
 _TWINS = 0.55
-_BACKGROUND = 1e-3  # the weight of a set that shares no unit with the deletion
+UNNAMED = "a cluster"  # stands for the name of a group that the sketch found
 
 
 class StoredSets:
@@ -28,10 +28,12 @@ class StoredSets:
         self.coherence = coherence
         self.is_group = np.arange(len(members)) >= random
         self.is_listed = np.array([name != "" for name in names], bool)
+        self.is_named = np.array([name not in ("", UNNAMED) for name in names], bool)
         self.deletions = [Deletion(own, np.ones(len(own))) for own in map(np.flatnonzero, members)]
         self.sizes = members.sum(axis=1)
         self.cosines, self.coherences = np.array([self.likeness(own) for own in self.deletions]).T
         self._rows = {own.positions.tobytes(): row for row, own in enumerate(self.deletions)}
+        self._held_out_weights: dict[object, np.ndarray] = {}
 
     def only(self, kept: np.ndarray) -> "StoredSets":
         names = [self.names[row] for row in np.flatnonzero(kept)]
@@ -58,16 +60,13 @@ class StoredSets:
         """The Jaccard index of the deletion with each set."""
         return shared / (np.minimum(np.abs(deletion.amounts), 1).sum() + self.sizes - shared)
 
-    def weights(self, deletion: Deletion, shared: np.ndarray) -> np.ndarray:
-        """How much each set's retraining says about this deletion."""
-        return _weights(self.overlaps(deletion, shared))
-
-    @cached_property
-    def held_out_weights(self) -> np.ndarray:
-        """`weights` for each stored set, with nothing for itself and its twins."""
-        shared = (self._matrix @ self._matrix.T).toarray()
-        overlaps = shared / (self.sizes[:, None] + self.sizes - shared)
-        return np.where(overlaps > _TWINS, 0, _weights(overlaps))
+    def held_out_weights(self, weigh: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """A function of each two sets' overlap, with nothing for a set itself and its twins."""
+        if weigh not in self._held_out_weights:
+            shared = (self._matrix @ self._matrix.T).toarray()
+            overlaps = shared / (self.sizes[:, None] + self.sizes - shared)
+            self._held_out_weights[weigh] = np.where(overlaps > _TWINS, 0, weigh(overlaps))
+        return self._held_out_weights[weigh]
 
     @cached_property
     def _by_unit(self) -> np.ndarray:
@@ -78,7 +77,3 @@ class StoredSets:
         from scipy.sparse import csr_array
 
         return csr_array(self.members).astype(np.float64)
-
-
-def _weights(overlaps: np.ndarray) -> np.ndarray:
-    return overlaps * overlaps / (1.001 - overlaps) + _BACKGROUND

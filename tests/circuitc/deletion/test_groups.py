@@ -10,7 +10,9 @@ from circuitc import pytree
 from circuitc.deletion import UnreliablePrediction
 from circuitc.deletion.building import grouping
 from circuitc.deletion.predicting.coherence import normalised
-from circuitc.models import mlp
+from circuitc.deletion.predicting.naming import describe
+from circuitc.deletion.predicting.stored import UNNAMED, StoredSets
+from circuitc.models import microgpt, mlp
 
 ROWS = 400
 IMAGES, DIGITS = load_digits(return_X_y=True)
@@ -53,7 +55,7 @@ def error(prediction, truth):
 def test_a_backdoor_is_found_and_predicted(learner, sketch):
     response, truth = sketch.measure(TRIGGER), learner.retrain(TRIGGER, BACKDOOR)
     prediction, first = response.predict(BACKDOOR), response.groups()[0]
-    assert (first.name, sorted(first.ids)) == ("a cluster", BACKDOOR)
+    assert (first.name, sorted(first.ids)) == ("similar units: label is 0", BACKDOOR)
     assert first.change == pytest.approx(truth - prediction.before, rel=1e-6)
     assert response.effects[BACKDOOR].sum() < first.change / 2
     assert error(prediction, truth) < 1e-6
@@ -102,7 +104,11 @@ def test_influence_knows_its_limits_too(learner):
         threes = rows_of(learner, 3)  # a class is among the sets that it retrains
         stored = learner.predict(of_class(3), threes, method="influence")
         assert stored.after == pytest.approx(learner.retrain(of_class(3), threes), rel=1e-5)
-        for measurement, rows in [(TRIGGER, BACKDOOR), (TRIGGER, BACKDOOR[4:]), (of_class(3), threes[1:])]:
+        for measurement, rows in [
+            (TRIGGER, BACKDOOR[1:]),
+            (TRIGGER, BACKDOOR[4:]),
+            (of_class(3), threes[1:]),
+        ]:
             prediction = learner.predict(measurement, rows, method="influence")
             assert prediction.change == pytest.approx(learner.influence(measurement)[rows].sum(), rel=1e-5)
             assert prediction.interval[0] <= learner.retrain(measurement, rows) <= prediction.interval[1]
@@ -150,8 +156,85 @@ def test_many_units_are_clustered_through_a_sample(monkeypatch):
     generator = np.random.default_rng(0)
     signatures = generator.normal(size=(2048, 200))
     signatures[:30] += 3 * generator.normal(size=200)
-    found = next(grouping.clusters(normalised(signatures), generator))
+    found = next(grouping.clusters(normalised(signatures), None, generator))
     assert set(range(30)) <= set(found) and len(found) < 45
+
+
+def test_a_cluster_takes_in_the_rows_whose_effects_hide_them(learner):
+    generator = np.random.default_rng(0)
+    signatures = generator.normal(size=(ROWS, 200))
+    signatures[BACKDOOR[3:]] += 3 * generator.normal(size=200)
+    for traits, expected in [(None, BACKDOOR[3:]), (grouping.unit_traits(learner.training), BACKDOOR)]:
+        assert next(grouping.clusters(normalised(signatures), traits, generator)).tolist() == expected
+
+
+def test_traits_come_from_tokens_owners_and_constant_columns():
+    tokens, owners = np.array([[1, 2, 3], [3, 2, 1], [1, 2, 3], [1, 2, 3], [5, 5, 5]]), [*"abccd"]
+    data = tokens, np.ones((5, 600))
+    learner = cc.Learner(
+        np.ones(6), lambda w, row: w[row[0]].sum() * row[1][0], data, cc.optim.SGD(0.1), units=owners
+    )
+    a, b, c, d = grouping.unit_traits(learner.training)
+    assert np.linalg.norm(a - c) < 1e-6 < np.linalg.norm(a - b) < np.linalg.norm(a - d)
+    same = cc.Learner(0.0, lambda m, x: (m - x) ** 2, np.ones(16), cc.optim.SGD(0.01))
+    assert cc.sketch(same).predict(lambda m: m, [1, 2]).after == pytest.approx(
+        same.retrain(lambda m: m, [1, 2]), rel=1e-3
+    )
+
+
+def test_the_most_helpful_texts_are_no_worse_than_their_sum():
+    from faker.providers.person.en import Provider
+
+    names = np.random.default_rng(0).permutation(
+        sorted({name.lower() for name in Provider.first_names if name.isalpha()})
+    )
+    learner, asked = (
+        microgpt.learner(names[:300].tolist(), width=8, block=10),
+        microgpt.loss_on(names[-20:].tolist()),
+    )
+    response = cc.sketch(learner, own_terms=False).measure(asked)
+    helpful, entries = np.argsort(-response.effects, axis=0)[:10].T, np.arange(20)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UnreliablePrediction)
+        predicted = np.array([response.predict(rows).change for rows in helpful])[entries, entries]
+    true = (learner.retrain_many(asked, helpful) - learner.retrain(asked))[entries, entries]
+    added = response.effects[helpful, entries[:, None]].sum(axis=1)
+    assert np.abs(predicted / true - 1).mean() < np.abs(added / true - 1).mean()
+
+
+def test_a_class_leads_under_its_name(sketch):
+    assert [sketch.measure(of_class(digit)).groups(1)[0].name for digit in (3, 4, 7)] == [
+        f"label is {digit}" for digit in (3, 4, 7)
+    ]
+
+
+def test_values_have_readable_names():
+    texts = microgpt.learner(["a b", "b a", "abab", "ababab", "aa"], block=5)
+    assert {"contains b", "contains ' '", "length is 3", "length is 4 or more"} == set(
+        grouping.value_groups(texts.training, 9)
+    )
+    data = {"x": np.arange(4.0), "shop": np.array([7, 7, 8, 9])}
+    shops = cc.Learner(0.0, lambda m, row: (m - row["x"]) ** 2, data, cc.optim.SGD(0.1))
+    assert list(grouping.value_groups(shops.training, 9)) == ["shop is 7"]
+
+
+@pytest.mark.parametrize(
+    ("members", "name"),
+    [
+        ([0, 1, 2], "starts with 'mar'"),
+        ([3, 4], "ends with 'nna'"),
+        ([0, 1], "starts with 'mari'"),
+        ([0, 2], "similar units: starts with 'mar'"),
+        ([1, 3], "similar units: early"),
+        ([2, 5], "similar units"),
+    ],
+)
+def test_a_cluster_is_described_by_what_its_members_share(members, name):
+    labels = ["maria", "marie", "marc", "anna", "jenna", "otto", "ben", "zoe"]
+    stored = StoredSets(
+        np.array([np.isin(range(8), own) for own in ([1, 3, 6], [2, 5])]), ["early", UNNAMED], 0, None
+    )
+    assert describe(np.array(members), stored, labels) == name
 
 
 def test_a_group_without_which_things_fail_is_left_out():
@@ -162,13 +245,13 @@ def test_a_group_without_which_things_fail_is_left_out():
         return cc.Learner(1.0, lambda w, row: row[0] * w * w, data, cc.optim.SGD(1.0), cc.Batches(40, epochs))
 
     def names(sketch, measurement):
-        return {group.name for group in sketch.measure(measurement).groups(100)} - {"a cluster"}
+        return {group.name for group in sketch.measure(measurement).groups(100)}
 
-    assert "data.1 is 0" in names(cc.sketch(make(3)), lambda w: w)
-    assert "data.1 is 0" not in names(cc.sketch(make(3)), lambda w: cc.log(7 - w))
+    assert "column 1 is 0" in names(cc.sketch(make(3)), lambda w: w)
+    assert "column 1 is 0" not in names(cc.sketch(make(3)), lambda w: cc.log(7 - w))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UnreliablePrediction)
-        assert "data.1 is 0" not in names(cc.sketch(make(140)), lambda w: w)
+        assert "column 1 is 0" not in names(cc.sketch(make(140)), lambda w: w)
         with pytest.raises(ArithmeticError):
             cc.sketch(make(140), groups={"convex": range(0, 40, 2)})
 

@@ -42,3 +42,7 @@ for name, (make, options, _, _) in cases["CASES"].items():
     sketch.save(FOLDER / "sketches" / f"{name}.sketch")
     record[name] = cases["answers"](sketch, name)
 (FOLDER / "sketches/answers.json").write_text(json.dumps(record) + "\n")
+
+sketches = {name: cc.load_sketch(FOLDER / "sketches" / f"{name}.sketch") for name in cases["GROUPS"]}
+record = {name: cases["interacting"](sketch, name) for name, sketch in sketches.items()}
+(FOLDER / "sketches/interactions.json").write_text(json.dumps(record) + "\n")

@@ -90,3 +90,18 @@ def answers(sketch, name):
         *sketch.measure(query).effects,
         *(x for own in predictions for x in (own.after, own.stderr, *own.interval)),
     ]
+
+
+# name: a group that the sketch holds
+GROUPS = {
+    "default": [0, 2, 3, 8, 15, 19, 24, 29, 33, 35],
+    "groups": [4, 9, 11, 17, 18, 23, 31, 32, 33],
+    "queries": [4, 6, 10, 13, 18, 23, 26, 31, 32, 33],
+}
+
+
+def interacting(sketch, name):
+    """The value and the interval for sets in and around a group, whose units interact."""
+    response, ids = sketch.measure(CASES[name][2]), GROUPS[name]
+    deletions = [ids[1:], ids[:-2], ids[::2], [*ids, 5, 7], dict.fromkeys(ids, 0.9), dict.fromkeys(ids, -0.5)]
+    return [x for own in map(response.predict, deletions) for x in (own.after, *own.interval)]

@@ -24,6 +24,17 @@ def test_it_predicts_as_it_did_and_knows_its_learner(name, tmp_path):
     assert path.read_bytes() == (FOLDER / path.name).read_bytes()
 
 
+@pytest.mark.parametrize("name", cases["GROUPS"])
+def test_its_units_interact_as_they_did(name):
+    sketch, recorded = (
+        cc.load_sketch(FOLDER / f"{name}.sketch"),
+        json.loads((FOLDER / "interactions.json").read_text()),
+    )
+    np.testing.assert_allclose(cases["interacting"](sketch, name), recorded[name], rtol=1e-8, atol=1e-11)
+    response, rows = sketch.measure(CASES[name][2]), cases["GROUPS"][name][1:]
+    assert response.predict(rows).change != pytest.approx(response.effects[rows].sum(), rel=0.01)
+
+
 @pytest.mark.parametrize(
     "name, other", [("imported", "loader"), ("loader", "imported"), ("queries", "polynomial")]
 )
