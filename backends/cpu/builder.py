@@ -37,7 +37,8 @@ class Module:
             f"define {'' if name in self.exported else 'internal '}void @{name}{text}"
             for text, name in self.functions.items()
         ]
-        attributes = 'attributes #0 = { noinline nounwind "min-legal-vector-width"="512" }'
+        # Without a frame pointer LLVM cannot align the stack, and each spilled vector straddles two lines.
+        attributes = 'attributes #0 = { noinline nounwind "min-legal-vector-width"="512" "frame-pointer"="all" }'
         return "\n".join([*self.declarations, "", *definitions, attributes, ""])
 
 
@@ -177,6 +178,20 @@ class LLVMBuilder:
         order = f"<{len(positions)} x i32> <{', '.join(f'i32 {position}' for position in positions)}>"
         second = following or value._replace(name="poison")
         return self.pure(f"shufflevector {value}, {second}, {order}", value.word, len(positions))
+
+    def transposed(self, rows: Sequence[Value]) -> list[Value]:
+        """The columns of a square. Each round swaps one bit of a row's number with that of a lane's."""
+        width = len(rows)
+        for bit in (1 << n for n in range(width.bit_length() - 1)):
+            rows = [
+                self.shuffle(
+                    rows[row & ~bit],
+                    [(lane & ~bit | row & bit) + width * bool(lane & bit) for lane in range(width)],
+                    rows[row | bit],
+                )
+                for row in range(width)
+            ]
+        return list(rows)
 
     # Calls
 

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from pathlib import Path
 from typing import NamedTuple
 
 from circuitc.ir.errors import InputError
@@ -16,6 +17,7 @@ class Host(NamedTuple):
 
 # CIRCUITC_CPU may name one of these, to share a cache between machines or to compare instruction sets.
 _LEVELS = {"x86-64-v2": (16, 16), "x86-64-v3": (32, 16), "x86-64-v4": (64, 32)}
+_SECOND_LEVEL_SIZE = "/sys/devices/system/cpu/cpu0/cache/index2/size"
 
 
 def host() -> Host:
@@ -31,6 +33,15 @@ def host() -> Host:
     if level not in allowed:
         raise InputError(f"CIRCUITC_CPU is {level!r}, but this processor can run only {allowed}")
     return Host(level, "", *_LEVELS[level])
+
+
+@functools.cache
+def core_cache_bytes() -> int:
+    """The size of a core's second-level cache, or 0 where the system does not tell."""
+    try:
+        return 1024 * int(Path(_SECOND_LEVEL_SIZE).read_text().strip().removesuffix("K"))
+    except (OSError, ValueError):
+        return 0
 
 
 @functools.cache

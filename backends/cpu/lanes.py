@@ -1,21 +1,27 @@
-"""Lanes on the processor: in its vectors, or one at a time where wide products keep BLAS busy."""
+"""Lanes on the processor: in its vectors, or one at a time where that keeps BLAS busy or fits the cache."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from circuitc.backends.cpu import packing
 from circuitc.backends.cpu.blas import is_mostly_wide
+from circuitc.backends.cpu.host import core_cache_bytes
+from circuitc.backends.kernels.lower import sides
+from circuitc.ir.circuit import Circuit
 from circuitc.backends.cpu.packing import Packed
 from circuitc.backends.cpu.program import Program, cached_program, lanes_for
 from circuitc.backends.kernels.facts import CONTROL, UNIFORM, VARYING, ZERO, Facts
 from circuitc.backends.lanes import PART, Bundle, Lanes, grid_of
-from circuitc.backends.rings.builder import WORD_DTYPES
+from circuitc.backends.rings.builder import WORD_BYTES, WORD_DTYPES
 from circuitc.backends.rings.indices import INDICES
 from circuitc.ir.lazy import cached_property
 from circuitc.ir.node import Node
 
 _NOTHING = np.empty((0, 0, 0))
+_FEWEST_COMPONENTS_ALONE = 4  # a lane that runs alone repeats the constant term, which is then a small share
+_PRODUCTS_TO_HIDE_A_MISS = 24  # in a step, for each entry of the state
 
 
 class VectorLanes(Lanes):
@@ -32,8 +38,27 @@ class VectorLanes(Lanes):
         if self.ring.block > 1 or is_mostly_wide(self.circuit):
             return 1
         # A loop is quickest with its state in the cache. Without one, repacking would take most of the time.
-        has_loop = any(node.op == "scan" for node in self.circuit.special_nodes)
-        return min(lanes_for(self.ring), PART) if has_loop else PART
+        loops = [node for node in self.circuit.special_nodes if node.op == "scan"]
+        if not loops:
+            return PART
+        width = min(lanes_for(self.ring), PART)
+        state = max(sum(carry.size for carry in loop.operands[: loop.attrs.carries]) for loop in loops)
+        return 1 if self._is_quicker_alone(state, width) else width
+
+    def _is_quicker_alone(self, state: int, width: int) -> bool:
+        """Whether lanes would wait for a state that fits the cache only one lane at a time.
+
+        A tensor's axis must then fill the vectors, so nearly all products must lie in matrices that wide.
+        """
+        lane_bytes = state * (1 + self.mode.components) * WORD_BYTES[self.ring.word]
+        shapes = [sides(node) for node in self.circuit.walk(special=True) if node.op == "contract"]
+        products = sum(map(math.prod, shapes))
+        narrow = sum(math.prod(own) for own in shapes if min(own[1:]) < lanes_for(self.ring))
+        return (
+            self.mode.components >= _FEWEST_COMPONENTS_ALONE
+            and lane_bytes <= core_cache_bytes() < lane_bytes * width / 2
+            and 4 * narrow < products <= _PRODUCTS_TO_HIDE_A_MISS * state
+        )
 
     def _width(self, lanes: int) -> int:
         return self._widest if lanes % self._widest == 0 else 1

@@ -7,7 +7,7 @@ from circuitc.backends.cpu.frame import Frame, Place, Target
 from circuitc.backends.cpu.staging import CHUNK, StagedBuilder
 from circuitc.backends.kernels.facts import VARYING
 from circuitc.backends.kernels.lower import is_polynomial, sources
-from circuitc.backends.kernels.steps import Map, operands_of, views_in
+from circuitc.backends.kernels.steps import Map, View, operands_of, views_in
 from circuitc.backends.rings.base import Element
 from circuitc.ir.gates import CHECKS
 from circuitc.ir.node import Node
@@ -20,6 +20,8 @@ def emit_map(kernel: Map, target: Target, module: Module) -> Frame:
     axes = list(range(len(kernel.extents)))
     if isinstance(builder, StagedBuilder):
         frame.nest(axes[:-1], frame.origin, lambda point: _stages(kernel, frame, builder, point))
+    elif (across := _transposed_axis(kernel, frame)) is not None:
+        frame.nest([n for n in axes[:-1] if n != across], frame.origin, lambda point: _squares(kernel, frame, point, across))
     elif axes and frame.width_along(-1) > 1 and _vectorises(kernel):
         frame.nest(axes[:-1], frame.origin, lambda point: _vectors(kernel, frame, point))
     else:
@@ -51,6 +53,37 @@ def _vectors(kernel: Map, frame: Frame, point: Place) -> None:
     for start, stop, masked in frame.vector_spans(axis, width):
         with frame.builder.loop(start, stop, width) as loop:
             emit_entry(kernel, frame, frame.vector_at(point, axis, loop.index, width, masked), {})
+
+
+def _transposed_axis(kernel: Map, frame: Frame) -> int | None:
+    """In a copy that transposes, the axis along which the source is contiguous."""
+    if kernel.nodes or kernel.accumulate or len(kernel.writes) != 1 or frame.free_width == 1:
+        return None
+    source, target = operands_of(kernel)
+    if not (isinstance(source, View) and isinstance(target, View)) or source.lookup or target.lookup:
+        return None
+    if source.facts != target.facts or 1 not in source.strides[:-1] or target.strides[-1] != 1:
+        return None
+    axis = source.strides.index(1)
+    sides = kernel.extents[axis], kernel.extents[-1]
+    return axis if all(side.limit is None and side.size >= frame.free_width for side in sides) else None
+
+
+def _squares(kernel: Map, frame: Frame, point: Place, across: int) -> None:
+    """Squares of a vector's width are turned over in registers. The last ones overlap those before."""
+    builder, width, last = frame.builder, frame.free_width, len(kernel.extents) - 1
+    source, target = operands_of(kernel)
+    assert isinstance(source, View) and isinstance(target, View)
+    word, _ = frame.target.word(source)
+    with builder.loop(0, frame.counts[last], width) as outer, builder.loop(0, frame.counts[across], width) as inner:
+        for axis, loop in ((last, outer), (across, inner)):
+            point = point.at(axis, builder.intrinsic("smin", loop.index, builder.index(kernel.extents[axis].size - width)))
+        for (_, origin), (_, goal) in zip(frame.addresses(source, point), frame.addresses(target, point)):
+            if origin and goal:
+                starts = [builder.offset(origin, word, n * source.strides[last]) for n in range(width)]
+                rows = builder.transposed([builder.load(start, word, width) for start in starts])
+                for n, row in enumerate(rows):
+                    builder.store(row, builder.offset(goal, word, n * target.strides[across]))
 
 
 def _stages(kernel: Map, frame: Frame, builder: StagedBuilder, point: Place) -> None:

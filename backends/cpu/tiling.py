@@ -42,7 +42,9 @@ def choose_tiling(kernel: Reduce, frame: Frame) -> Tiling:
     private = [_private_axis(kernel, position, vector_axis) for position in range(len(kernel.operands))]
     # The ring's own form of a total saves multiplications, which is lost if it crowds the registers.
     free = frame.target.host.registers - min(map(_live_parts, kernel.operands))
-    total = kernel.total if _live(kernel.total) < free else kernel.result.facts
+    # For floats it costs additions, which only AMD's processors do on units of their own.
+    saves = not is_made_of_floats(frame.target.ring) or frame.target.host.cpu.startswith("znver")
+    total = kernel.total if saves and _live(kernel.total) < free else kernel.result.facts
     own_form = kernel.op == "contract" and total == kernel.total
     if kernel.shared:
         total = tuple(ZERO if fact == UNIFORM else fact for fact in total)
@@ -177,13 +179,16 @@ def _register_tiles(
         # A tile that leaves a remainder costs a second copy of the loop, which only a long axis repays.
         divides = extent.size if extent.limit is None else extent.scale
         sizes = range(1, min(_LARGEST_TILE, max(extent.size // step, 1)) + 1)
-        return [n for n in sizes if n == 1 or divides % (n * step) == 0 or extent.size >= 12 * n * step]
+        # So does an axis of unknown length beside vectors, since a pair there halves the loads of vectors.
+        least = 2 if extent.limit is not None and step < width else 1
+        return [n for n in sizes if n <= least or divides % (n * step) == 0 or extent.size >= 12 * n * step]
 
     def fits(tile: tuple[int, ...]) -> bool:
         area = tile[0] * tile[1]
-        held = min(tile[0] * left, tile[1] * right)
+        # One operand's entries are held, and about half of one of the other's is in use at a time.
+        held = min(tile[0] * left + math.ceil(right / 2), tile[1] * right + math.ceil(left / 2))
         return area == 1 or (
-            area * total + held + 1 <= frame.target.host.registers and area * products <= _TILE_PRODUCTS
+            area * total + held <= frame.target.host.registers and area * products <= _TILE_PRODUCTS
         )
 
     best = min(
@@ -202,8 +207,8 @@ def _keeps_panel_near(
     other = kernel.operands[1 - private.index(vector_axis)]
     panel = _terms(kernel) * tiles[vector_axis] * frame.target.host.vector_bytes * _live_parts(vectors)
     swept = _entries(kernel, other) * _live_parts(other) * WORD_BYTES[frame.target.ring.word]
-    is_large = _entries(kernel, vectors) * WORD_BYTES[frame.target.ring.word] > _NEAR_BLOCK_BYTES
-    return is_large and 2 * panel <= _NEAR_BLOCK_BYTES and swept <= _BLOCK_BYTES
+    whole = _entries(kernel, vectors) * _live_parts(vectors) * WORD_BYTES[frame.target.ring.word]
+    return whole > _NEAR_BLOCK_BYTES and 2 * panel <= _NEAR_BLOCK_BYTES and swept <= _BLOCK_BYTES
 
 
 def _vectors_together(kernel: Reduce, axis: int, width: int, parts: int) -> int:

@@ -42,6 +42,7 @@ from circuitc.ir.node import Node
 from circuitc.ir.ops import VIEWS, Loop, Shape
 
 _ALIASING_BYTES = 4096
+_PLANE_GAP = 16  # elements: whole cache lines, in any word
 _FEWEST_READS = 16  # of each entry of an operand, to repay copying it
 _FEWEST_SHARED = 1024  # products, to repay a kernel of their own for the uniform parts
 
@@ -64,7 +65,9 @@ def make_plan(
 
 
 def _new_view(node: Node, facts: Facts, slot: int | None = None) -> View:
-    return View(Buffer(node.size, facts, node.control, slot), dense_strides(node.shape))
+    """In the arena, planes that would start in the same cache sets are moved apart."""
+    is_aliased = slot is None and facts.count(UNIFORM) > 1 and node.size % (8 * _PLANE_GAP) == 0
+    return View(Buffer(node.size + _PLANE_GAP * is_aliased, facts, node.control, slot), dense_strides(node.shape))
 
 
 def _shares_constant_term(ring: Ring, facts: Facts) -> bool:
@@ -235,10 +238,10 @@ class _Block:
         reduced = self.lengths.reduced(node)
         extents = self._extents(node.shape, self.lengths.computed(node))
         extents += self._extents(shape, {summed.index(label): limit for label, limit in reduced.items()})
-        packs = node.op == "contract" and all(extent.limit is None for extent in extents)
-        packs = packs and VARYING not in self.facts[node] and (finish is not None or not is_wide(node))
+        packs = node.op == "contract" and VARYING not in self.facts[node]
+        packs = packs and (finish is not None or not is_wide(node))
         places = [
-            self._packed(node, position) if packs else self.where[operand]
+            self._packed(node, position, dict(zip((*kept, *summed), extents))) if packs else self.where[operand]
             for position, operand in enumerate(node.operands)
         ]
         operands = [
@@ -270,7 +273,7 @@ class _Block:
         )
         return result
 
-    def _packed(self, node: Node, position: int) -> Operand:
+    def _packed(self, node: Node, position: int, loops: dict[int, Extent]) -> Operand:
         """An operand of a contraction. One that is read often is laid out along the result's last axis."""
         operand, own, kept = node.operands[position], node.attrs[position], node.attrs.result
         source = self.where[operand]
@@ -286,8 +289,8 @@ class _Block:
         summed, private = [n for n in own if n not in kept], [n for n in kept if n not in other]
         order = [own.index(label) for label in batch + summed + private]
         dense = dense_strides(tuple(operand.shape[axis] for axis in order))
-        packed = View(Buffer(operand.size, self.facts[operand], False), dense)
-        extents = [Extent(operand.shape[axis]) for axis in order]
+        packed = replace(_new_view(operand, self.facts[operand]), strides=dense)
+        extents = [loops[own[axis]] for axis in order]
         self._add(Map(extents, {operand: restrided(source, order)}, [], [(operand, packed)]))
         return restrided(packed, [order.index(axis) for axis in range(len(own))])
 

@@ -159,11 +159,10 @@ class Driver:
             and self._lanes(self.segments[0], PLAIN).passes(PART) == PART
         )
 
-    def turns(self, start: int = 0) -> int:
+    def turns(self, start: int = 0, mode: Mode = PLAIN) -> int:
         """The progress that the status of a `part` from batch `start` shows at its end."""
-        return (self.course.batches - self._resumed_at(start)) * self._lanes(self.segments[0], PLAIN).passes(
-            PART
-        )
+        passes = self._lanes(self.segments[0], mode).passes(PART)
+        return (self.course.batches - self._resumed_at(start)) * passes
 
     def plain(
         self,

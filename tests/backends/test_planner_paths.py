@@ -8,7 +8,7 @@ import pytest
 from random_circuits import random_point, tensor_circuit
 
 import circuitc as cc
-from circuitc.backends.cpu import blas, frame, jit, program, tiling
+from circuitc.backends.cpu import blas, frame, jit, lanes, program, tiling
 from circuitc.backends.cpu.program import Program
 from circuitc.backends.interpreter import interpret
 from circuitc.backends.kernels import lower, plan, schedule
@@ -16,6 +16,8 @@ from circuitc.backends.kernels.facts import UNIFORM, VARYING
 from circuitc.backends.lanes import Bundle, Mode
 from circuitc.backends.memory import aligned_empty
 from circuitc.backends.rings.complexes import Complexified
+from circuitc.backends.status import PROGRESS, new_status
+from circuitc.models import microgpt
 from circuitc.backends.tiers import make_lanes
 from circuitc.ir.errors import CompilerError
 
@@ -23,6 +25,7 @@ THRESHOLDS = [
     (lower, "SHORTEST_WIDE_SIDE", 2),
     (lower, "FEWEST_WIDE_PRODUCTS", 1),
     (plan, "_ALIASING_BYTES", 32),
+    (plan, "_PLANE_GAP", 1),
     (plan, "_FEWEST_READS", 2),
     (plan, "_FEWEST_SHARED", 1),
     (blas, "_LONGEST_CALL", 16),
@@ -126,12 +129,34 @@ def test_series_that_share_their_constant_term_agree_with_the_interpreter(mode):
         for node in circuit.inputs
     ]
     inputs[0] = Bundle(inputs[0].shared)
-    lanes = make_lanes(circuit, mode)
-    lanes._widest = 4
-    assert lanes.program(inputs).source.count("constant term from") >= 3
-    for found, wanted in zip(lanes.run(inputs), make_lanes(circuit, mode, tier="interpreter").run(inputs)):
+    runner = make_lanes(circuit, mode)
+    runner._widest = 4
+    assert runner.program(inputs).source.count("constant term from") >= 3
+    for found, wanted in zip(runner.run(inputs), make_lanes(circuit, mode, tier="interpreter").run(inputs)):
         np.testing.assert_allclose(found.shared, wanted.shared, 1e-12, 1e-11, equal_nan=False)
         np.testing.assert_allclose(found.own, wanted.own, 1e-12, 1e-11, equal_nan=False)
+
+
+@pytest.mark.parametrize("ring", [cc.rings.Float32(), cc.rings.Series(2)], ids=str)
+@pytest.mark.parametrize("shape", [(2, 16, 32), (2, 19, 27)])
+def test_a_transpose_turns_whole_squares_in_registers(shape, ring):
+    compiled = Program(cc.trace(lambda x: x.transpose(0, 2, 1), x=shape), ring)
+    point = np.random.default_rng(0).normal(size=(*shape, *ring.element_shape)).astype(ring.dtype)
+    assert "shufflevector" in compiled.llvm
+    np.testing.assert_array_equal(compiled.evaluate([point])[0], point.swapaxes(1, 2))
+
+
+def test_the_size_of_the_cache_chooses_the_lanes_and_leaves_the_series_alone(monkeypatch):
+    mode, found = Mode(3, True), {}
+    directions = np.random.default_rng(0).normal(size=(8, 3, 2)) @ [1, 1j]
+    for size in (0, 750_000):
+        monkeypatch.setattr(lanes, "core_cache_bytes", lambda size=size: size)
+        driver, status = microgpt.learner(["anna", "christopher", "al"]).training.driver, new_status()
+        found[size] = driver.part(mode, directions, 0, status), driver.turns(0, mode)
+        assert status[PROGRESS] == driver.turns(0, mode)
+    np.testing.assert_allclose(found[0][0], found[750_000][0], 1e-9, 1e-13)
+    if program.lanes_for(mode.ring()) >= 4:
+        assert found[0][1] < found[750_000][1] == 8 * 3
 
 
 def test_the_lowered_thresholds_reach_blas():

@@ -116,7 +116,7 @@ def _define_move(module: Module, blocks: BlockShape, inward: bool) -> str:
     def copy(outer: Sequence[Value], inner: Sequence[Value]) -> None:
         sources, targets = (outer, inner) if inward else (inner, outer)
         vectors = [builder.load(source, word, width) for source in sources]
-        for vector, target in zip(_transposed(builder, vectors), targets):
+        for vector, target in zip(builder.transposed(vectors), targets):
             builder.store(vector, target)
 
     with builder.loop(0, blocks.lanes, width) as group:
@@ -152,18 +152,3 @@ def _define_move(module: Module, blocks: BlockShape, inward: bool) -> str:
                     for n, place in enumerate(places):
                         builder.store(builder.lane(vector, n), place)
     return module.define("move", builder)
-
-
-def _transposed(builder: LLVMBuilder, vectors: list[Value]) -> list[Value]:
-    """Interleaving the two halves of a square log₂(n) times transposes it. One vector stays as it is."""
-    size, half = len(vectors), len(vectors) // 2
-
-    def interleave(left: Value, right: Value, start: int) -> Value:
-        order = ", ".join(f"i32 {n}, i32 {size + n}" for n in range(start, start + half))
-        return builder.pure(f"shufflevector {left}, {right}, <{size} x i32> <{order}>", left.word, size)
-
-    for _ in range(size.bit_length() - 1):
-        vectors = [
-            interleave(vectors[n], vectors[half + n], start) for n in range(half) for start in (0, half)
-        ]
-    return vectors

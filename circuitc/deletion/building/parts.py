@@ -49,7 +49,8 @@ class PartMaker:
     def turns(self, key: PartKey) -> int:
         """The progress that this part's status shows at its end."""
         kind, seed, index = self._locate(key)
-        return 0 if kind == PLAIN else self.drivers[seed].turns(self._start(kind, seed, index))
+        start, mode = self._start(kind, seed, index), self.design.mode(kind)
+        return 0 if kind == PLAIN else self.drivers[seed].turns(start, mode)
 
     def __call__(self, key: PartKey, status: np.ndarray | None = None) -> Part:
         (kind, seed, index), design = self._locate(key), self.design
