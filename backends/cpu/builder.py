@@ -38,8 +38,8 @@ class Module:
             for text, name in self.functions.items()
         ]
         # Without a frame pointer LLVM cannot align the stack, and each spilled vector straddles two lines.
-        attributes = 'attributes #0 = { noinline nounwind "min-legal-vector-width"="512" "frame-pointer"="all" }'
-        return "\n".join([*self.declarations, "", *definitions, attributes, ""])
+        attributes = 'noinline nounwind "min-legal-vector-width"="512" "frame-pointer"="all"'
+        return "\n".join([*self.declarations, "", *definitions, f"attributes #0 = {{ {attributes} }}", ""])
 
 
 STATUS = Value("%status", "ptr")

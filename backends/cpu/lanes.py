@@ -8,11 +8,10 @@ import numpy as np
 from circuitc.backends.cpu import packing
 from circuitc.backends.cpu.blas import is_mostly_wide
 from circuitc.backends.cpu.host import core_cache_bytes
-from circuitc.backends.kernels.lower import sides
-from circuitc.ir.circuit import Circuit
 from circuitc.backends.cpu.packing import Packed
 from circuitc.backends.cpu.program import Program, cached_program, lanes_for
 from circuitc.backends.kernels.facts import CONTROL, UNIFORM, VARYING, ZERO, Facts
+from circuitc.backends.kernels.lower import sides
 from circuitc.backends.lanes import PART, Bundle, Lanes, grid_of
 from circuitc.backends.rings.builder import WORD_BYTES, WORD_DTYPES
 from circuitc.backends.rings.indices import INDICES

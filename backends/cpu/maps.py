@@ -21,7 +21,8 @@ def emit_map(kernel: Map, target: Target, module: Module) -> Frame:
     if isinstance(builder, StagedBuilder):
         frame.nest(axes[:-1], frame.origin, lambda point: _stages(kernel, frame, builder, point))
     elif (across := _transposed_axis(kernel, frame)) is not None:
-        frame.nest([n for n in axes[:-1] if n != across], frame.origin, lambda point: _squares(kernel, frame, point, across))
+        others = [axis for axis in axes[:-1] if axis != across]
+        frame.nest(others, frame.origin, lambda point: _squares(kernel, frame, point, across))
     elif axes and frame.width_along(-1) > 1 and _vectorises(kernel):
         frame.nest(axes[:-1], frame.origin, lambda point: _vectors(kernel, frame, point))
     else:
@@ -75,9 +76,13 @@ def _squares(kernel: Map, frame: Frame, point: Place, across: int) -> None:
     source, target = operands_of(kernel)
     assert isinstance(source, View) and isinstance(target, View)
     word, _ = frame.target.word(source)
-    with builder.loop(0, frame.counts[last], width) as outer, builder.loop(0, frame.counts[across], width) as inner:
+    with (
+        builder.loop(0, frame.counts[last], width) as outer,
+        builder.loop(0, frame.counts[across], width) as inner,
+    ):
         for axis, loop in ((last, outer), (across, inner)):
-            point = point.at(axis, builder.intrinsic("smin", loop.index, builder.index(kernel.extents[axis].size - width)))
+            latest = builder.index(kernel.extents[axis].size - width)
+            point = point.at(axis, builder.intrinsic("smin", loop.index, latest))
         for (_, origin), (_, goal) in zip(frame.addresses(source, point), frame.addresses(target, point)):
             if origin and goal:
                 starts = [builder.offset(origin, word, n * source.strides[last]) for n in range(width)]

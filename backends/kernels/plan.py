@@ -67,7 +67,8 @@ def make_plan(
 def _new_view(node: Node, facts: Facts, slot: int | None = None) -> View:
     """In the arena, planes that would start in the same cache sets are moved apart."""
     is_aliased = slot is None and facts.count(UNIFORM) > 1 and node.size % (8 * _PLANE_GAP) == 0
-    return View(Buffer(node.size + _PLANE_GAP * is_aliased, facts, node.control, slot), dense_strides(node.shape))
+    size = node.size + _PLANE_GAP * is_aliased
+    return View(Buffer(size, facts, node.control, slot), dense_strides(node.shape))
 
 
 def _shares_constant_term(ring: Ring, facts: Facts) -> bool:
@@ -240,8 +241,9 @@ class _Block:
         extents += self._extents(shape, {summed.index(label): limit for label, limit in reduced.items()})
         packs = node.op == "contract" and VARYING not in self.facts[node]
         packs = packs and (finish is not None or not is_wide(node))
+        loops = dict(zip((*kept, *summed), extents))
         places = [
-            self._packed(node, position, dict(zip((*kept, *summed), extents))) if packs else self.where[operand]
+            self._packed(node, position, loops) if packs else self.where[operand]
             for position, operand in enumerate(node.operands)
         ]
         operands = [

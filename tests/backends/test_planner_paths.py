@@ -17,9 +17,9 @@ from circuitc.backends.lanes import Bundle, Mode
 from circuitc.backends.memory import aligned_empty
 from circuitc.backends.rings.complexes import Complexified
 from circuitc.backends.status import PROGRESS, new_status
-from circuitc.models import microgpt
 from circuitc.backends.tiers import make_lanes
 from circuitc.ir.errors import CompilerError
+from circuitc.models import microgpt
 
 THRESHOLDS = [
     (lower, "SHORTEST_WIDE_SIDE", 2),

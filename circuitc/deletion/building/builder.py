@@ -27,7 +27,7 @@ from circuitc.deletion.building.planning import (
 from circuitc.deletion.predicting.contents import Contents, roughness, stability_of
 from circuitc.deletion.prediction import UnreliablePrediction
 from circuitc.deletion.progress import progress_bar
-from circuitc.deletion.storing.container import PRIVATE, Container, PartKey
+from circuitc.deletion.storing.container import PRIVATE, Container, Part, PartKey
 from circuitc.deletion.storing.design import GROUPS, PLAIN, Design, with_directions
 from circuitc.deletion.storing.family import Family
 from circuitc.ir.circuit import Circuit
@@ -74,6 +74,7 @@ class SketchBuilder:
     def __post_init__(self) -> None:
         self.training = self.request.training
         self.threads = worker_count(self.executor, thread_count(self.workers))
+        self._probed: dict[PartKey, Part] = {}
 
     def build(self) -> Container:
         if self.path is None:
@@ -129,7 +130,7 @@ class SketchBuilder:
         if request.settings.max_seconds is None:
             self._require_room(design)
         probe = probe_training(training, design)
-        design = request.choose(probe, self.threads)
+        design, self._probed = request.choose(probe, self.threads), probe.parts
         self._require_room(design)
         plan = make_plan(request, design, probe, self.threads)
         self._warn(plan.warning)
@@ -210,7 +211,10 @@ class SketchBuilder:
         container.flush()
 
     def _copy(self, key: PartKey, container: Container) -> bool:
-        """Take a part from an earlier sketch, where each seed may have had fewer parts."""
+        """Take a part from the probe, or from an earlier sketch, where each seed may have had fewer parts."""
+        if key in self._probed:
+            container.write(key, self._probed.pop(key))
+            return True
         kind, index = key
         seed, place = divmod(index, len(container.design.parts_of(kind, 0)))
         for old in self.earlier:

@@ -20,6 +20,10 @@ from circuitc.training.parameters import ParameterTree, flat
 from circuitc.training.passes import Passes, budget_for
 
 
+def random_part(series: np.ndarray, directions: np.ndarray) -> Part:
+    return {"parameters": series, "directions": np.stack([directions.real, directions.imag], axis=-1)}
+
+
 @dataclass
 class PartMaker:
     """Computes any part of one sketch. It can be sent to another process.
@@ -63,8 +67,7 @@ class PartMaker:
             return {"slopes": self._slopes(seed, index, status)}
         if kind == RANDOM:
             directions = random_directions(design.units, design.seed, index)
-            series = self.drivers[seed].part(design.mode(kind), directions, 0, status)
-            return {"parameters": series, "directions": np.stack([directions.real, directions.imag], axis=-1)}
+            return random_part(self.drivers[seed].part(design.mode(kind), directions, 0, status), directions)
         if kind == GROUPS:
             return self._without_groups(seed, index, status)
         if kind in (OWN, LEFT_OUT):

@@ -13,9 +13,11 @@ from circuitc.backends.lanes import PART, Mode
 from circuitc.backends.memory import size_text
 from circuitc.checks import real_number, whole_number
 from circuitc.deletion.building.grouping import declared_groups
+from circuitc.deletion.building.parts import random_part
 from circuitc.deletion.predicting.contents import roughness
 from circuitc.deletion.predicting.predictor import ROUNDING
 from circuitc.deletion.stability import Stability
+from circuitc.deletion.storing.container import Part, PartKey
 from circuitc.deletion.storing.design import (
     DEFAULT_BYTES,
     DEFAULT_DIRECTIONS,
@@ -162,12 +164,16 @@ class SketchRequest:
 
 @dataclass(frozen=True)
 class Probe:
-    """The rates are seconds for each unit of `step_cost`. `share` of the training's steps were run."""
+    """The rates are seconds for each unit of `step_cost`. `share` of the training's steps were run.
+
+    `parts` are those of the sketch that the probe has computed on its way.
+    """
 
     stability: Stability
     plain_rate: float
     series_rate: float
     share: float
+    parts: dict[PartKey, Part]
 
 
 def probe_training(training: Training, design: Design, quick: bool = False) -> Probe:
@@ -201,12 +207,14 @@ def probe_training(training: Training, design: Design, quick: bool = False) -> P
         interaction = missed / moved
     del part
     if products > _LONG_TRAINING and not needs_series:
-        return Probe(Stability((), interaction), plain_rate, plain_rate, share)
+        return Probe(Stability((), interaction), plain_rate, plain_rate, share, {})
     mode = Mode(max(design.degree, _PROBE_DEGREE), is_complex=True)
-    part, series_rate = timed(mode, random_directions(design.units, design.seed, 0))
-    return Probe(
-        Stability(Stability.of_parts([part], design.units).norms, interaction), plain_rate, series_rate, share
-    )
+    directions = random_directions(design.units, design.seed, 0)
+    series, series_rate = timed(mode, directions)
+    stability = Stability(Stability.of_parts([series], design.units).norms, interaction)
+    # The sketch's first directions are these, and its series are their first orders.
+    first = random_part(series[:, : design.mode(RANDOM).components], directions)
+    return Probe(stability, plain_rate, series_rate, share, {} if quick else {(RANDOM, 0): first})
 
 
 def _pairs_against_sums(models: np.ndarray, plain: np.ndarray) -> tuple[float, float]:
