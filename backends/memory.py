@@ -15,6 +15,7 @@ from circuitc.ir.errors import LimitError
 from circuitc.ir.ops import Shape
 
 Result = TypeVar("Result")
+Allocate = Callable[[Shape, DTypeLike], np.ndarray]
 
 ALIGNMENT = 64
 _SMALL_BYTES = 2**20
@@ -46,6 +47,22 @@ def aligned_empty(shape: Shape, dtype: DTypeLike) -> np.ndarray:
     raw = np.empty(size + ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % ALIGNMENT
     return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def from_one_block(size: int, count: int) -> Allocate:
+    """An `aligned_empty` for up to `count` arrays of `size` bytes in all, which are freed together.
+
+    NumPy asks for huge pages only for a large array, and they take a fraction of the time to touch.
+    """
+    rest = aligned_empty((size + count * ALIGNMENT,), np.uint8)
+
+    def allocate(shape: Shape, dtype: DTypeLike) -> np.ndarray:
+        nonlocal rest
+        taken = math.prod(shape) * np.dtype(dtype).itemsize
+        array, rest = rest[:taken], rest[taken + -taken % ALIGNMENT :]
+        return array.view(dtype).reshape(shape)
+
+    return allocate
 
 
 def cache_while_small(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from circuitc.backends.kernels.facts import UNIFORM, VARYING, ZERO, Facts
-from circuitc.backends.memory import aligned_empty
+from circuitc.backends.memory import Allocate, aligned_empty
 from circuitc.backends.rings.base import Ring
 from circuitc.backends.rings.builder import WORD_DTYPES
 from circuitc.backends.rings.floats import NumPyRing
@@ -27,10 +27,12 @@ class Packed(NamedTuple):
     varying: np.ndarray
 
 
-def empty(ring: Ring, facts: Facts, size: int, lanes: int, groups: Shape = ()) -> Packed:
+def empty(
+    ring: Ring, facts: Facts, size: int, lanes: int, groups: Shape = (), allocate: Allocate = aligned_empty
+) -> Packed:
     dtype = WORD_DTYPES[ring.word]
-    uniform = aligned_empty((*groups, facts.count(UNIFORM), size, ring.block), dtype)
-    return Packed(facts, uniform, aligned_empty((*groups, size, facts.count(VARYING), lanes), dtype))
+    uniform = allocate((*groups, facts.count(UNIFORM), size, ring.block), dtype)
+    return Packed(facts, uniform, allocate((*groups, size, facts.count(VARYING), lanes), dtype))
 
 
 def parts_with(facts: Facts, fact: int) -> list[int]:

@@ -1,6 +1,7 @@
 """A tensor circuit compiled for one ring."""
 
 import ctypes
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,7 +22,7 @@ from circuitc.backends.kernels.lower import lower, pivots
 from circuitc.backends.kernels.plan import make_plan
 from circuitc.backends.kernels.steps import Plan, work
 from circuitc.backends.kernels.windows import spacing
-from circuitc.backends.memory import aligned_empty, cache_while_small, memory_bytes
+from circuitc.backends.memory import aligned_empty, cache_while_small, from_one_block, memory_bytes
 from circuitc.backends.rings.base import Ring
 from circuitc.backends.rings.builder import WORD_BYTES
 from circuitc.backends.rings.indices import INDICES
@@ -45,6 +46,11 @@ LARGEST_IDLE_ARENA = 2**26
 def lanes_for(ring: Ring) -> int:
     """How many points or directions fill one of this processor's vectors."""
     return 1 if ring.block > 1 else host().vector_bytes // WORD_BYTES[ring.word]
+
+
+def _is_stacked(node: Node) -> bool:
+    loop = node.operands[0] if node.op == "output" else node
+    return loop.op == "scan" and node.attrs.position >= loop.attrs.carries
 
 
 class Program:
@@ -88,16 +94,14 @@ class Program:
     def ring_of(self, node: Node) -> Ring:
         return INDICES if node.control else self.ring
 
+    def _bytes(self, node: Node, facts: Facts) -> int:
+        ring = self.ring_of(node)
+        words = facts.count(UNIFORM) * ring.block + facts.count(VARYING) * self.lanes
+        return node.size * words * WORD_BYTES[ring.word]
+
     @property
     def output_bytes(self) -> int:
-        return sum(
-            node.size
-            * WORD_BYTES[ring.word]
-            * (own.count(UNIFORM) * ring.block + own.count(VARYING) * self.lanes)
-            for node, ring, own in zip(
-                self.circuit.outputs, map(self.ring_of, self.circuit.outputs), self.output_facts
-            )
-        )
+        return sum(map(self._bytes, self.circuit.outputs, self.output_facts))
 
     @property
     def source(self) -> str:
@@ -148,10 +152,7 @@ class Program:
         status[FIRST_STEP], status[LAST_STEP] = (
             (0, 0) if steps is None else (steps.start, steps.stop) if steps else (1, 1)
         )
-        outputs = [
-            packing.empty(self.ring_of(node), own, node.size, self.lanes, groups)
-            for node, own in zip(self.circuit.outputs, self.output_facts)
-        ]
+        outputs = self._empty_outputs(groups)
         regions = [region for packed in (*inputs, *outputs, *self.tables) for region in packed[1:]]
         table = np.array(
             [
@@ -170,6 +171,25 @@ class Program:
             self._idle_arenas.append(arena)
         raise_fault(int(status[FAULT]))
         return outputs
+
+    def _empty_outputs(self, groups: Shape) -> list[Packed]:
+        """What loops stack, such as a training's history, lies in one block."""
+        outputs = list(zip(self.circuit.outputs, self.output_facts))
+        stacked = [self._bytes(node, facts) for node, facts in outputs if _is_stacked(node)]
+        shared = (
+            from_one_block(sum(stacked) * math.prod(groups), len(stacked) * 2) if stacked else aligned_empty
+        )
+        return [
+            packing.empty(
+                self.ring_of(node),
+                facts,
+                node.size,
+                self.lanes,
+                groups,
+                shared if _is_stacked(node) else aligned_empty,
+            )
+            for node, facts in outputs
+        ]
 
     def _plan(self) -> Plan:
         return make_plan(

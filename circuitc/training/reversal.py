@@ -5,6 +5,7 @@ import math
 import secrets
 import shutil
 import time
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -34,6 +35,10 @@ _WORK_FOR_A_SAVE = 20  # an unfinished pass is saved once it has worked this man
 class _Reversed(NamedTuple):
     forward: Lanes | None  # to the last state, and then the history of a loop; a single step has none
     backward: Lanes  # from the inputs, the history and the state's adjoints to the earlier adjoints
+
+
+# By a segment's kind and length. They outlive a reversal, since differentiating takes as long as a short run.
+_REVERSED = weakref.WeakKeyDictionary[Driver, dict[tuple[int, int], _Reversed]]()
 
 
 def _reverse(circuit: Circuit, downweights: int, is_loop: bool) -> tuple[Circuit, Circuit]:
@@ -109,7 +114,7 @@ class Reversal:
         longest = min(self._room // 2, max(math.isqrt(course.batches), _SHORTEST_WORTHWHILE))
         self.segments = driver.cut(course.batches if self._keeps_all else longest)
         self.fits_in_memory = self._keeps_all or len(self.segments) <= self._room // 2 + 1
-        self._lanes: dict[tuple[int, int], _Reversed] = {}
+        self._lanes = _REVERSED.setdefault(driver, {})
 
     def turns(self, entries: int) -> int:
         """The progress that the status of a pass shows at its end."""
