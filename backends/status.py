@@ -1,5 +1,7 @@
 """The words through which native code and Python talk during a run."""
 
+import concurrent.futures
+
 import numpy as np
 
 from circuitc.ir.errors import ConvergenceError, IndexRangeError, NumericalError
@@ -30,3 +32,11 @@ def raise_fault(code: int) -> None:
         raise NumericalError("division by zero")
     if code in CHECK_FAULTS:
         raise ConvergenceError(CHECK_FAULTS[code])
+
+
+def advance(status: np.ndarray | None, steps: int = 1) -> None:
+    """Count the steps of a loop in Python, and end it once it is cancelled."""
+    if status is not None:
+        if status[CANCEL]:
+            raise concurrent.futures.CancelledError
+        status[PROGRESS] += steps

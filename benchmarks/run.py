@@ -22,6 +22,7 @@ SCRIPTS = [
     "accuracy",
     "groups",
     "flips",
+    "few_passes",
     "removal",
     "removal_tasks",
     "authoring",

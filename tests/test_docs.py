@@ -157,7 +157,8 @@ def test_digits_sketch(tmp_path):
 
 
 def test_flipped_labels_are_found(tmp_path):
-    assert int(run(ROOT / "examples/flipped_labels.py", folder=tmp_path).split()[0]) >= 45
+    found = re.findall(r": (\d+) of the top 60", run(ROOT / "examples/flipped_labels.py", folder=tmp_path))
+    assert len(found) == 3 and min(map(int, found)) >= 45
 
 
 def test_sketch_experiments_draw(tmp_path):

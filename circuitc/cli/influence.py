@@ -17,15 +17,17 @@ import numpy as np
 
 from circuitc.backends.files import atomic_write
 from circuitc.checks import real_number, whole_number
-from circuitc.deletion.influence.slopes import Run
+from circuitc.deletion.influence.exact import Run
 from circuitc.extras import require
-from circuitc.finetuning.findings import Finding, render, text_table, token_table
+from circuitc.finetuning.findings import Finding, render, text_matrix, text_table, token_table
 from circuitc.finetuning.texts import Text, Tokens, read_texts, tokenised
 from circuitc.ir.errors import InputError
 from circuitc.training.checkpoints import DiskCheckpoints
 from circuitc.training.measuring import measure
 
 FOLDER_VERSION = 1
+_PASSES = 32
+_MOST_PRINTED = 3  # of a file's queries
 _PRIVATE = 0o600  # the files show the training data
 
 
@@ -38,12 +40,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=Path,
         help="texts: one on each line, JSON lines (chat messages too), CSV or Parquet",
     )
+    asked = parser.add_mutually_exclusive_group(required=True).add_argument
+    asked(
+        "--query", metavar="TEXT", action="append", help="the text whose loss is explained; may be repeated"
+    )
+    asked("--queries", metavar="FILE", type=Path, help="many such texts, in any form that DATA may have")
     add(
-        "--query",
-        metavar="TEXT",
-        required=True,
-        action="append",
-        help="the text whose loss is explained; may be repeated",
+        "--passes",
+        type=int,
+        help=f"estimate all the queries' scores from this many reverse passes (default {_PASSES} for a file)",
     )
     add(
         "--answer",
@@ -92,9 +97,12 @@ def _explain(arguments: argparse.Namespace) -> None:
         whole_number(f"--{name}", getattr(arguments, name), least=least)
     for name in ("rate", "eps-root", "memory"):
         real_number(f"--{name}", getattr(arguments, name.replace("-", "_")) or 0)
-    if arguments.answer and len(arguments.answer) != len(arguments.query):
+    if arguments.passes is not None:
+        whole_number("--passes", arguments.passes)
+    if arguments.answer and len(arguments.answer) != len(arguments.query or ()):
         raise InputError("give one --answer for each --query, or none")
     texts, folder = read_texts(arguments.data, arguments.column), arguments.output
+    listed = arguments.queries and read_texts(arguments.queries, arguments.column)
     require("torch", "finetune")
     from circuitc.finetuning import tuning
 
@@ -106,9 +114,10 @@ def _explain(arguments: argparse.Namespace) -> None:
     model, tokenizer = tuning.load(arguments.model)
     limit = min(arguments.tokens, getattr(model.config, "max_position_embeddings", None) or arguments.tokens)
     rows = _tokens_of_texts(tokenizer, texts, limit, arguments.data)
-    names, asked = _tokens_of_queries(
-        tokenizer, arguments, limit, is_chat=not isinstance(texts[0].content, str)
-    )
+    if listed:
+        names, asked = list(map(str, listed)), _tokens_of_texts(tokenizer, listed, limit, arguments.queries)
+    else:
+        names, asked = _tokens_of_queries(tokenizer, arguments, limit, not isinstance(texts[0].content, str))
     is_new = not _has_begun(folder)
     if is_new:  # a run that was refused before it began does not hold on to the folder
         (folder / "run/run.json").unlink(missing_ok=True)
@@ -118,23 +127,25 @@ def _explain(arguments: argparse.Namespace) -> None:
     _say(f"importing it, for {len(rows)} texts of {sum(len(own.ids) for own in rows):,} tokens")
     with warnings.catch_warnings(record=True) as caught:
         tune = tuning.FineTune(model, rows, settings, check=is_new)
-        findings = _findings(tune.learner, tune.losses_on(asked, is_new), names, rows, arguments)
+        findings, accuracy = _findings(tune.learner, tune.losses_on(asked, is_new), names, rows, arguments)
     cautions = list(
         dict.fromkeys(str(own.message) for own in caught if own.category.__module__.startswith("circuitc"))
     )
     how = f"LoRA of rank {settings.rank}" if settings.rank else "all its weights"
     data = f"the {len(rows)} texts of {arguments.data.name}"
     about = f"{arguments.model}, fine-tuned with {how} on {data}, for {tune.learner.steps} steps."
-    _write(folder / "scores.csv", text_table(findings, texts))
-    _write(folder / "tokens.csv", token_table(findings, rows))
-    _write(folder / "index.html", render(findings, texts, rows, about, cautions))
+    _write(folder / "scores.csv", (text_matrix if listed else text_table)(findings, texts))
+    if accuracy:
+        (folder / "tokens.csv").unlink(missing_ok=True)  # it would be an earlier query's
+    else:
+        _write(folder / "tokens.csv", token_table(findings, rows))
+    _write(folder / "index.html", render(findings, texts, rows, f"{about} {accuracy}".strip(), cautions))
     for caution in cautions:
         _say(f"warning: {caution}")
-    for finding in findings:
+    for finding in findings[: _MOST_PRINTED if listed else None]:
         _print(finding, texts, rows)
-    print(
-        f"The scores are in {folder / 'scores.csv'} and tokens.csv, and the page is {folder / 'index.html'}"
-    )
+    tables = f"{folder / 'scores.csv'}{'' if accuracy else ' and tokens.csv'}"
+    print(f"{accuracy} The scores are in {tables}, and the page is {folder / 'index.html'}".strip())
 
 
 def _write(path: Path, text: str) -> None:
@@ -200,24 +211,25 @@ def _tokens_of_queries(
 
 def _findings(
     learner: Any, queries: Any, names: Sequence[str], rows: Sequence[Tokens], arguments: argparse.Namespace
-) -> list[Finding]:
+) -> tuple[list[Finding], str]:
+    """And if the scores are estimated, a sentence on how well."""
     folder, training = arguments.output / "run", learner.training
+    passes = arguments.passes or (_PASSES if arguments.queries else len(names))
+    how = {"by": "token"} if passes >= len(names) else {"passes": passes}
     # The retraining below is the check.
-    by_row = learner.influence(
-        queries, check=False, by="token", path=folder, memory=arguments.memory, progress=True
+    found = learner.influence(
+        queries, check=False, path=folder, memory=arguments.memory, progress=True, **how
     )
     circuit, store = learner.measurement(queries), DiskCheckpoints(folder)
     before, after = (
         measure(circuit, own) for own in (training.course.start[: training.course.count], training.trained)
     )
-    findings = []
+    findings, count = [], min(arguments.top, max(len(rows) // 2, 1))
     for number, name in enumerate(names):
-        # A term is the loss of the next token.
-        tokens = [np.pad(own[:, number], (1, len(row.ids) - 1 - len(own))) for own, row in zip(by_row, rows)]
-        finding = Finding(
-            name, tokens, before[number], after[number], min(arguments.top, max(len(rows) // 2, 1))
-        )
-        if finding.top and not arguments.no_retrain:
+        tokens = None if "passes" in how else _by_token(found, number, rows)
+        scores = found[:, number] if tokens is None else np.array([own.sum() for own in tokens])
+        finding = Finding(name, scores, tokens, before[number], after[number], count)
+        if finding.top and not arguments.no_retrain and not (arguments.queries and number):
             key = "without-" + hashlib.sha256(repr(sorted(finding.top)).encode()).hexdigest()[:24]
             if key not in store:
                 downweights = training.units.deletion(finding.top).dense(len(rows))
@@ -232,7 +244,14 @@ def _findings(
                 )
             finding.retrained = measure(circuit, store.load(key))[number]
         findings.append(finding)
-    return findings
+    if "passes" not in how:
+        return findings, ""
+    return findings, f"{passes} passes estimate {len(names):,} queries, with an error of {found.error:.0%}."
+
+
+def _by_token(by_row: Sequence[np.ndarray], query: int, rows: Sequence[Tokens]) -> list[np.ndarray]:
+    """A term is the loss of the next token."""
+    return [np.pad(own[:, query], (1, len(row.ids) - 1 - len(own))) for own, row in zip(by_row, rows)]
 
 
 def _printable(text: str) -> str:
@@ -243,7 +262,8 @@ def _printable(text: str) -> str:
 def _print(finding: Finding, texts: Sequence[Text], rows: Sequence[Tokens]) -> None:
     print(f"\n{_printable(finding.query)}\n{'score':>9}  {'where':<10} {'top token':<14} text")
     for row in finding.top:
-        token, text = _printable(rows[row].pieces[finding.tokens[row].argmax()]), _printable(str(texts[row]))
+        token = _printable(rows[row].pieces[finding.tokens[row].argmax()]) if finding.tokens else "–"
+        text = _printable(str(texts[row]))
         print(
             f"{finding.scores[row]:+9.4f}  {texts[row].place:<10} {token:<14} "
             f"{text[:79] + '…' if text[80:] else text}"

@@ -103,6 +103,9 @@ def _configure_build(command: argparse.ArgumentParser) -> None:
     )
     design.add_argument("--seeds", type=int, default=1, help="average over this many seeds (default: 1)")
     design.add_argument("--at", type=float, default=0.0, help="with --queries, the downweight of the slopes")
+    design.add_argument(
+        "--passes", type=int, help="estimate the units' effects from this many reverse passes"
+    )
     design.add_argument("--degree", type=int, default=3)
     design.add_argument("--directions", type=int, help="random directions (default: the design is chosen)")
     design.add_argument("--own-terms", action="store_true", help="add each unit's own terms")
@@ -205,7 +208,17 @@ def build(arguments: argparse.Namespace) -> Result:
         raise InputError("name the sketch's file with -o, or ask for a --dry-run")
     learner = load_learner(arguments.data, recipe)
     context = learner.training.layout.context
-    passed_on = ("degree", "directions", "seed", "workers", "own_terms", "max_seconds", "seeds", "at")
+    passed_on = (
+        "degree",
+        "directions",
+        "passes",
+        "seed",
+        "workers",
+        "own_terms",
+        "max_seconds",
+        "seeds",
+        "at",
+    )
     options = {name: getattr(arguments, name) for name in passed_on}
     options["max_bytes"] = arguments.max_megabytes and arguments.max_megabytes * 1e6
     options["groups"] = _declared_groups(arguments.group, learner, recipe_of(context))

@@ -7,7 +7,6 @@ from typing import Any
 
 from circuitc.checks import thread_count
 from circuitc.deletion.building.builder import SketchBuilder
-from circuitc.deletion.building.executors import worker_count
 from circuitc.deletion.building.planning import (
     SketchPlan,
     SketchRequest,
@@ -15,6 +14,7 @@ from circuitc.deletion.building.planning import (
     make_plan,
     probe_training,
 )
+from circuitc.deletion.executors import worker_count
 from circuitc.deletion.learner import Learner
 from circuitc.deletion.sketches import Sketch
 from circuitc.deletion.storing.container import Container
@@ -29,6 +29,7 @@ def sketch(
     seed: int = 0,
     workers: int | None = None,
     *,
+    passes: int | None = None,
     groups: Mapping[str, Any] | None = None,
     queries: Any = None,
     seeds: int = 1,
@@ -53,6 +54,8 @@ def sketch(
         Of the sketch's own random draws.
     workers : int, optional
         Threads; by default one for each core.
+    passes : int, optional
+        Estimates each unit's effect from this many reverse passes, in place of a retraining for each unit.
     groups : dict, optional
         From a name to the ids of a group. The sketch holds a retraining without each.
     queries : measurement, or list or dict of them, optional
@@ -67,7 +70,7 @@ def sketch(
         The budget.
     path : path, optional
         The sketch is written as it is computed. Calling again resumes it, repairs it, or extends it to
-        more directions.
+        more directions or passes.
     executor : concurrent.futures.Executor or distributed.Client, optional
     progress : bool, optional
         By default, whether stderr is a terminal.
@@ -82,7 +85,9 @@ def sketch(
     >>> round(cc.sketch(learner).predict(lambda m: m, delete=[0]).after, 6)
     4.0
     """
-    settings = SketchSettings(degree, seed, directions, own_terms, max_seconds, max_bytes, seeds, at)
+    settings = SketchSettings(
+        degree, seed, directions, own_terms, max_seconds, max_bytes, seeds, at, passes=passes
+    )
     request = SketchRequest(_training_of(learner), settings, groups, queries)
     return Sketch(SketchBuilder(request, path, workers, executor, progress).build())
 
@@ -94,6 +99,7 @@ def plan_sketch(
     seed: int = 0,
     workers: int | None = None,
     *,
+    passes: int | None = None,
     groups: Mapping[str, Any] | None = None,
     queries: Any = None,
     seeds: int = 1,
@@ -109,8 +115,10 @@ def plan_sketch(
 
     Parameters
     ----------
-    learner, degree, directions, seed, workers, groups, queries, seeds, at, own_terms, max_seconds, max_bytes
+    learner, degree, directions, seed, workers, passes, groups, queries, seeds, at, own_terms
         As for `cc.sketch`.
+    max_seconds, max_bytes
+        Its budget.
     path, executor, progress
         Taken so that one set of arguments serves both calls. Only the executor's size counts.
 
@@ -125,7 +133,9 @@ def plan_sketch(
     >>> plan.design.directions, plan.warning
     (16, None)
     """
-    settings = SketchSettings(degree, seed, directions, own_terms, max_seconds, max_bytes, seeds, at)
+    settings = SketchSettings(
+        degree, seed, directions, own_terms, max_seconds, max_bytes, seeds, at, passes=passes
+    )
     request = SketchRequest(_training_of(learner), settings, groups, queries)
     threads = worker_count(executor, thread_count(workers))
     probe = probe_training(request.training, request.choose(), quick=True)

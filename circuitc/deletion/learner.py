@@ -9,7 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from circuitc.backends.lanes import PART
-from circuitc.deletion.influence.slopes import Influences, Run
+from circuitc.checks import whole_number
+from circuitc.deletion.influence.estimates import Effort
+from circuitc.deletion.influence.exact import Run
+from circuitc.deletion.influence.slopes import Influences
 from circuitc.deletion.prediction import Prediction
 from circuitc.deletion.routes import Routes
 from circuitc.deletion.search import FoundDeletion, find_deletion
@@ -172,6 +175,8 @@ class Learner:
         *,
         check: bool = True,
         by: str = "unit",
+        passes: int | None = None,
+        error: float | None = None,
         path: str | os.PathLike[str] | None = None,
         memory: float | None = None,
         executor: Any = None,
@@ -192,8 +197,14 @@ class Learner:
             share: eight, or one for a large training. Several seeds are checked against each other.
         by : "unit" or "token"
             Scores for tokens need a loss that gives a term for each.
+        passes : int, optional
+            Estimates all the entries from this many reverse passes, in place of one for each. With as many
+            passes as entries, the result is exact.
+        error : float, optional
+            Adds passes until the estimate's error is at most this, but never more than `passes`.
         path : path, optional
-            A folder for the checkpoints and the results. A run that was killed carries on from it.
+            A folder for the checkpoints and the results. A run that was killed carries on from it, and a
+            call with more `passes` runs only the new ones.
         memory : float, optional
             The bytes that the run may take beside the model and its data. By default, half of the machine's.
         executor : concurrent.futures.Executor or Dask client, optional
@@ -204,8 +215,9 @@ class Learner:
         Returns
         -------
         numpy.ndarray, or list of them
-            With units on the first axis. For several seeds its attribute `stderr` is the standard error. By
-            token, each row has an array of its terms' scores, up to the last that counts.
+            With units on the first axis. For several seeds its attribute `stderr` is the standard error. An
+            estimate has the `passes` that it took, and its measured `error`, ‖estimate − exact‖ / ‖exact‖.
+            By token, each row has an array of its terms' scores, up to the last that counts.
 
         Examples
         --------
@@ -213,8 +225,42 @@ class Learner:
         >>> learner.influence(lambda m: m)
         array([-1., -3.])
         """
-        return self._influences(
-            self.measurement(query), at, seeds, check, by, Run(path, memory, executor, progress)
+        effort, run = Effort(passes, error), Run(path, memory, executor, progress)
+        return self._influences(self.measurement(query), at, seeds, check, by, effort, run)
+
+    def self_influence(
+        self,
+        passes: int = 32,
+        *,
+        memory: float | None = None,
+        executor: Any = None,
+        progress: bool | None = None,
+    ) -> np.ndarray:
+        """An estimate of the slope of each unit's own loss, on the trained model, in its downweight.
+
+        It is large where the model leans on a unit alone to fit it, as it does for a wrong label. The loss is
+        the sum of the unit's training terms, each row with the dropout of its last batch.
+
+        Parameters
+        ----------
+        passes : int
+            The reverse passes to take.
+        memory, executor, progress
+            As for `influence`.
+
+        Returns
+        -------
+        numpy.ndarray
+            Its `error` is that of all the units' influences on such losses, not of these slopes alone.
+
+        Examples
+        --------
+        >>> learner = cc.Learner(0.0, lambda m, x: (m - x) ** 2 / 2, np.array([4.0, 8.0]), cc.optim.SGD(0.5))
+        >>> learner.self_influence().round(3).tolist()
+        [-1.0, 9.0]
+        """
+        return self._influences.on_own_losses(
+            whole_number("passes", passes), Run(None, memory, executor, progress)
         )
 
     def predict(

@@ -15,15 +15,17 @@ from circuitc.backends.files import atomic_write
 from circuitc.backends.memory import within_memory
 from circuitc.checks import whole_number
 from circuitc.deletion.building.builder import SketchBuilder, require_made_by
-from circuitc.deletion.building.planning import SketchRequest, SketchSettings, seed_count
+from circuitc.deletion.building.planning import SketchRequest, SketchSettings
 from circuitc.deletion.predicting.contents import Contents
 from circuitc.deletion.predicting.predictor import explains_little
+from circuitc.deletion.predicting.remainder import poor_estimate
 from circuitc.deletion.predicting.response import Response, predict_all
 from circuitc.deletion.prediction import Prediction, UnreliablePrediction
 from circuitc.deletion.reports.report import render
 from circuitc.deletion.storing.container import PRIVATE, Container
-from circuitc.deletion.storing.design import Design
+from circuitc.deletion.storing.design import SCALES, Design
 from circuitc.deletion.storing.family import Family
+from circuitc.deletion.streams import seed_count
 from circuitc.deletion.validation import (
     Validation,
     coherent_deletions,
@@ -107,6 +109,11 @@ class Sketch:
         """The size of its file."""
         return self._container.size
 
+    @property
+    def error(self) -> float | None:
+        """With `passes`, the measured error of its influences on its queries, or else on rows' losses."""
+        return self._contents.error
+
     def __repr__(self) -> str:
         return f"<Sketch of {self.design}>"
 
@@ -146,10 +153,10 @@ class Sketch:
             raise InputError(f"the estimator is one of {ESTIMATORS}, not {estimator!r}")
         if estimator != "least_squares" and not design.directions:
             raise InputError(f"the {estimator} estimator needs random directions; sketch with directions=")
-        highest = 1 if design.entries else design.degree
+        highest = 1 if design.entries or design.passes else design.degree
         if order is not None and order not in range(1, highest + 1):
             raise InputError(f"this sketch has the orders 1 to {highest}, not {order!r}")
-        if order is not None and not (design.own or design.directions or design.entries):
+        if order is not None and not (design.own or design.directions or design.entries or design.passes):
             note = "this sketch holds retrainings alone, so order= is ignored; build it with own_terms=True"
             warnings.warn(note, UnreliablePrediction, stacklevel=2)
             order = None
@@ -167,6 +174,10 @@ class Sketch:
         if self._family:
             raise InputError("a sketch made with queries= holds no parameters; use learner.train(delete)")
         deletion, design = self._units.deletion(delete), self.design
+        if design.lanes(SCALES):
+            raise InputError(
+                "this sketch's effects are projected, so it cannot give parameters; use learner.train(delete)"
+            )
         runs = sum(design.lanes(kind) * design.mode(kind).components for kind in design.kinds)
         width, values, cautions = max(_WINDOW // max(runs, design.units), 1), [], {}
         for start in range(0, design.parameters, width):
@@ -244,35 +255,49 @@ class Sketch:
         with atomic_write(path, mode=PRIVATE) as file:
             file.write(page.encode(errors="replace"))
 
-    def extend(self, learner: Learner, directions: int, **options: Any) -> Sketch:
-        """A sketch with `directions` random directions in all, which reuses everything in this one.
+    def extend(
+        self, learner: Learner, directions: int | None = None, *, passes: int | None = None, **options: Any
+    ) -> Sketch:
+        """A sketch with that many random `directions`, or `passes`, in all. It reuses what this one holds.
 
         `options` are those of `cc.sketch`: path, workers, executor and progress.
         """
         if self._family:
-            raise InputError("a sketch made with queries= holds influences, so it takes no directions")
-        request = SketchRequest(learner.training, SketchSettings())
-        stored = SketchSettings(**self._container.manifest["request"])
-        request.settings = dataclasses.replace(stored, directions=whole_number("directions", directions))
+            raise InputError(
+                "a sketch made with queries= takes no directions, and more passes need a new one"
+            )
+        if (directions is None) == (passes is None):
+            raise InputError("a sketch is extended by either directions or passes")
+        request = SketchRequest(learner.training, SketchSettings(directions=directions, passes=passes))
+        stored, asked = SketchSettings(**self._container.manifest["request"]), request.settings
+        request.settings = dataclasses.replace(stored, directions=asked.directions, passes=asked.passes)
         return Sketch(SketchBuilder(request, earlier=[self._container], **options).build())
 
     def _evaluate(self, query: Circuit | str | int, estimator: str, order: int | None) -> Response:
+        family, doubt = self._family, None
         with within_memory(f"there is too little memory to evaluate this measurement on {self!r}"):
-            if self._family is None:
+            if family is None:
                 assert isinstance(query, Circuit)
-                predictor = self._contents.of_measurement(query, estimator, order)
-                return Response(predictor, self._units, query.outputs[0].shape, "sketch")
-            family = self._family
-            if isinstance(query, Circuit):
-                entries, doubt = family.locate(query, self._layout)
+                predictor, shape = (
+                    self._contents.of_measurement(query, estimator, order),
+                    query.outputs[0].shape,
+                )
+                if not self.design.passes:
+                    return Response(predictor, self._units, shape, "sketch")
             else:
-                entries, doubt = family.member(query) if isinstance(query, str) else family.at(query), None
-            predictor = self._contents.of_family(entries.reshape(-1), first_order=order == 1)
-        caution = (
-            "; and ".join(filter(None, [doubt, explains_little(predictor.random_error(), self.design.seeds)]))
-            or None
+                if isinstance(query, Circuit):
+                    entries, doubt = family.locate(query, self._layout)
+                else:
+                    entries = family.member(query) if isinstance(query, str) else family.at(query)
+                predictor, shape = self._contents.of_family(entries.reshape(-1), order == 1), entries.shape
+        caution = "; and ".join(filter(None, [doubt, self._first_order_caution(predictor.random_error())]))
+        return Response(predictor, self._units, shape, "influence" if order else "sketch", caution or None)
+
+    def _first_order_caution(self, error_on_retrainings: float) -> str | None:
+        route = "leave out passes=" if self._family else "name the measurements in queries="
+        return poor_estimate(self.error or 0, self.design.passes, route) or explains_little(
+            error_on_retrainings, self.design.seeds, None if self.error is None else route
         )
-        return Response(predictor, self._units, entries.shape, "influence" if order else "sketch", caution)
 
 
 def _is_immutable(query: Any) -> bool:

@@ -1,12 +1,22 @@
 """A sketch's random draws. Each use of a seed has its own stream, and within it each part has one."""
 
+from typing import Any
+
 import numpy as np
 
 from circuitc.backends.lanes import PART
+from circuitc.checks import whole_number
+from circuitc.ir.errors import LimitError
 
-DIRECTION_STREAM, CALIBRATION_STREAM, VALIDATION_STREAM, GROUP_STREAM, PROJECTION_STREAM, PROBE_STREAM = (
-    range(6)
-)
+DIRECTION_STREAM, CALIBRATION_STREAM, VALIDATION_STREAM, GROUP_STREAM = range(4)
+PROJECTION_STREAM, PROBE_STREAM, SAMPLE_STREAM = range(4, 7)
+MAX_SEEDS = 1000
+
+
+def seed_count(seeds: Any) -> int:
+    if whole_number("seeds", seeds) > MAX_SEEDS:
+        raise LimitError(f"seeds is a count of at most {MAX_SEEDS}, not {seeds}")
+    return int(seeds)
 
 
 def random_directions(units: int, seed: int, index: int) -> np.ndarray:

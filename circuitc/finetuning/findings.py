@@ -3,6 +3,7 @@
 import csv
 import html
 import io
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ from circuitc.deletion.reports.pages import page
 from circuitc.finetuning.texts import Text, Tokens
 
 _MOST_SHOWN = 100  # texts of each sign; the tables have them all
+_MOST_QUERIES = 50
 _STYLE = """
 ol { list-style: none; padding: 0; margin: .5rem 0 }
 li { display: grid; grid-template-columns: 6rem minmax(0, 1fr); gap: 0 1rem;
@@ -33,19 +35,17 @@ _CONTROLS = {code: f"^{chr(code + 64)}" for code in range(32) if not chr(code).i
 class Finding:
     """A score is the predicted change of the query's loss if a text or a token were left out of training.
 
-    `tokens` has for each text a score for each token. `retrained` is the loss without the `top` texts.
+    `scores` has one for each text, and `tokens`, unless those are estimated, one for each of its tokens.
+    `retrained` is the loss without the `top` texts.
     """
 
     query: str
-    tokens: list[np.ndarray]
+    scores: np.ndarray
+    tokens: list[np.ndarray] | None
     untrained: float
     trained: float
     count: int
     retrained: float | None = None
-
-    @property
-    def scores(self) -> np.ndarray:
-        return np.array([own.sum() for own in self.tokens])
 
     @property
     def top(self) -> list[int]:
@@ -65,8 +65,7 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     """A spreadsheet would run a cell that starts like a formula, unless an apostrophe stands first."""
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(header)
-    for row in rows:
+    for row in itertools.chain([header], rows):
         writer.writerow(
             [f"'{own}" if isinstance(own, str) and own.lstrip()[:1] in tuple("=+-@") else own for own in row]
         )
@@ -82,11 +81,21 @@ def text_table(findings: Sequence[Finding], texts: Sequence[Text]) -> str:
     return _table(["query", "row", "place", "score", "text"], rows)
 
 
+def text_matrix(findings: Sequence[Finding], texts: Sequence[Text]) -> str:
+    """With a column for each query, since they are many."""
+    scores = np.stack([own.scores for own in findings], axis=1)
+    rows = (
+        [row, text.place, str(text), *(float(f"{score:.6g}") for score in scores[row])]
+        for row, text in enumerate(texts)
+    )
+    return _table(["row", "place", "text", *(own.query for own in findings)], rows)
+
+
 def token_table(findings: Sequence[Finding], tokens: Sequence[Tokens]) -> str:
     rows = (
         [own.query, row, place, text.pieces[place], float(scores[place])]
         for own in findings
-        for row, (text, scores) in enumerate(zip(tokens, own.tokens))
+        for row, (text, scores) in enumerate(zip(tokens, own.tokens or ()))
         for place in np.flatnonzero(text.counted).tolist()
     )
     return _table(["query", "row", "position", "token", "score"], rows)
@@ -99,13 +108,16 @@ def render(
     about: str,
     cautions: Sequence[str],
 ) -> str:
-    key = (
-        f"<p>{html.escape(about)}</p><p>A score is how much the query's loss would rise without that text or "
-        "token, to first order. "
-        f"Tokens in {_coloured('blue', 1)} taught the query, and those in {_coloured('orange', -1)} worked "
-        "against it.</p>"
+    key = f"<p>{html.escape(about)}</p><p>A score is how much the query's loss would rise without that "
+    key += (
+        f"text or token, to first order. Tokens in {_coloured('blue', 1)} taught the query, and those in "
+        f"{_coloured('orange', -1)} worked against it.</p>"
+        if findings[0].tokens
+        else "text, to first order.</p>"
     )
-    sections = "".join(_section(own, texts, tokens) for own in findings)
+    sections = "".join(_section(own, texts, tokens) for own in findings[:_MOST_QUERIES])
+    if unshown := len(findings[_MOST_QUERIES:]):
+        sections += f"<p>The other {unshown:,} queries are in the table.</p>"
     return page("What taught the model", key, cautions, sections, _STYLE)
 
 
@@ -116,15 +128,20 @@ def _coloured(piece: str, share: float, title: str = "") -> str:
 
 
 def _section(finding: Finding, texts: Sequence[Text], tokens: Sequence[Tokens]) -> str:
-    scores, largest = finding.scores, max(np.abs(own).max() for own in finding.tokens) or 1.0
+    scores = finding.scores
+    largest = max((np.abs(own).max() for own in finding.tokens or ()), default=0) or 1.0
 
-    def item(row: int) -> str:
-        words = "".join(
+    def coloured(text: Tokens, scores: np.ndarray) -> str:
+        return "".join(
             _coloured(piece, score / largest, f"{score:+.3g}")
             if counts
             else f'<span class="given">{html.escape(piece)}</span>'
-            for piece, counts, score in zip(tokens[row].pieces, tokens[row].counted, finding.tokens[row])
+            for piece, counts, score in zip(text.pieces, text.counted, scores)
         )
+
+    def item(row: int) -> str:
+        plain = html.escape("".join(tokens[row].pieces).translate(_CONTROLS))
+        words = coloured(tokens[row], finding.tokens[row]) if finding.tokens else plain
         label = f"<b>{scores[row]:+.4f}</b><small>{html.escape(texts[row].place)}</small>"
         return f"<li><div>{label}</div><div>{words}{' …' * tokens[row].is_cut}</div></li>"
 

@@ -56,7 +56,7 @@ class Course:
             for form, is_last in zip(self.forms, (codes % 2 == 1).tolist())
         ]
         resident = {id(own): own for step in steps for own in step.resident}
-        typed = {key: self._typed(own) for key, own in resident.items()}
+        typed = {key: self.typed(own) for key, own in resident.items()}
         self.steps = [replace(step, resident=[typed[id(own)] for own in step.resident]) for step in steps]
 
     @cached_property
@@ -65,7 +65,7 @@ class Course:
         each = [_products(step.circuit) for step in self.steps]
         return sum(count * own for count, own in zip(np.bincount(self.kinds).tolist(), each))
 
-    def _typed(self, array: np.ndarray) -> np.ndarray:
+    def typed(self, array: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(array, self.dtype if array.dtype.kind == "f" else np.int64)
 
     def units_of(self, segment: Segment) -> np.ndarray:
@@ -82,7 +82,7 @@ class Course:
         present = [1.0 * (shares > 0)] if self.source.losses[self.forms[segment.kind]].reads_weights else []
         steps = self.step_of_batch[segment.batches.start : segment.batches.stop]
         numbers = [np.asarray(values, float)[steps] for values in self.coefficients.values()]
-        return list(map(self._typed, [shares, *present, *numbers, *self.source.fetch(segment.batches)]))
+        return list(map(self.typed, [shares, *present, *numbers, *self.source.fetch(segment.batches)]))
 
     def runs(self) -> list[Segment]:
         bounds = [0, *(np.flatnonzero(np.diff(self.kinds)) + 1).tolist(), self.batches]

@@ -8,6 +8,7 @@ import numpy as np
 from circuitc.backends.lanes import PART, Bundle, Lanes, Mode, joined
 from circuitc.backends.memory import cache_while_small
 from circuitc.backends.stages import has_stages
+from circuitc.backends.status import advance
 from circuitc.backends.tiers import make_lanes
 from circuitc.evaluation.guards import guards_of
 from circuitc.ir import build
@@ -19,6 +20,7 @@ from circuitc.training.parameters import ParameterTree
 from circuitc.training.queries import Measured
 
 _BATCH_BYTES = 2**22  # parts are measured together up to this size, which stays in the cache
+_GRADIENT_BYTES, _GRADIENTS = 2**26, 64  # the most that are worked out at a time
 
 
 def finite(values: np.ndarray) -> np.ndarray:
@@ -112,6 +114,33 @@ def measurement_gradients(
     return pulled_back(measurement, parameters, seeds)
 
 
+def gradient_vectors(
+    measurement: Circuit, parameters: Sequence[np.ndarray], entries: range, status: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Some entries' gradients as float32 rows, each divided by its largest number; and those numbers."""
+    vectors = np.empty((len(entries), sum(own.size for own in parameters)), np.float32)
+    sizes, together = (
+        np.empty(len(entries)),
+        min(max(_GRADIENT_BYTES // (8 * vectors.shape[1]), 1), _GRADIENTS),
+    )
+    for start in range(0, len(entries), together):
+        some, rows = entries[start : start + together], slice(start, start + together)
+        block = np.hstack(
+            [own.reshape(len(some), -1) for own in measurement_gradients(measurement, parameters, some)]
+        )
+        sizes[rows] = np.abs(block).max(axis=1)
+        vectors[rows] = block / np.where(sizes[rows] > 0, sizes[rows], 1)[:, None]
+        advance(status, len(some))
+    return vectors, sizes
+
+
+def linear_measurement(layout: ParameterTree, vectors: np.ndarray) -> Circuit:
+    """The measurement whose entries have these gradients."""
+    inputs = layout.inputs()
+    joined = build.concat([build.reshape(own, (own.size,)) for own in inputs], 0)
+    return Circuit(inputs, [build.contract(build.table(vectors), joined, "kp", "p", "k")], "probes")
+
+
 def pulled_back(
     measurement: Circuit, parameters: Sequence[np.ndarray], seeds: np.ndarray
 ) -> list[np.ndarray]:
@@ -138,6 +167,11 @@ def in_lanes(lanes: Lanes, arrays: Sequence[np.ndarray]) -> list[Bundle]:
     if lanes.passes(width) == width:  # one at a time, so each is a part of its own, and is not copied
         return [Bundle(None, own[:, :, None, None]) for own in rows]
     return [Bundle(None, own.T[None, :, None]) for own in rows]
+
+
+def results_of(lanes: Lanes, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+    outputs = lanes.run(list(map(Bundle, arrays)))
+    return [lanes.elements(own, node.shape) for own, node in zip(outputs, lanes.circuit.outputs)]
 
 
 def for_each_row(lanes: Lanes, shared: Sequence[np.ndarray], rows: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from circuitc.backends.lanes import Bundle, Lanes, Mode
+from circuitc.backends.lanes import Lanes, Mode
 from circuitc.backends.tiers import make_lanes
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
@@ -11,6 +11,7 @@ from circuitc.ir.ops import NESTED, VIEWS
 from circuitc.ir.passes.prune import prune
 from circuitc.ir.traverse import dependents, rewrite
 from circuitc.training.course import Course, Segment
+from circuitc.training.measuring import results_of
 from circuitc.training.steps import Step
 
 KEPT_BYTES = 2**28
@@ -42,10 +43,7 @@ class Preludes:
         lanes, resident = self._lanes[segment.kind], self.steps[segment.kind].resident
         for place, batch in enumerate(segment.batches):
             if batch not in self._results:
-                outputs = lanes.run(list(map(Bundle, [*(own[place, ...] for own in arguments), *resident])))
-                self._results[batch] = [
-                    lanes.elements(own, node.shape) for own, node in zip(outputs, lanes.circuit.outputs)
-                ]
+                self._results[batch] = results_of(lanes, [*(own[place, ...] for own in arguments), *resident])
         return [*arguments, *map(np.stack, zip(*(self._results[batch] for batch in segment.batches)))]
 
 

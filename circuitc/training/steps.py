@@ -85,20 +85,17 @@ def make_step(
     shares = build.input_("shares", (rows,))
     numbers = {key: build.input_(f"coefficient{n}") for n, key in enumerate(coefficients)}
     fetched = source.fetched(form)
-    resident = [_argument(f"data{n}", array) for n, array in enumerate(source.resident)]
+    resident = [argument(f"data{n}", array) for n, array in enumerate(source.resident)]
 
     kept = build.sub(build.full(1, shares), downweights[0])
     seeds = build.mul(shares, kept)
     if loss.has_tokens:
-        by_row, all_tokens = (
-            build.broadcast(build.reshape(own, (rows, 1)), loss.shape) for own in (seeds, shares)
-        )
-        seeds = build.sub(by_row, build.mul(all_tokens, downweights[1]))
+        seeds = build.sub(for_each_term(loss, seeds), build.mul(for_each_term(loss, shares), downweights[1]))
     present = [build.input_("present", (rows,))] if loss.reads_weights else []
     weights = build.mul(present[0], kept) if present else kept
     parameters = carries[: loss.count]
     batch = [weights, *source.batch(form, fetched, resident)]
-    written, gradients = _batch_gradient(loss, parameters, updates.moved, batch, seeds)
+    written, gradients = batch_gradient(loss, parameters, updates.moved, batch, seeds)
     for position, value in zip(loss.updated, written):
         parameters[position] = value
     if waiting:
@@ -112,9 +109,14 @@ def make_step(
         following = [*parameters, *moments, *gradients]
     inputs = [*carries, *downweights, shares, *present, *numbers.values(), *fetched, *resident]
     # A stop shapes the step that is taken. What a deletion does to that step passes through it all the same.
-    circuit, frozen = _frozen_as_arguments(without_stops(Circuit(inputs, following, "training_step")))
+    circuit, frozen = frozen_as_arguments(without_stops(Circuit(inputs, following, "training_step")))
     circuit = share_residuals(circuit) if has_stages(circuit) else circuit
     return Step(circuit, len(downweights), [*source.resident, *frozen])
+
+
+def for_each_term(loss: Loss, by_row: Node) -> Node:
+    """A number for each row, repeated for its tokens if the loss has any."""
+    return build.broadcast(build.reshape(by_row, (by_row.size, 1)), loss.shape) if loss.has_tokens else by_row
 
 
 def update_circuit(
@@ -124,25 +126,25 @@ def update_circuit(
     coefficients: Sequence[tuple[int, str]],
 ) -> Circuit:
     """From (parameters..., state..., gradients..., coefficients...) to the next parameters and state."""
-    before = [_argument(f"parameter{n}", own) for n, own in enumerate(parameters)]
+    before = [argument(f"parameter{n}", own) for n, own in enumerate(parameters)]
     moments = [
-        [_argument(f"moment{n}_{k}", array) for k, array in enumerate(own)] for n, own in enumerate(state)
+        [argument(f"moment{n}_{k}", array) for k, array in enumerate(own)] for n, own in enumerate(state)
     ]
-    gradients = [_argument(f"gradient{n}", parameters[n]) for n in updates.moved]
+    gradients = [argument(f"gradient{n}", parameters[n]) for n in updates.moved]
     numbers = {key: build.input_(f"coefficient{n}") for n, key in enumerate(coefficients)}
     inputs = [*before, *itertools.chain(*moments), *gradients, *numbers.values()]
     return Circuit(inputs, updates.step(before, gradients, moments, numbers), "update")
 
 
-def _argument(name: str, array: np.ndarray) -> Node:
+def argument(name: str, array: np.ndarray) -> Node:
     return build.input_(name, array.shape, array.dtype.kind != "f")
 
 
-def _frozen_as_arguments(circuit: Circuit) -> tuple[Circuit, list[np.ndarray]]:
+def frozen_as_arguments(circuit: Circuit) -> tuple[Circuit, list[np.ndarray]]:
     tables = [node for node in circuit.nodes if node.op == "table" and node.size >= _SMALLEST_FROZEN]
     arrays = {node: node.attrs.table.array for node in tables if not node.control}
     inputs = {
-        node: _argument(f"frozen{n}", array)
+        node: argument(f"frozen{n}", array)
         for n, (node, array) in enumerate(arrays.items())
         if array.dtype.kind == "f"
     }
@@ -152,7 +154,7 @@ def _frozen_as_arguments(circuit: Circuit) -> tuple[Circuit, list[np.ndarray]]:
     ]
 
 
-def _batch_gradient(
+def batch_gradient(
     loss: Loss, parameters: list[Node], moved: list[int], batch: list[Node], shares: Node
 ) -> tuple[list[Node], list[Node]]:
     """What the loss writes to parameters, and the gradient of Σ share·term by those that are `moved`."""

@@ -100,11 +100,15 @@ class Updates:
     def _clipped(self, gradients: list[Tensor]) -> list[Tensor]:
         if self.clip is None:
             return gradients
-        squares = sum((gradient * gradient).sum() for gradient in gradients)
+        factor = self.clip_factor(sum_of_squares(gradients))
+        return [gradient * factor for gradient in gradients]
+
+    def clip_factor(self, squares: Tensor) -> Tensor:
+        """What a gradient is multiplied by, given the sum of its squares."""
+        assert self.clip is not None
         # The floor is where nothing is clipped, and keeps the root away from 0, where it has no slope.
         norm = sqrt(maximum(squares, (self.clip / 2) ** 2))
-        factor = minimum(self.clip / (norm + _CLIP_EPS), 1)
-        return [gradient * factor for gradient in gradients]
+        return minimum(self.clip / (norm + _CLIP_EPS), 1)
 
     def identity(self, steps: int) -> list[object]:
         """What a sketch recognises the optimisers by."""
@@ -114,6 +118,10 @@ class Updates:
             *self.coefficients(steps).values(),
             *([] if usual else [self.groups, self.clip]),
         ]
+
+
+def sum_of_squares(gradients: Sequence[Tensor]) -> Tensor:
+    return Tensor(to_ring(sum((gradient * gradient).sum() for gradient in gradients)))
 
 
 def _update_circuit(optimizer: Optimizer) -> Circuit:

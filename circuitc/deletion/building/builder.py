@@ -13,22 +13,26 @@ from typing import Any
 
 import numpy as np
 
+from circuitc.backends.lanes import PART
 from circuitc.backends.memory import memory_bytes, size_text, within_memory
 from circuitc.checks import thread_count
-from circuitc.deletion.building.executors import compute_parts, work, worker_count
+from circuitc.deletion.building.effects import fill_effects, fill_estimates
 from circuitc.deletion.building.grouping import choose_groups, value_groups
-from circuitc.deletion.building.parts import PartMaker
+from circuitc.deletion.building.parts import PartMaker, compute_parts, work
 from circuitc.deletion.building.planning import (
     SketchRequest,
     SketchSettings,
     make_plan,
     probe_training,
 )
+from circuitc.deletion.executors import worker_count
+from circuitc.deletion.influence.exact import Run
+from circuitc.deletion.influence.sampled import require_scratch
 from circuitc.deletion.predicting.contents import Contents, roughness, stability_of
 from circuitc.deletion.prediction import UnreliablePrediction
 from circuitc.deletion.progress import progress_bar
 from circuitc.deletion.storing.container import PRIVATE, Container, Part, PartKey
-from circuitc.deletion.storing.design import GROUPS, PLAIN, Design, with_directions
+from circuitc.deletion.storing.design import EFFECTS, GROUPS, PLAIN, PROBES, SLOPES, Design, with_directions
 from circuitc.deletion.storing.family import Family
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import InputError, LimitError
@@ -118,11 +122,14 @@ class SketchBuilder:
         if self.earlier:
             for container in self.earlier:
                 self._require_same(container)
-            old = max(self.earlier, key=lambda container: container.design.directions)
+            old = max(self.earlier, key=lambda own: (own.design.directions, own.design.passes))
             design, manifest = old.design, {**old.manifest, **described}
             if request.settings.directions is not None:
                 design = with_directions(design, request.settings.directions)
-                manifest["request"] = {**manifest["request"], "directions": design.directions}
+                manifest["request"] = {**manifest["request"], "directions": design.directions, "passes": None}
+            if request.passes > design.passes:
+                design = replace(design, passes=request.passes)
+                manifest["request"] = {**manifest["request"], "passes": request.settings.passes}
             self._require_room(design)
             self._warn(roughness(stability_of(old), design))
             return design, manifest
@@ -166,6 +173,9 @@ class SketchBuilder:
         changed = wanted.differences(SketchSettings(**container.manifest["request"]))
         if wanted.directions is not None and wanted.directions >= container.design.directions:
             changed.pop("directions", None)
+            changed.pop("passes", None)
+        if 0 < container.design.passes <= self.request.passes:
+            changed.pop("passes", None)
         if (family or self.request.family) and not (
             family
             and Family.from_manifest(container.manifest).is_same(self.request.family, self.training.layout)
@@ -178,6 +188,7 @@ class SketchBuilder:
             )
 
     def _require_room(self, design: Design) -> None:
+        require_scratch(design.units, design.width)
         if self.path is None:
             if design.size > memory_bytes() * 3 // 4:
                 raise LimitError(_no_room(design, f"there is {size_text(memory_bytes())} of memory"))
@@ -197,6 +208,9 @@ class SketchBuilder:
             [own.first_use for own in trainings],
             [training.measurement(circuit) for circuit in self.request.family.values()],
         )
+        if design.passes:
+            self._fill_from_passes(maker, container)
+            missing = container.missing()
         first, last = ([key for key in missing if (key[0] == GROUPS) == late] for late in (False, True))
         done, total = (sum(work(maker, key) for key in keys) for keys in (first, missing))
         with progress_bar(self.progress) as report:
@@ -210,6 +224,19 @@ class SketchBuilder:
                 self._compute(maker, last, container, lambda work: report((done + work) / max(total, 1)))
         container.flush()
 
+    def _fill_from_passes(self, maker: PartMaker, container: Container) -> None:
+        def compute(keys: list[PartKey]) -> None:
+            total = max(sum(work(maker, key) for key in keys), 1)
+            with progress_bar(self.progress, "the reverse passes") as report:
+                self._compute(maker, keys, container, lambda done: report(done / total))
+
+        run = Run(executor=self.executor, progress=self.progress)
+        for seed in range(container.design.seeds):
+            if maker.family:
+                fill_estimates(container, maker, seed, run)
+            else:
+                fill_effects(container, maker, seed, run, compute)
+
     def _copy(self, key: PartKey, container: Container) -> bool:
         """Take a part from the probe, or from an earlier sketch, where each seed may have had fewer parts."""
         if key in self._probed:
@@ -219,6 +246,10 @@ class SketchBuilder:
         seed, place = divmod(index, len(container.design.parts_of(kind, 0)))
         for old in self.earlier:
             parts = old.design.parts_of(kind, seed)
+            # More passes change every estimate, and fill up the last part of probes.
+            is_outdated = kind in (EFFECTS, SLOPES) or (kind == PROBES and place == old.design.passes // PART)
+            if is_outdated and old.design.passes != container.design.passes:
+                continue
             if old is not container and place < len(parts) and old.has((kind, parts[place])):
                 container.write(key, old.read((kind, parts[place])))
                 return True

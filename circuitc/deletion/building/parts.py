@@ -1,23 +1,28 @@
 """The deletion pass: the training circuit, run along the directions that one part of a sketch holds."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from circuitc.backends.lanes import PART, Mode
+from circuitc.backends.threads import run_on_threads
 from circuitc.deletion.building.grouping import Group
+from circuitc.deletion.executors import on_executor
 from circuitc.deletion.storing.container import Part, PartKey
-from circuitc.deletion.storing.design import GROUPS, LEFT_OUT, OWN, PLAIN, RANDOM, SLOPES, Design
+from circuitc.deletion.storing.design import GROUPS, LEFT_OUT, OWN, PLAIN, PROBES, RANDOM, SLOPES, Design
 from circuitc.deletion.streams import PROJECTION_STREAM, calibration_sets, random_directions
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import NumericalError
-from circuitc.ir.lazy import cached_property
 from circuitc.training.driver import Driver
 from circuitc.training.measuring import measure, measure_parts, measurement_gradients
 from circuitc.training.parameters import ParameterTree, flat
 from circuitc.training.passes import Passes, budget_for
+
+# From the final parameters and some lanes of a part to those lanes' adjoints of the parameters.
+Adjoints = Callable[[Sequence[np.ndarray], range], list[np.ndarray]]
 
 
 def random_part(series: np.ndarray, directions: np.ndarray) -> Part:
@@ -29,7 +34,8 @@ class PartMaker:
     """Computes any part of one sketch. It can be sent to another process.
 
     `drivers` and `first_uses` have an entry for each seed. `family` is the measurements of a sketch
-    that holds no parameters. The first `declared` of the `groups` are the user's.
+    that holds no parameters. The first `declared` of the `groups` are the user's. `probes` are those of the
+    seed in hand.
     """
 
     design: Design
@@ -39,16 +45,21 @@ class PartMaker:
     family: Sequence[Circuit] = ()
     groups: Sequence[Group] = ()
     declared: int = 0
+    probes: np.ndarray | None = None
     _trained: dict[tuple[int, float], list[np.ndarray]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         # Units first used close together share a part, which can then skip the steps before them.
         self._orders = [np.argsort(first_use, kind="stable") for first_use in self.first_uses]
+        self._passes: tuple[int, Passes] | None = None
 
-    @cached_property
-    def _passes(self) -> list[Passes]:
-        point = np.full(self.design.units, self.design.at)
-        return [Passes(driver, point, budget_for(driver.course, None)) for driver in self.drivers]
+    def passes(self, seed: int) -> Passes:
+        """One seed's forward run serves all its parts. To hold each seed's would take too much room."""
+        held, driver = self._passes, self.drivers[seed]
+        if held is None or held[0] != seed:
+            point = np.full(self.design.units, self.design.at)
+            held = self._passes = seed, Passes(driver, point, budget_for(driver.course, None))
+        return held[1]
 
     def turns(self, key: PartKey) -> int:
         """The progress that this part's status shows at its end."""
@@ -64,7 +75,15 @@ class PartMaker:
                 return {"values": flat([measure(circuit, parameters) for circuit in self.family])}
             return {"parameters": flat(parameters), "order": self._orders[seed]}
         if kind == SLOPES:
-            return {"slopes": self._slopes(seed, index, status)}
+            count = min(PART, design.lanes(SLOPES) - index * PART)
+            return {
+                "slopes": self._pulled_back(seed, count, functools.partial(self._adjoints, index), status)
+            }
+        if kind == PROBES:
+            assert self.probes is not None
+            own = self.probes[index * PART : (index + 1) * PART]
+            slopes = self._pulled_back(seed, len(own), functools.partial(self._probes, own), status)
+            return {"gradients": np.pad(own, ((0, PART - len(own)), (0, 0))), "slopes": slopes}
         if kind == RANDOM:
             directions = random_directions(design.units, design.seed, index)
             return random_part(self.drivers[seed].part(design.mode(kind), directions, 0, status), directions)
@@ -111,7 +130,7 @@ class PartMaker:
             values = [measure_parts(circuit, self.layout, Mode(0), [lanes])[:, 0] for circuit in self.family]
             return {"values": np.hstack(values), "members": members}
         return {
-            "differences": _single(lanes - flat(self._parameters(seed))[:, None, None]),
+            "differences": single(lanes - flat(self._parameters(seed))[:, None, None]),
             "members": members,
         }
 
@@ -130,22 +149,25 @@ class PartMaker:
                     masks[lane] = False
             return {**self._retrained(seed, masks, 0, status), "origins": origins}
 
-    def _slopes(self, seed: int, index: int, status: np.ndarray | None) -> np.ndarray:
-        design, passes, driver = self.design, self._passes[seed], self.drivers[seed]
-        # One seed's record serves all its parts. With more, holding each would take too much room.
-        record = passes.record(status) if design.seeds == 1 else passes.reversal.record(passes.point, status)
-        lanes = range(min(PART, design.lanes(SLOPES) - index * PART))
+    def _pulled_back(
+        self, seed: int, count: int, adjoints: Adjoints, status: np.ndarray | None
+    ) -> np.ndarray:
+        passes, driver, lanes = self.passes(seed), self.drivers[seed], range(count)
+        record = passes.record(status)
         # An adjoint takes twice the room of the state, which only a step in stages repays.
         together = 1 if driver.is_serial and not driver.steps[0].is_staged else PART
         slopes = [
             passes.reversal.pull_back(
-                functools.partial(self._adjoints, record.parameters, index, own), len(own), record, status
+                functools.partial(adjoints, record.parameters, own), len(own), record, status
             ).units
             for own in (lanes[start : start + together] for start in lanes[::together])
         ]
-        return _single(np.pad(np.concatenate(slopes), ((0, PART - len(lanes)), (0, 0))))
+        return single(np.pad(np.concatenate(slopes), ((0, PART - len(lanes)), (0, 0))))
 
-    def _adjoints(self, parameters: Sequence[np.ndarray], index: int, lanes: range) -> list[np.ndarray]:
+    def _probes(self, probes: np.ndarray, _: Sequence[np.ndarray], lanes: range) -> list[np.ndarray]:
+        return [np.stack(own) for own in zip(*(self.layout.split(probes[lane]) for lane in lanes))]
+
+    def _adjoints(self, index: int, parameters: Sequence[np.ndarray], lanes: range) -> list[np.ndarray]:
         """For some lanes of a part: the gradients of the family's entries, and past those, random vectors."""
         design, blocks, first = self.design, [], index * PART
         for circuit in self.family:
@@ -165,7 +187,28 @@ class PartMaker:
         return [np.concatenate(arrays) if arrays[1:] else arrays[0] for arrays in zip(*blocks)]
 
 
-def _single(values: np.ndarray) -> np.ndarray:
+def compute_parts(
+    maker: PartMaker, keys: Sequence[PartKey], workers: int, executor: Any, report: Callable[[float], None]
+) -> Generator[tuple[PartKey, Part], None, None]:
+    """Each part as it finishes. `report` gets the work done so far, in the units of `work`."""
+    if executor is None:
+        for kind in {kind for kind, _ in keys} - {PLAIN, SLOPES, PROBES}:
+            for driver in maker.drivers:
+                driver.prepare(maker.design.mode(kind))
+        yield from run_on_threads(maker, keys, workers, report, lambda key: maker.design.part_cost(key[0]))
+        return
+    done = 0.0
+    for key, part in on_executor(maker, keys, executor, workers):
+        done += work(maker, key)
+        report(done)
+        yield key, part
+
+
+def work(maker: PartMaker, key: PartKey) -> float:
+    return maker.turns(key) * maker.design.part_cost(key[0])
+
+
+def single(values: np.ndarray) -> np.ndarray:
     if np.abs(values).max() > np.finfo(np.float32).max:
         raise NumericalError("an effect is too large to store in float32: the training is close to diverging")
     return values.astype(np.float32)

@@ -25,17 +25,19 @@ from circuitc.deletion.storing.design import (
     RANDOM,
     Design,
     candidates,
+    most_passes,
     step_cost,
     with_directions,
 )
 from circuitc.deletion.storing.family import family_circuits
-from circuitc.deletion.streams import PROBE_STREAM, random_directions
+from circuitc.deletion.streams import PROBE_STREAM, random_directions, seed_count
 from circuitc.ir.errors import InputError, LimitError
+from circuitc.ir.lazy import cached_property
+from circuitc.training.direct import mixing_op, require_entrywise
 from circuitc.training.parameters import flat
 from circuitc.training.training import Training
 
 MAX_SKETCH_DEGREE = 8
-MAX_SEEDS = 1000
 _PROBE_DEGREE = 3
 _WINDOW = 2**16  # parameters that are compared at a time
 # In products. A longer training gets no Taylor probe that its sketch has no use for, and a plan shortens it.
@@ -56,6 +58,7 @@ class SketchSettings:
     seeds: int = 1
     at: float = 0.0
     groups: str | None = None
+    passes: int | None = None
 
     def checked(self) -> "SketchSettings":
         def budget(name: str, least: float) -> float | None:
@@ -66,6 +69,8 @@ class SketchSettings:
             raise LimitError(f"a sketch's degree is at most {MAX_SKETCH_DEGREE}; Learner.taylor goes higher")
         if self.directions is not None and (self.max_seconds, self.max_bytes) != (None, None):
             raise InputError("give either a count of directions or a budget, not both")
+        if self.passes is not None and (self.directions is not None or self.own_terms):
+            raise InputError("passes= estimates first-order effects, so it takes no directions or own terms")
         return SketchSettings(
             int(self.degree),
             whole_number("the seed", self.seed, least=0),
@@ -76,6 +81,7 @@ class SketchSettings:
             seed_count(self.seeds),
             real_number("at", self.at, below=1),
             self.groups,
+            None if self.passes is None else whole_number("passes", self.passes),
         )
 
     def differences(self, stored: "SketchSettings") -> dict[str, str]:
@@ -87,12 +93,6 @@ class SketchSettings:
             for field in fields(self)
             if old[field.name] != new[field.name]
         }
-
-
-def seed_count(seeds: Any) -> int:
-    if whole_number("seeds", seeds) > MAX_SEEDS:
-        raise LimitError(f"seeds is a count of at most {MAX_SEEDS}, not {seeds}")
-    return int(seeds)
 
 
 class SketchRequest:
@@ -118,7 +118,24 @@ class SketchRequest:
             )
         if settings.at and not self.family:
             raise InputError("at= says where influences are taken, so it needs queries=")
+        self._entries = sum(circuit.outputs[0].size for circuit in self.family.values())
+        if self.passes:
+            require_entrywise(training.course)
         self._remaining = 1 - float(training.first_use.mean()) / training.course.batches
+
+    @property
+    def passes(self) -> int:
+        """Those asked for, as far as they are of use. With one for each query, the influences are exact."""
+        asked, units = self.settings.passes or 0, self.training.units.count
+        if self.family:
+            return asked if asked < self._entries else 0
+        if min(asked, units) > (most := most_passes(units, self.training.layout.size)):
+            raise LimitError(f"a sketch of this model takes at most {most} passes, not {asked}")
+        return min(asked, units)
+
+    @cached_property
+    def _is_entrywise(self) -> bool:
+        return mixing_op(self.training.course) is None
 
     def choose(self, probe: "Probe | None" = None, threads: int = 1) -> Design:
         """The most accurate design within the budget. Without a probe, any time is within it."""
@@ -133,14 +150,15 @@ class SketchRequest:
             calibrations=0,
             seed=settings.seed,
             groups=len(self.groups),
-            entries=sum(circuit.outputs[0].size for circuit in self.family.values()),
+            entries=self._entries,
+            passes=self.passes,
             seeds=settings.seeds,
             at=settings.at,
         )
         if settings.directions is not None:
             return with_directions(base, settings.directions)
         max_bytes = DEFAULT_BYTES if settings.max_bytes is None else settings.max_bytes
-        for design in candidates(base):
+        for design in candidates(base, self._is_entrywise):
             share = self._share_of_time(design, probe, threads)
             if design.size <= max_bytes and share <= 1:
                 return design
@@ -151,7 +169,7 @@ class SketchRequest:
     def _share_of_time(self, design: Design, probe: "Probe | None", threads: int) -> float:
         if self.settings.max_seconds is not None:
             return self.seconds(design, probe, threads) / self.settings.max_seconds if probe else 0.0
-        if design.entries or self.settings.own_terms:
+        if design.entries or self.settings.own_terms or self.settings.passes:
             return 0.0
         allowed = design.seeds * DEFAULT_DIRECTIONS / PART * design.part_cost(RANDOM)
         return sum(design.costs(self._remaining).values()) / allowed

@@ -2,69 +2,49 @@
 
 import contextlib
 import functools
-import math
 import numbers
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
 import numpy as np
 
 from circuitc.backends.lanes import PART, Mode
-from circuitc.backends.threads import run_on_threads
-from circuitc.checks import real_number
-from circuitc.deletion.building.executors import on_executor, worker_count
-from circuitc.deletion.building.planning import seed_count
+from circuitc.deletion.influence.estimates import Effort, Estimate, estimate
+from circuitc.deletion.influence.exact import Run, exact_slopes
+from circuitc.deletion.influence.sampled import self_influences
+from circuitc.deletion.influence.tokens import token_scores, token_visits
 from circuitc.deletion.predicting.contents import deviations
 from circuitc.deletion.predicting.predictor import POOR_ERROR, ROUNDING, explains_little, relative_error
+from circuitc.deletion.predicting.remainder import poor_estimate
 from circuitc.deletion.prediction import UnreliablePrediction
-from circuitc.deletion.progress import progress_bar
-from circuitc.deletion.streams import PROBE_STREAM
+from circuitc.deletion.streams import PROBE_STREAM, seed_count
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import InputError, LimitError
 from circuitc.training.checkpoints import Checkpoints, DiskCheckpoints
+from circuitc.training.direct import require_entrywise
 from circuitc.training.measuring import measure, measure_parts
 from circuitc.training.passes import Budget, Passes, budget_for, point_digest, require_disk, run_folder
-from circuitc.training.reversal import Slopes
 from circuitc.training.training import Training
 from circuitc.training.units import Units
-
-Result = TypeVar("Result")
 
 _LONG_TRAINING = 10**10  # products, past which one retraining checks the slopes, and not eight
 
 
-class Averaged(np.ndarray):
-    """A mean over seeds, with its `stderr`. Whatever is computed from it is a plain array."""
+class Scores(np.ndarray):
+    """Influences with how uncertain they are. Whatever is computed from them is a plain array."""
 
-    stderr: np.ndarray | None = None
+    stderr: np.ndarray | None = None  # of a mean over seeds
+    error: float | None = None  # of an estimate, relative to the exact influences
+    passes: int | None = None  # that the estimate took
 
     def __array_wrap__(self, array: np.ndarray, context: Any = None, return_scalar: bool = False) -> Any:
         return array.view(np.ndarray)[()]
 
     def __getitem__(self, key: Any) -> Any:
         return self.view(np.ndarray)[key]
-
-
-@dataclass(frozen=True)
-class Run:
-    """The arguments of `Learner.influence` that say how it runs."""
-
-    path: str | os.PathLike[str] | None = None
-    memory: float | None = None
-    executor: Any = None
-    progress: bool | None = None
-
-    def phase(self, label: str, turns: int, job: Callable[[np.ndarray], Result]) -> Result:
-        """Run `job(status)` under a bar, which ends when the status has counted `turns`."""
-        with progress_bar(self.progress, label) as report:
-            ((_, result),) = run_on_threads(
-                lambda _, status: job(status), [None], 1, lambda done: report(done / turns)
-            )
-        return result
 
 
 class Influences:
@@ -78,35 +58,43 @@ class Influences:
     def __reduce__(self) -> tuple[Any, ...]:
         return Influences, (self.training,)
 
-    def __call__(self, circuit: Circuit, at: Any, seeds: int, check: bool, by: str, run: Run) -> Any:
+    def __call__(
+        self, circuit: Circuit, at: Any, seeds: int, check: bool, by: str, effort: Effort, run: Run
+    ) -> Any:
         training = self.training
         if by not in ("unit", "token"):
             raise InputError(f'by is "unit" or "token", not {by!r}')
         if by == "token" and not training.source.losses[0].has_tokens:
             raise InputError('by="token" needs a loss that gives a term for each token, as [row, token]')
-        if run.memory is not None:
-            real_number("memory", run.memory)
-        point, shape = _downweights(at, training.units), circuit.outputs[0].shape
-        by_seed, tokens = [], []
+        point, (output,) = _downweights(at, training.units), circuit.outputs
+        if effort.estimates(output.size):
+            if by == "token":
+                raise InputError("an estimate from a few passes scores units; for tokens, leave out passes=")
+            require_entrywise(training.course)
+        by_seed, tokens = list[Estimate](), []
         for seed in range(seed_count(seeds)):
             own = training.reseeded(seed) if seed else training
             with self._passes(own, seed, point, run) as passes:
-                slopes = _slopes(passes, circuit, by == "token", run)
-                by_seed.append(slopes.units.T)
-                tokens += [_visits(own, slopes)] if by == "token" else []
-                if check and seeds == 1:
-                    _warn(explains_little(self._checked_error(passes, circuit, slopes.units.T, run), 1))
-        mean, spread = np.mean(by_seed, axis=0), deviations(np.array(by_seed))
-        result = mean.reshape(training.units.count, *shape)
-        if spread is not None:
-            stderr, result = np.linalg.norm(spread, axis=0), result.view(Averaged)
-            result.stderr = stderr.reshape(result.shape)
-            if check and (noise := relative_error(stderr, mean)) > POOR_ERROR:
-                _warn(
-                    f"the influences explain little: the {seeds} seeds disagree, with standard errors of "
-                    f"{noise:.0%} of their size; use more seeds, or at=0.5"
-                )
-        return _token_scores(tokens, shape) if by == "token" else result
+                found = estimate(passes, own.layout, circuit, effort, run)
+                if found is None:
+                    slopes = exact_slopes(passes, circuit, by == "token", run)
+                    found = Estimate(slopes.units.T, 0.0, output.size)
+                    tokens += [token_visits(own, slopes)] if by == "token" else []
+                by_seed.append(found)
+                caution = effort.caution(found)
+                if check and seeds == 1 and not caution:
+                    caution = explains_little(self._checked_error(passes, circuit, found.slopes, run), 1)
+                _warn(caution)
+        result = _over_seeds(by_seed, output.shape, check, effort.is_given)
+        return token_scores(tokens, output.shape) if by == "token" else result
+
+    def on_own_losses(self, count: int, run: Run) -> Scores:
+        training = self.training
+        require_entrywise(training.course)
+        with self._passes(training, 0, np.zeros(training.units.count), run) as passes:
+            found = self_influences(passes, training.layout, count, run)
+        _warn(poor_estimate(found.error, found.passes, "exact influences on the rows that you suspect"))
+        return _over_seeds([found], (), False, True)
 
     @contextlib.contextmanager
     def _passes(self, training: Training, seed: int, point: np.ndarray, run: Run) -> Iterator[Passes]:
@@ -165,6 +153,27 @@ class Influences:
         return relative_error(missed, np.maximum(np.abs(after - before), usual))
 
 
+def _over_seeds(by_seed: Sequence[Estimate], shape: tuple[int, ...], check: bool, has_error: bool) -> Any:
+    slopes = np.array([own.slopes for own in by_seed])
+    mean, spread = slopes.mean(axis=0), deviations(slopes)
+    result = mean.reshape(len(mean), *shape)
+    if spread is None and not has_error:
+        return result
+    scores = result.view(Scores)
+    if has_error:
+        scores.error, scores.passes = max(own.error for own in by_seed), max(own.passes for own in by_seed)
+    if spread is not None:
+        stderr = np.linalg.norm(spread, axis=0)
+        scores.stderr = stderr.reshape(result.shape)
+        if check and (noise := relative_error(stderr, mean)) > POOR_ERROR:
+            _warn(
+                f"the influences explain little: the {len(slopes)} seeds disagree, with standard errors of "
+                f"{noise:.0%} of their size; use more seeds, or at=0.5",
+                depth=1,
+            )
+    return scores
+
+
 def _resumed(begun: Budget, allowed: Budget, training: Training, run: Run) -> Budget:
     """A run that was killed for its memory may come back with less. Its checkpoints fix only the `room`."""
     if run.memory is None:
@@ -178,82 +187,9 @@ def _resumed(begun: Budget, allowed: Budget, training: Training, run: Run) -> Bu
     return begun._replace(together=min(begun.together, allowed.together))
 
 
-def _slopes(passes: Passes, circuit: Circuit, by_token: bool, run: Run) -> Slopes:
-    batches, size = passes.driver.course.batches, circuit.outputs[0].size
-    if run.executor is None:
-        if not passes.is_recorded:
-            run.phase("training", batches, passes.record)
-        pieces = passes.pieces(circuit)
-        turns = sum(passes.reversal.turns(len(entries)) for entries in pieces)
-        found = run.phase(
-            "going back through it",
-            max(turns, 1),
-            lambda status: [passes.slopes(circuit, own, by_token, status) for own in pieces],
-        )
-    else:
-        workers = worker_count(run.executor, 1)
-        found = _on_workers(passes, circuit, passes.pieces(circuit, math.ceil(size / workers)), by_token, run)
-    tokens = (
-        {batch: np.concatenate([own.tokens[batch] for own in found]) for batch in found[0].tokens}
-        if found
-        else {}
-    )
-    return Slopes(np.concatenate([np.empty((0, passes.driver.units)), *(own.units for own in found)]), tokens)
-
-
-def _on_workers(
-    passes: Passes, circuit: Circuit, pieces: Sequence[range], by_token: bool, run: Run
-) -> list[Slopes]:
-    """Each worker trains once. With a folder, a pass that has come back is not sent again."""
-    store = DiskCheckpoints(passes.folder) if passes.folder else Checkpoints()
-    names = {own: passes.name(circuit, own) if passes.folder else str(own) for own in pieces}
-    missing = [own for own in pieces if not Slopes.is_whole(store, names[own])]
-    job = functools.partial(passes.slopes, circuit, by_token=by_token or bool(passes.folder))
-    with progress_bar(run.progress, "passes on the workers") as report:
-        for done, (entries, slopes) in enumerate(on_executor(job, missing, run.executor, 1), 1):
-            slopes.save(store, names[entries])
-            report(done / len(missing))
-    return [Slopes.load(store, names[own]) for own in pieces]
-
-
-class _Visits(NamedTuple):
-    """For each visit of each row, [token, entry], from its first token to the last that counts."""
-
-    rows: list[list[np.ndarray]]
-    early: set[int]  # rows with a term on their left padding, which they lack where they have no padding
-
-
-def _visits(training: Training, slopes: Slopes) -> _Visits:
-    source = training.source
-    visits: list[list[np.ndarray]] = [[] for _ in range(source.rows)]
-    early = set[int]()
-    for batch, found in sorted(slopes.tokens.items()):
-        counted, firsts = source.mask(batch), source.first_token(batch)
-        for place in np.flatnonzero(source.schedule.shares[batch]):
-            row, own = source.schedule.rows[batch, place], np.flatnonzero(counted[place])
-            if len(own):
-                visits[row].append(found[:, place, min(firsts[place], own[0]) : own[-1] + 1].T)
-                early.update([row] if own[0] < firsts[place] else [])
-    return _Visits(visits, early)
-
-
-def _token_scores(by_seed: Sequence[_Visits], shape: tuple[int, ...]) -> list[np.ndarray]:
-    """For each row, its visits' sum, averaged over the seeds. An early row's visits line up at their ends."""
-    scores = []
-    for row in range(len(by_seed[0].rows)):
-        visits = [visit for own in by_seed for visit in own.rows[row]]
-        is_early = any(row in own.early for own in by_seed)
-        total = np.zeros((max(map(len, visits), default=0), *shape))
-        for visit in visits:
-            start = len(total) - len(visit) if is_early else 0
-            total[start : start + len(visit)] += visit.reshape(len(visit), *shape)
-        scores.append(total / len(by_seed))
-    return scores
-
-
-def _warn(caution: str | None) -> None:
+def _warn(caution: str | None, depth: int = 0) -> None:
     if caution:
-        warnings.warn(caution, UnreliablePrediction, stacklevel=4)
+        warnings.warn(caution, UnreliablePrediction, stacklevel=4 + depth)
 
 
 def _downweights(at: Any, units: Units) -> np.ndarray:

@@ -16,26 +16,33 @@ from circuitc.deletion.predicting.estimators import (
 )
 from circuitc.deletion.predicting.interaction import Interaction
 from circuitc.deletion.predicting.predictor import Correction, Predictor
+from circuitc.deletion.predicting.remainder import Remainder
 from circuitc.deletion.predicting.stored import UNNAMED, StoredSets
 from circuitc.deletion.predicting.version2 import Version2Interaction
 from circuitc.deletion.stability import Stability
-from circuitc.deletion.storing.container import Container
+from circuitc.deletion.storing.container import Container, Part
 from circuitc.deletion.storing.design import (
     CLUSTER,
+    EFFECTS,
     GROUPS,
     LEFT_OUT,
     OWN,
     PLAIN,
+    PROBES,
     RANDOM,
     RETRAINED,
+    SCALES,
     SLOPES,
     Design,
 )
+from circuitc.deletion.storing.packing import Projection, times, unpacked
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import NumericalError
 from circuitc.ir.lazy import cached_property
-from circuitc.training.measuring import measure, measure_parts
+from circuitc.training.measuring import finite, gradient_vectors, measure, measure_parts
 from circuitc.training.parameters import ParameterTree
+
+_GRADIENT_BYTES = 2**28  # that one reading of the effects serves
 
 # From a kind and a seed to a measurement's values on those runs, as `measure_parts` gives them.
 Values = Callable[[str, int], np.ndarray]
@@ -49,6 +56,7 @@ class Contents:
         self.model = Version2Interaction if self.design.version == 2 else Interaction
         self.stability = stability_of(container)
         self.roughness = roughness(self.stability, self.design)
+        self._remainder = functools.cache(self._fit_remainder)
         self._solver = functools.cache(lambda order: least_squares(self._directions, order, self.design.own))
 
     @cached_property
@@ -58,6 +66,8 @@ class Contents:
             return None
         if design.entries:
             return Coherence(folded(normalised(self._slopes.mean(axis=0, dtype=np.float64)).T))
+        if design.width:
+            return Coherence(self._estimated(0, lambda part: folded(unpacked(part))))
         lanes = np.concatenate([folded(part[:, 0].T) for part in self._tensor(LEFT_OUT, 0, "differences")])
         return Coherence(lanes[np.argsort(self._plain(0, "order"))])
 
@@ -96,6 +106,43 @@ class Contents:
         """[seed, entry or projection, unit]."""
         design, slopes = self.design, self.container.gathered(SLOPES, "slopes")
         return slopes.reshape(design.seeds, -1, design.units)[:, : design.lanes(SLOPES)]
+
+    @cached_property
+    def error(self) -> float | None:
+        """Of the effects or the slopes that were estimated from a few passes, for the worst seed."""
+        design = self.design
+        if design.width:
+            return max(self._remainder(seed).error() for seed in range(design.seeds))
+        return float(self.container.gathered(SLOPES, "error").max()) if design.passes else None
+
+    def _direct(self, seed: int, of_part: Callable[[Part], np.ndarray]) -> np.ndarray:
+        """A linear function of each unit's direct effect, with units on the first axis."""
+        parts = (self.container.read((EFFECTS, index)) for index in self.design.parts_of(EFFECTS, seed))
+        return np.concatenate(list(map(of_part, parts)))[: self.design.units]
+
+    def _estimated(self, seed: int, of_part: Callable[[Part], np.ndarray]) -> np.ndarray:
+        return self._remainder(seed).added_to(self._direct(seed, of_part))
+
+    def _along(self, seed: int, gradients: np.ndarray) -> Callable[[Part], np.ndarray]:
+        return functools.partial(times, vectors=projection_of(self.container, seed).of_gradients(gradients))
+
+    def _fit_remainder(self, seed: int) -> Remainder:
+        gradients, slopes = (
+            np.concatenate(list(self._tensor(PROBES, seed, name)))[: self.design.passes]
+            for name in ("gradients", "slopes")
+        )
+        return Remainder(self._direct(seed, self._along(seed, gradients)), slopes.T)
+
+    def _influences(self, measurement: Circuit, seed: int) -> np.ndarray:
+        parameters, entries = (
+            self.layout.split(self._plain(seed, "parameters")),
+            range(measurement.outputs[0].size),
+        )
+        together, columns = max(_GRADIENT_BYTES // (4 * self.design.parameters), 1), []
+        for start in entries[::together]:
+            gradients, sizes = gradient_vectors(measurement, parameters, entries[start : start + together])
+            columns.append(self._estimated(seed, self._along(seed, gradients)) * sizes)
+        return finite(np.hstack(columns))
 
     def _plain(self, seed: int, name: str) -> np.ndarray:
         return self.container.tensor((PLAIN, seed), name)
@@ -138,6 +185,9 @@ class Contents:
                 [[value_or_nan(lane)] for part in self._models(kind, seed) for lane in part[:, 0].T]
             )
 
+        if self.design.width:
+            slopes = [self._influences(measurement, seed) for seed in range(self.design.seeds)]
+            return self._of_slopes(np.array(slopes), values, order == 1)
         return self._predictor(values, self.design.seeds, estimator, order)
 
     def of_parameters(self, window: slice) -> Predictor:
@@ -149,24 +199,51 @@ class Contents:
             lanes = np.concatenate([np.array(part.T) for part in self._models(kind, seed, window)])
             return lanes[:, 0::2] + 1j * lanes[:, 1::2] if kind == RANDOM else lanes
 
+        if self.design.width:
+            return self._of_slopes(
+                self._estimated(0, lambda part: unpacked(part, window))[None], values, False
+            )
         return self._predictor(values, 1, "least_squares", None)
 
     def of_family(self, entries: np.ndarray, first_order: bool) -> Predictor:
-        design, gathered = self.design, self.container.gathered
+        def values(kind: str, seed: int) -> np.ndarray:
+            if kind == PLAIN:
+                return self._plain(seed, "values")[entries]
+            return np.concatenate([part[:, None, entries] for part in self._tensor(kind, seed, "values")])
 
-        def retrained(kind: str) -> np.ndarray:
-            values = gathered(kind, "values")[..., entries]
-            lanes = len(design.parts_of(kind, 0)) * PART
-            return values.reshape(design.seeds, lanes, len(entries)).mean(axis=0)[: design.lanes(kind)]
+        return self._of_slopes(
+            self._slopes[:, entries].astype(np.float64).swapaxes(1, 2), values, first_order
+        )
 
-        by_seed = self._slopes[:, entries].astype(np.float64).swapaxes(1, 2)
-        slopes, before = by_seed.mean(axis=0), gathered(PLAIN, "values")[:, entries].mean(axis=0)
+    def _of_slopes(self, by_seed: np.ndarray, values: Values, first_order: bool) -> Predictor:
+        """`by_seed` is [seed, unit, entry]."""
+        slopes, seeds = by_seed.mean(axis=0), len(by_seed)
+        before = np.mean([values(PLAIN, seed) for seed in range(seeds)], axis=0)
         orders, correction = (1, Correction.NONE) if first_order else (2, Correction.NEARBY)
         effects = Effects(before, slopes, slopes[:, None], False, orders, deviations=deviations(by_seed))
-        values = np.concatenate([retrained(RETRAINED), retrained(GROUPS)[self._filled]])
         return Predictor(
-            effects, self.stored, values, correction, True, self.roughness, self.layout.dtype, self.model
+            effects,
+            *self._retrained(values, seeds),
+            correction,
+            True,
+            self.roughness,
+            self.layout.dtype,
+            self.model,
         )
+
+    def _retrained(self, values: Values, seeds: int) -> tuple[StoredSets, np.ndarray]:
+        """The stored sets on which the measurement has a value, and those values."""
+
+        def mean(kind: str) -> np.ndarray:
+            return np.mean(
+                [values(kind, seed)[: self.design.lanes(kind), 0] for seed in range(seeds)], axis=0
+            )
+
+        retrained = mean(RETRAINED)
+        if self.design.groups:
+            retrained = np.concatenate([retrained, mean(GROUPS)[self._filled]])
+        usable = np.isfinite(retrained).all(axis=1)
+        return (self.stored, retrained) if usable.all() else (self.stored.only(usable), retrained[usable])
 
     def _predictor(self, values: Values, seeds: int, estimator: str, order: int | None) -> Predictor:
         design = self.design
@@ -200,11 +277,7 @@ class Contents:
         alone = own.sum(axis=1) if own.shape[1] else self._solver(1).tensor(random[:, 0])
         effects = Effects(before, alone, own, exact_alone, orders, estimators, spread)
 
-        stored, retrained = self.stored, by_seed(RETRAINED).mean(axis=0)[:, 0]
-        if design.groups:
-            retrained = np.concatenate([retrained, by_seed(GROUPS).mean(axis=0)[self._filled, 0]])
-        if not (usable := np.isfinite(retrained).all(axis=1)).all():
-            stored, retrained = stored.only(usable), retrained[usable]
+        stored, retrained = self._retrained(values, seeds)
         caution = self.stability.warning if order or design.version == 1 else self.roughness
         return Predictor(
             effects, stored, retrained, correction, design.version > 1, caution, self.layout.dtype, self.model
@@ -222,6 +295,13 @@ class Contents:
             elif is_worth_solving(design.directions, design.units, order, design.own):
                 estimators[order] = self._solver(order).estimator(rest)
         return estimators
+
+
+def projection_of(container: Container, seed: int) -> Projection:
+    design = container.design
+    return Projection(
+        design.width, container.tensor((SCALES, seed), "scales") if design.lanes(SCALES) else None
+    )
 
 
 def deviations(by_seed: np.ndarray) -> np.ndarray | None:

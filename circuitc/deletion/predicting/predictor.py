@@ -183,10 +183,12 @@ def relative_error(missed: np.ndarray, true: np.ndarray) -> float:
         return float(np.median(np.where(norms > 0, norms / np.linalg.norm(true, axis=0), 0)))
 
 
-def explains_little(error: float, seeds: int) -> str | None:
+def explains_little(error: float, seeds: int, exact_route: str | None = None) -> str | None:
+    """`exact_route` says how to get exact influences, where these are estimated."""
     if error <= POOR_ERROR:
         return None
+    advice = "more seeds may help" if seeds > 1 else AVERAGING
     return (
         f"the influences explain little of what retraining does: their error is {error:.2g}, where "
-        f"predicting no change scores 1; {'more seeds may help' if seeds > 1 else AVERAGING}"
+        f"predicting no change scores 1; {f'for exact ones, {exact_route}; ' if exact_route else ''}{advice}"
     )

@@ -70,6 +70,30 @@ def test_it_finds_the_text_that_taught_the_query(model, tmp_path, capsys, monkey
         assert main([*command, *more]) == 1 and message in capsys.readouterr().err
 
 
+@pytest.mark.slow
+def test_a_file_of_queries_is_estimated_from_fewer_passes(model, tmp_path, capsys):
+    (data := tmp_path / "texts.txt").write_text("\n".join(TEXTS))
+    asked = [TAUGHT, HOSTILE, *("a b c d e", "c a e b") * 6]
+    (queries := tmp_path / "queries.jsonl").write_text("\n".join(map(json.dumps, asked)))
+    command = ["influence", model, str(data), "--queries", str(queries), "--top", "1", "--rank", "2"]
+    command += ["--batch", "7", "--rate", "0.3", "--eps-root", "1", "-o", str(tmp_path / "run")]
+
+    def scores():
+        header, *rows = csv.reader((tmp_path / "run/scores.csv").open(encoding="utf-8-sig"))
+        assert header[3:5] == [TAUGHT, f"'{HOSTILE}"]
+        return [float(own) for row in rows for own in row[3:]]
+
+    assert main(command) == 0 and (tmp_path / "run/tokens.csv").exists()
+    exact = scores()
+    capsys.readouterr()
+    assert main([*command, "--passes", "9"]) == 0 and not (tmp_path / "run/tokens.csv").exists()
+    printed = capsys.readouterr().out
+    assert "9 passes estimate 14 queries, with an error of 0%" in printed  # only four of them differ
+    assert printed.count("retraining gives") == 1 and re.search(rf"line 14 +– +{TAUGHT}\n", printed)
+    assert scores() == pytest.approx(exact, abs=1e-3 * max(exact))
+    assert "<script" not in (tmp_path / "run/index.html").read_text()
+
+
 def test_a_query_that_is_cut_off_is_named(model, tmp_path, capsys):
     (data := tmp_path / "texts.txt").write_text("a b")
     assert (

@@ -109,7 +109,7 @@ def test_a_budget_picks_a_smaller_design():
     assert smaller.predict(query, [5]).change == pytest.approx(sketch.predict(query, [5]).change)
     assert cc.plan_sketch(learner, own_terms=True).design.own
     chosen = cc.plan_sketch(small_learner(100_000)).design
-    assert chosen.directions > 300 and not chosen.left_out
+    assert chosen.passes == 64 and not chosen.left_out
     assert cc.sketch(learner, max_seconds=1000).design == full
     with pytest.raises(cc.CircuitError, match="no sketch fits"):
         cc.sketch(learner, max_bytes=100)

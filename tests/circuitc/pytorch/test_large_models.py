@@ -13,9 +13,12 @@ from torch_texts import language_model, tokenizer, word_rows
 import circuitc as cc
 from circuitc import pytorch
 from circuitc.backends import stages
+from circuitc.backends.status import new_status
 from circuitc.ir.passes import residuals
 from circuitc.pytorch import blocks, hollow
 from circuitc.pytorch.transformers_trainer import next_tokens
+from circuitc.training.direct import DirectPart
+from circuitc.training.passes import Passes, budget_for
 
 RATE = 0.2
 
@@ -93,6 +96,25 @@ def test_scores_for_rows_and_tokens_equal_autograds():
         other := copy.deepcopy(model), next_tokens, loader, torch.optim.SGD(other.parameters(), RATE)
     )
     np.testing.assert_allclose(learner.retrain(queries), mean_loss(trained, asked).detach(), rtol=1e-5)
+
+
+def test_rows_own_gradients_are_pytorchs():
+    model, texts = language_model(lora=True, layers=3).eval(), word_rows(5)
+    loader = DataLoader(texts, 3, collate_fn=collator())
+    learner = pytorch.learner(
+        model, next_tokens, loader, torch.optim.SGD(model.parameters(), RATE), check=False
+    )
+    driver, layout = learner.training.driver, learner.training.layout
+    direct = DirectPart(Passes(driver, np.zeros(5), budget_for(driver.course, None)))
+    trained, seen = pytorch.with_parameters(model, learner.train()), []
+    weights = [trained.get_parameter(path.partition(".")[2]) for path in layout.paths]
+    for _, units, vectors in direct.own_gradients(new_status(), np.ones(5, bool)):
+        for unit, vector in zip(units, vectors):
+            loss = next_tokens(trained, collator()([texts[unit]]))[0].sum()
+            expected = torch.cat([own.flatten() for own in torch.autograd.grad(loss, weights)])
+            np.testing.assert_allclose(vector, expected, atol=1e-4 * expected.abs().max())
+            seen.append(unit)
+    assert sorted(seen) == list(range(5))
 
 
 @pytest.mark.slow

@@ -1,18 +1,15 @@
-"""Computing a sketch's parts on threads, or on a user's executor."""
+"""Jobs that hold a training, on a user's executor or Dask cluster."""
 
 import itertools
 import pickle
 import secrets
 import warnings
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any
 
-from circuitc.backends.threads import in_flight, run_on_threads
-from circuitc.deletion.building.parts import PartMaker
-from circuitc.deletion.storing.container import Part, PartKey
-from circuitc.deletion.storing.design import PLAIN, SLOPES
+from circuitc.backends.threads import in_flight
 from circuitc.ir.errors import TraceError
 
 _POLL_SECONDS = 1.0  # how soon new workers get work
@@ -21,27 +18,6 @@ Maker = Callable[[Any], Any]
 
 # In a worker: the maker of the build that it last served, under that build's token.
 _held: dict[str, Maker] = {}
-
-
-def compute_parts(
-    maker: PartMaker, keys: Sequence[PartKey], workers: int, executor: Any, report: Callable[[float], None]
-) -> Generator[tuple[PartKey, Part], None, None]:
-    """Each part as it finishes. `report` gets the work done so far, in the units of `work`."""
-    if executor is None:
-        for kind in {kind for kind, _ in keys} - {PLAIN, SLOPES}:
-            for driver in maker.drivers:
-                driver.prepare(maker.design.mode(kind))
-        yield from run_on_threads(maker, keys, workers, report, lambda key: maker.design.part_cost(key[0]))
-        return
-    done = 0.0
-    for key, part in on_executor(maker, keys, executor, workers):
-        done += work(maker, key)
-        report(done)
-        yield key, part
-
-
-def work(maker: PartMaker, key: PartKey) -> float:
-    return maker.turns(key) * maker.design.part_cost(key[0])
 
 
 def worker_count(executor: Any, default: int) -> int:

@@ -1,0 +1,88 @@
+"""What the direct part leaves out, learnt from the exact influences of a few probes.
+
+A probe is a mixture of gradients that resemble the queries'. Most probes are the leading singular directions
+of those gradients' direct influences. A few are random mixtures, which stand for the queries as a whole: two
+fit the damping of the direct part, and three measure the error. Their places are fixed, so that more probes
+only add to fewer. Arrays of influences are [unit, probe or query].
+"""
+
+import numpy as np
+
+_CHECKING, _FITTING = (0, 4, 6), (1, 7)
+_MOST_MIXED = 2048  # gradients; the singular directions take the cube of this in time
+_NOISE = 1e-5  # of float32 sums, beside the largest singular value
+# The direct part is damped by a broken line in the share of the training that is left after a visit.
+KNOTS = (0, 0.1, 0.35, 1)
+POOR_ESTIMATE = 0.7  # with a larger error, less than half of the variance is explained
+
+
+def knot_weights(batches: int) -> np.ndarray:
+    """[batch, knot]: how much each knot's factor counts in a batch's."""
+    left = 1 - np.arange(1, batches + 1) / batches
+    return np.stack([np.interp(left, KNOTS, own) for own in np.eye(len(KNOTS))], axis=1).astype(np.float32)
+
+
+def mixtures(direct: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    """[probe, gradient], for as many probes as there can be. Gradients of all sizes count alike."""
+    count, sizes = direct.shape[1], np.sqrt(np.einsum("uq,uq->q", direct, direct, dtype=np.float64))
+    sizes[sizes == 0] = np.median(sizes[sizes > 0]) if sizes.any() else 1  # so that the error still sees them
+    mixed = np.sort(generator.permutation(count)[:_MOST_MIXED])
+    columns = direct[:, mixed] / sizes[mixed].astype(np.float32)
+    leading = np.linalg.eigh((columns.T @ columns).astype(np.float64))[1].T[::-1]
+    leading *= np.sign(np.take_along_axis(leading, np.abs(leading).argmax(axis=1)[:, None], axis=1))
+    is_random = np.isin(np.arange(len(mixed)), _CHECKING + _FITTING)
+    weights = np.zeros((len(mixed), count))
+    weights[np.ix_(~is_random, mixed)] = leading[: (~is_random).sum()]
+    weights[is_random] = generator.normal(size=(is_random.sum(), count)) / np.sqrt(count)
+    return (weights / sizes).astype(np.float32)
+
+
+def damping(by_knot: np.ndarray, exact: np.ndarray) -> np.ndarray:
+    """The factor at each knot that best explains what the singular probes leave of the fitting ones.
+
+    `by_knot` is the probes' direct influences, [knot, unit, probe]. Without evidence, a factor stays 1.
+    """
+    places = np.arange(exact.shape[1])
+    fitting, singular = np.isin(places, _FITTING), ~np.isin(places, _CHECKING + _FITTING)
+    by_knot, direct = by_knot.astype(np.float64), by_knot.sum(axis=0, dtype=np.float64)
+    shares = np.linalg.pinv(direct[:, singular], _NOISE) @ direct[:, fitting]
+    causes = (by_knot[..., fitting] - by_knot[..., singular] @ shares).reshape(len(KNOTS), -1).T
+    missed = (exact[:, fitting] - exact[:, singular] @ shares).reshape(-1) - causes.sum(axis=1)
+    doubt = (10 * _NOISE * np.linalg.norm(direct[:, fitting])) ** 2 * np.eye(len(KNOTS))
+    change = np.linalg.lstsq(causes.T @ causes + doubt, causes.T @ missed)[0]
+    # Probes are matched by the damped part, which must not vanish.
+    return np.maximum(1 + change, 0.01).astype(np.float32)
+
+
+class Remainder:
+    """From the probes' damped direct influences and their exact ones. The estimate is exact in their span."""
+
+    def __init__(self, direct: np.ndarray, exact: np.ndarray) -> None:
+        self._direct, self._exact = direct.astype(np.float64), exact
+        self.missed, self.shares = exact - self._direct, np.linalg.pinv(self._direct, _NOISE)
+
+    def added_to(self, direct: np.ndarray) -> np.ndarray:
+        return direct + self.missed @ (self.shares @ direct)
+
+    def error(self) -> float:
+        """Each checking probe is estimated from the others: ‖estimate − exact‖ / ‖exact‖ over them all."""
+        places = np.arange(self._exact.shape[1])
+        checking = places[np.isin(places, _CHECKING)]
+        misses = [
+            Remainder(self._direct[:, places != own], self._exact[:, places != own]).added_to(
+                self._direct[:, own]
+            )
+            - self._exact[:, own]
+            for own in checking
+        ]
+        missed, size = np.linalg.norm(misses), np.linalg.norm(self._exact[:, checking])
+        return float(missed / size) if size else float(missed > 0)
+
+
+def poor_estimate(error: float, passes: int, route: str) -> str | None:
+    if error <= POOR_ESTIMATE:
+        return None
+    return (
+        f"{passes} passes explain little of the influences: their error is {error:.2g}, where predicting "
+        f"none scores 1; use more passes, or {route}"
+    )

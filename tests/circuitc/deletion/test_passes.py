@@ -1,0 +1,256 @@
+"""Influences and sketches that are estimated from a few reverse passes."""
+
+import concurrent.futures
+import functools
+import json
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+
+import circuitc as cc
+from circuitc.deletion import UnreliablePrediction
+from circuitc.deletion.influence import sampled
+from circuitc.deletion.predicting import remainder
+from circuitc.deletion.storing.container import Container
+from circuitc.ir.errors import FormatError, InputError, UnsupportedError
+from circuitc.models import mlp
+from circuitc.training.driver import Driver
+from circuitc.training.reversal import Reversal
+
+pytestmark = pytest.mark.filterwarnings("error::circuitc.deletion.UnreliablePrediction")
+
+IMAGES, DIGITS = (own[np.random.default_rng(0).permutation(1797)] for own in load_digits(return_X_y=True))
+IMAGES = IMAGES / 16 - 0.3
+ROWS = 400
+
+
+def loss(params, example):
+    return cc.nn.cross_entropy(mlp.logits(params, example[0]), example[1])
+
+
+QUERIES = cc.Queries(loss, (IMAGES[-120:], DIGITS[-120:]))
+
+
+def new_learner(labels=DIGITS, **options):
+    return mlp.learner(IMAGES[:ROWS], labels[:ROWS], **options)
+
+
+learner = functools.cache(new_learner)
+
+
+@functools.cache
+def exact():
+    return learner().influence(QUERIES)
+
+
+@functools.cache
+def sketch():
+    return cc.sketch(learner(), passes=32)
+
+
+def error_of(estimate):
+    return np.median(np.linalg.norm(estimate - exact(), axis=0) / np.linalg.norm(exact(), axis=0))
+
+
+@pytest.fixture
+def passes_run(monkeypatch):
+    pull_back, counts = Reversal.pull_back, []
+
+    def counting(self, adjoints, count, *rest):
+        counts.append(count)
+        return pull_back(self, adjoints, count, *rest)
+
+    monkeypatch.setattr(Reversal, "pull_back", counting)
+    return counts
+
+
+def test_an_estimate_takes_its_passes_and_knows_its_error(passes_run):
+    estimates = [learner().influence(QUERIES, passes=count) for count in (20, 50)]
+    assert sum(passes_run) == 70
+    assert [own.passes for own in estimates] == [20, 50]
+    assert error_of(estimates[1]) < error_of(estimates[0]) < 0.25
+    for own in estimates:
+        assert 1 / 1.5 < own.error / error_of(own) < 1.5
+
+
+def test_with_a_pass_for_each_query_it_is_exact():
+    found = learner().influence(QUERIES[:9], passes=9)
+    np.testing.assert_allclose(found, exact()[:, :9], rtol=1e-9, atol=1e-15)
+    assert (found.error, found.passes) == (0, 9)
+    assert learner().influence(QUERIES[0], passes=1).shape == (ROWS,)
+
+
+def test_queries_of_any_size_are_estimated_alike():
+    sizes = np.where(np.arange(120) == 5, 0, 10.0 ** np.linspace(-60, 60, 120))
+    scaled = cc.Queries(lambda params, own: own[2] * loss(params, own), (IMAGES[-120:], DIGITS[-120:], sizes))
+    found = learner().influence(scaled, passes=32)
+    assert not found[:, 5].any()
+    assert error_of(found / np.where(sizes, sizes, 1)) < 1.1 * error_of(
+        learner().influence(QUERIES, passes=32)
+    )
+
+
+def test_passes_are_added_until_an_error_is_reached(passes_run):
+    found = learner().influence(QUERIES, error=0.12)
+    assert sum(passes_run) == found.passes < 120
+    assert found.error <= 0.12 < learner().influence(QUERIES, passes=found.passes * 2 // 3).error
+    assert learner().influence(QUERIES[:20], error=1e-9).error == 0
+    with pytest.warns(UnreliablePrediction, match="above the 0.01 that was asked for"):
+        assert learner().influence(QUERIES, passes=12, error=0.01).passes == 12
+
+
+def test_a_saved_run_takes_only_the_new_passes(tmp_path, passes_run):
+    learner().influence(QUERIES, passes=20, path=tmp_path)
+    more = new_learner().influence(QUERIES, passes=30, path=tmp_path)
+    assert sum(passes_run) == 30
+    np.testing.assert_allclose(more, learner().influence(QUERIES, passes=30), atol=1e-4 * np.abs(more).max())
+
+
+def test_a_small_budget_and_an_executor_give_the_same_estimate():
+    expected = learner().influence(QUERIES, passes=20)
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        for options in ({"memory": 3e6}, {"executor": pool}):
+            found = new_learner().influence(QUERIES, passes=20, **options)
+            np.testing.assert_allclose(found, expected, atol=1e-3 * np.abs(expected).max())
+
+
+def test_passes_that_explain_little_name_the_route_that_works():
+    with pytest.warns(UnreliablePrediction, match="1 passes explain little.*leave out passes="):
+        found = learner().influence(QUERIES, passes=1)
+    assert error_of(found) > remainder.POOR_ESTIMATE
+    with pytest.warns(UnreliablePrediction, match="passes explain little.*queries="):
+        cc.sketch(learner(), passes=1).predict(QUERIES[0], [1, 2])
+
+
+def test_damping_is_recovered():
+    by_knot, factors = np.random.default_rng(0).normal(size=(4, 200, 12)), np.array([1.0, 0.7, 0.3, 0.1])
+    np.testing.assert_allclose(
+        remainder.damping(by_knot, np.tensordot(factors, by_knot, 1)), factors, rtol=1e-4
+    )
+
+
+class Normalising(cc.optim.SGD):
+    def update(self, parameter, gradient, state, coefficients):
+        return super().update(parameter, gradient / cc.sqrt((gradient**2).sum() + 1), state, coefficients)
+
+
+def test_an_optimiser_that_cannot_be_followed_is_refused_before_any_training(monkeypatch):
+    mixing = new_learner(optimizer=Normalising(0.05))
+    assert cc.plan_sketch(mixing, max_bytes=3e6).design.directions > 0
+    monkeypatch.setattr(Driver, "run", None)
+    monkeypatch.setattr(Reversal, "record", None)
+    mixing = new_learner(optimizer=Normalising(0.05))
+    for call in (
+        lambda: mixing.influence(QUERIES, passes=8),
+        lambda: cc.sketch(mixing, passes=8),
+        mixing.self_influence,
+    ):
+        with pytest.raises(UnsupportedError, match="mixes entries with 'sum'"):
+            call()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: learner().influence(QUERIES, passes=0), "passes"),
+        (lambda: learner().influence(QUERIES, error=0), "above 0"),
+        (lambda: learner().influence(QUERIES, error=float("nan")), "error"),
+        (lambda: learner().influence(QUERIES, passes=8, memory=1.5e6), "fewer at a time"),
+        (lambda: cc.sketch(learner(), passes=8, directions=8), "no directions"),
+        (lambda: sketch().extend(learner(), passes=8), "passes was 32"),
+        (lambda: sketch().extend(learner()), "either directions or passes"),
+    ],
+)
+def test_bad_requests_are_named(call, message):
+    with pytest.raises(cc.CircuitError, match=message):
+        call()
+
+
+def test_a_sketch_answers_for_any_measurement():
+    effects = sketch().measure(QUERIES).effects
+    assert error_of(effects) < 0.25
+    assert 1 / 1.5 < sketch().error / error_of(effects) < 1.5
+    scores = sketch().validate(learner(), QUERIES[:20], size=4, groups=0)
+    assert scores.lds > 0.9 and scores.coverage > 0.9
+
+
+def test_a_sketch_stores_groups_and_gives_parameters():
+    zeros = np.flatnonzero(DIGITS[:ROWS] == 0)
+    assert sketch().predict(QUERIES[0], zeros).after == pytest.approx(
+        learner().retrain(QUERIES[0], zeros), 1e-5
+    )
+    moved, predicted, plain = (
+        own["layers"][1]["weight"]
+        for own in (learner().train([3, 200]), sketch().parameters([3, 200]), learner().train())
+    )
+    assert np.linalg.norm(predicted - moved) < 0.6 * np.linalg.norm(moved - plain)
+
+
+def test_it_is_the_default_where_retrainings_do_not_fit_and_is_projected_where_bytes_do_not(monkeypatch):
+    design = cc.plan_sketch(learner(), max_bytes=3e6).design
+    assert (design.left_out, design.passes, design.width) == (False, 64, design.parameters)
+    monkeypatch.setattr(sampled, "_HELD_BYTES", 0)
+    small = cc.sketch(learner(), passes=32, max_bytes=sketch().design.size - 4e5)
+    assert small.design.width < design.parameters and small.design.size <= sketch().design.size - 4e5
+    assert error_of(sketch().measure(QUERIES).effects) < error_of(small.measure(QUERIES).effects) < 0.45
+    assert small.error > sketch().error
+    with pytest.raises(InputError, match="projected"):
+        small.parameters([1])
+
+
+def test_a_file_is_resumed_repaired_and_extended_to_the_same_effects(tmp_path, monkeypatch, passes_run):
+    path, write, written = tmp_path / "pieces", Container.write, []
+    expected = sketch().measure(QUERIES).effects
+    cc.sketch(learner(), passes=12, path=path)
+    passes_run.clear()
+
+    def dying(container, key, part):
+        if key in (("probes", 3), ("effects", 1)) and key not in written:
+            written.append(key)
+            raise RuntimeError("killed")
+        write(container, key, part)
+
+    monkeypatch.setattr(Container, "write", dying)
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match="killed"):
+            cc.sketch(learner(), passes=32, path=path, workers=1)
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        cc.sketch(learner(), passes=32, path=path, executor=pool)
+    assert sum(passes_run) == 32  # all but the first eight, and the eight that were lost
+    np.testing.assert_array_equal(cc.load_sketch(path).measure(QUERIES).effects, expected)
+    content = bytearray(whole := path.read_bytes())
+    header = json.loads(content[8 : (start := 8 + int.from_bytes(content[:8], "little"))])
+    content[start + header["effects.codes"]["data_offsets"][0]] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(FormatError, match="effects"):
+        cc.load_sketch(path)
+    cc.sketch(learner(), passes=32, path=path)
+    assert path.read_bytes() == whole
+
+
+def test_a_sketch_of_known_queries_holds_their_estimate():
+    held, estimate = cc.sketch(learner(), queries=QUERIES, passes=24), learner().influence(QUERIES, passes=24)
+    assert held.error == pytest.approx(estimate.error)
+    np.testing.assert_allclose(held.measure(QUERIES[7]).effects, estimate[:, 7], rtol=1e-5, atol=1e-9)
+
+
+def test_seeds_are_averaged():
+    averaged = learner().influence(QUERIES[:30], seeds=2, check=False)
+    for found in (
+        learner().influence(QUERIES, seeds=2, passes=32, check=False),
+        cc.sketch(learner(), seeds=2, passes=32).measure(QUERIES).effects,
+    ):
+        assert (
+            np.median(np.linalg.norm(found[:, :30] - averaged, axis=0) / np.linalg.norm(averaged, axis=0))
+            < 0.25
+        )
+
+
+@pytest.mark.parametrize("owners", [ROWS, 50])
+def test_self_influence_is_the_diagonal_of_the_influences_on_own_losses(owners):
+    unit_of_row = np.arange(ROWS) % owners
+    own = new_learner(units=unit_of_row)
+    on_rows = own.influence(cc.Queries(loss, (IMAGES[:ROWS], DIGITS[:ROWS])), check=False)
+    diagonal = np.bincount(unit_of_row, on_rows[unit_of_row, np.arange(ROWS)])
+    assert np.linalg.norm(own.self_influence() - diagonal) < 0.15 * np.linalg.norm(diagonal)
