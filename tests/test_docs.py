@@ -2,13 +2,14 @@
 
 import math
 import re
-import subprocess
+import runpy
 import sys
 import textwrap
 from pathlib import Path
 
 import pytest
 
+from circuitc.cli.main import main
 from circuitc.deletion.storing import design
 from circuitc.removal.store import database
 
@@ -20,10 +21,18 @@ def python_blocks(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-def run(script, *arguments, folder):
-    result = subprocess.run([sys.executable, script, *arguments], cwd=folder, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    return result.stdout
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """What a program prints in an empty folder. It runs here, as a new process would import all anew."""
+
+    def printed_by(script, *arguments):
+        monkeypatch.setattr(sys, "argv", [str(script), *arguments])
+        monkeypatch.syspath_prepend(script.parent)
+        runpy.run_path(str(script), run_name="__main__")
+        return capsys.readouterr().out
+
+    monkeypatch.chdir(tmp_path)
+    return printed_by
 
 
 # What the text says of the results that a page only prints. Each runs after its page.
@@ -87,13 +96,13 @@ KEEP_WHAT_IS_PRINTED = (
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if python_blocks(page)], ids=lambda page: page.name)
-def test_a_page_does_what_it_says(page, tmp_path):
+def test_a_page_does_what_it_says(page, run, tmp_path):
     program = "\n".join(
         [KEEP_WHAT_IS_PRINTED, *python_blocks(page), textwrap.dedent(CLAIMS.get(page.name, ""))]
     )
     assert re.search(r"^\s*assert ", program, re.MULTILINE), "nothing is checked; add the page to CLAIMS"
     (tmp_path / "page.py").write_text(program)
-    run(tmp_path / "page.py", folder=tmp_path)
+    run(tmp_path / "page.py")
 
 
 def prose(page):
@@ -140,8 +149,8 @@ def test_the_architecture_names_every_package_and_the_versions_that_are_written(
     assert [name for name, version in versions.items() if f"| {name} | {version} |" not in text] == []
 
 
-def test_demo_predicts_the_retraining(tmp_path):
-    output = run(ROOT / "examples/demo.py", "--names", "250", folder=tmp_path)
+def test_demo_predicts_the_retraining(run):
+    output = run(ROOT / "examples/demo.py", "--names", "250")
     before = float(re.search(r"is (\d\.\d{4})\. Had", output)[1])
     found = re.findall(r"(\d\.\d{4}) +(\S+) to (\S+) +(\d\.\d{4})$", output, re.MULTILINE)
     rows = [tuple(map(float, row)) for row in found]
@@ -151,30 +160,31 @@ def test_demo_predicts_the_retraining(tmp_path):
         assert abs(predicted - retrained) < abs(retrained - before) / 2  # which predicting no change fails
 
 
-def test_digits_sketch(tmp_path):
-    output = run(ROOT / "examples/digits_sketch.py", "--quick", folder=tmp_path)
+def test_digits_sketch(run):
+    output = run(ROOT / "examples/digits_sketch.py", "--quick")
     assert min(map(float, re.findall(r"LDS ([\d.]+),", output))) > 0.95
 
 
-def test_flipped_labels_are_found(tmp_path):
-    found = re.findall(r": (\d+) of the top 60", run(ROOT / "examples/flipped_labels.py", folder=tmp_path))
+def test_flipped_labels_are_found(run):
+    found = re.findall(r": (\d+) of the top 60", run(ROOT / "examples/flipped_labels.py"))
     assert len(found) == 3 and min(map(int, found)) >= 45
 
 
-def test_sketch_experiments_draw(tmp_path):
-    run(ROOT / "examples/sketch_experiments.py", "--quick", folder=tmp_path)
+def test_sketch_experiments_draw(run, tmp_path):
+    run(ROOT / "examples/sketch_experiments.py", "--quick")
     assert (tmp_path / "sketch_experiments.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_the_picture_of_the_readme_is_drawn(tmp_path):
-    output = run(ROOT / "examples/predicted_against_retrained.py", "--names", "40", folder=tmp_path)
+def test_the_picture_of_the_readme_is_drawn(run, tmp_path):
+    output = run(ROOT / "examples/predicted_against_retrained.py", "--names", "40")
     assert min(map(float, re.findall(r"LDS ([\d.]+),", output))) > 0.9
     assert (tmp_path / "prediction.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_the_sketch_commands_of_the_docs(tmp_path):
+def test_the_sketch_commands_of_the_docs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "names.txt").write_text("Maxine\nMax\nAnna\nHanna\nFelix\nAlex\n")
     commands = re.findall(r"^circuitc (sketch .*)$", (ROOT / "docs/deletion.md").read_text(), re.MULTILINE)
     assert len(commands) >= 5
     for command in commands:
-        assert run("-m", "circuitc", *command.split(), folder=tmp_path)
+        assert main(command.split()) == 0 and capsys.readouterr().out
