@@ -127,7 +127,7 @@ class SketchBuilder:
             if request.settings.directions is not None:
                 design = with_directions(design, request.settings.directions)
                 manifest["request"] = {**manifest["request"], "directions": design.directions, "passes": None}
-            if request.passes > design.passes:
+            if request.adds_to(design):
                 design = replace(design, passes=request.passes)
                 manifest["request"] = {**manifest["request"], "passes": request.settings.passes}
             self._require_room(design)
@@ -174,7 +174,7 @@ class SketchBuilder:
         if wanted.directions is not None and wanted.directions >= container.design.directions:
             changed.pop("directions", None)
             changed.pop("passes", None)
-        if 0 < container.design.passes <= self.request.passes:
+        if self.request.adds_to(container.design):
             changed.pop("passes", None)
         if (family or self.request.family) and not (
             family

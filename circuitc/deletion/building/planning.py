@@ -14,6 +14,7 @@ from circuitc.backends.memory import size_text
 from circuitc.checks import real_number, whole_number
 from circuitc.deletion.building.grouping import declared_groups
 from circuitc.deletion.building.parts import random_part
+from circuitc.deletion.influence.estimates import Effort
 from circuitc.deletion.predicting.contents import roughness
 from circuitc.deletion.predicting.predictor import ROUNDING
 from circuitc.deletion.stability import Stability
@@ -121,6 +122,7 @@ class SketchRequest:
         self._entries = sum(circuit.outputs[0].size for circuit in self.family.values())
         if self.passes:
             require_entrywise(training.course)
+            Effort(self.passes).rounds(self._entries)  # refuses too many
         self._remaining = 1 - float(training.first_use.mean()) / training.course.batches
 
     @property
@@ -132,6 +134,12 @@ class SketchRequest:
         if min(asked, units) > (most := most_passes(units, self.training.layout.size)):
             raise LimitError(f"a sketch of this model takes at most {most} passes, not {asked}")
         return min(asked, units)
+
+    def adds_to(self, design: Design) -> bool:
+        """Whether it asks for at least the passes of that design."""
+        if self.settings.passes and not self.passes:  # one for each query
+            return True
+        return 0 < design.passes <= self.passes
 
     @cached_property
     def _is_entrywise(self) -> bool:
@@ -290,4 +298,9 @@ class SketchPlan:
 
 def make_plan(request: SketchRequest, design: Design, probe: Probe, threads: int) -> SketchPlan:
     seconds, warning = request.seconds(design, probe, threads), roughness(probe.stability, design)
+    if not warning and design.width and request.training.source.losses[0].updated:
+        warning = (
+            "the effects from a few passes leave out what a deletion does to running statistics, such as "
+            "batch norm's, and so does the sketch's error; name the measurements in queries="
+        )
     return SketchPlan(design, seconds, design.size, probe.stability, probe.share, warning)

@@ -13,6 +13,7 @@ from circuitc.checks import real_number, whole_number
 from circuitc.deletion.influence.exact import Run, exact_slopes, record
 from circuitc.deletion.predicting.remainder import (
     KNOTS,
+    MOST_PROBES,
     Remainder,
     damping,
     knot_weights,
@@ -30,7 +31,7 @@ from circuitc.training.parameters import ParameterTree
 from circuitc.training.passes import Passes
 
 _PRODUCT_ROWS, _PRODUCT_BYTES = 256, 2**27  # visits are multiplied together, up to either of these
-_EXACT_ROUTE = "leave out passes= for the exact influences"
+_EXACT_ROUTE = "one for each query, which is exact"
 
 
 class Estimate(NamedTuple):
@@ -59,8 +60,11 @@ class Effort:
     def rounds(self, entries: int) -> list[int]:
         """The counts of passes to try. Where these are none, or do not do, the influences are exact."""
         if self.error is None:
+            if MOST_PROBES < (self.passes or 0) < entries:
+                raise LimitError(f"an estimate takes at most {MOST_PROBES:,} passes, or {_EXACT_ROUTE}")
             return [self.passes] if self.passes and self.passes < entries else []
         most, counts = min(self.passes or entries, entries), [PART]
+        most = min(most, MOST_PROBES) if entries > MOST_PROBES else most
         while counts[-1] < most:
             counts.append(counts[-1] + PART * max(counts[-1] // (3 * PART), 1))  # about a third more
         return counts[:-1] + ([most] if most < entries else [])
@@ -86,15 +90,10 @@ def estimate(
         return None
     probing = _Probing(passes, layout, circuit, run)
     for count in rounds:
-        if count > len(probing.mixtures):
-            raise LimitError(
-                f"an estimate takes at most {len(probing.mixtures):,} passes; leave out passes= and error= "
-                "for the exact influences"
-            )
         exact, by_knot = probing.exact(count), probing.by_knot @ probing.mixtures[:count].T
         factors = damping(by_knot, exact)
         remainder = Remainder(np.tensordot(factors, by_knot, 1), exact)
-        if (error := remainder.error()) <= (effort.error or 0) or count == effort.passes:
+        if (error := remainder.error()) <= (effort.error or 0) or count in (effort.passes, MOST_PROBES):
             return Estimate(
                 remainder.added_to(np.tensordot(factors, probing.by_knot, 1)) * probing.sizes, error, count
             )

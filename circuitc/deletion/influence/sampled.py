@@ -10,7 +10,7 @@ from circuitc.backends.lanes import PART
 from circuitc.backends.memory import size_text
 from circuitc.deletion.influence.estimates import Estimate, direct_influences, within_range
 from circuitc.deletion.influence.exact import Run, exact_slopes, record
-from circuitc.deletion.predicting.remainder import Remainder, damping, knot_weights, mixtures
+from circuitc.deletion.predicting.remainder import HELD_OUT, Remainder, damping, knot_weights, mixtures
 from circuitc.deletion.storing.design import DEFAULT_BYTES, most_passes
 from circuitc.deletion.storing.packing import Projection, balancing_scales
 from circuitc.deletion.streams import SAMPLE_STREAM
@@ -31,7 +31,7 @@ class Sample:
         course, generator = direct.course, np.random.default_rng([seed, SAMPLE_STREAM])
         self._direct, self._run, used = direct, run, used_rows(direct)
         rows = np.zeros(course.source.rows, bool)
-        rows[generator.permutation(used)[: most_passes(len(used), direct.size)]] = True
+        rows[generator.permutation(used)[: _sampled_rows(len(used), direct.size, run)]] = True
         self._units = np.zeros(course.units, bool)
         self._units[generator.permutation(np.unique(course.unit_of_row[used]))[:_MOST_UNITS]] = True
         squares = np.zeros(direct.size)
@@ -48,24 +48,27 @@ class Sample:
                 yield visits
 
         gradients = run.phase("some rows' gradients", course.batches, gradients_of_rows)
+        gradient_squares = _squares(gradients)
+        for own in gradients:  # that of a row which is fitted very well is at the end of float32's range
+            own /= np.abs(own).max() or 1
         by_knot = run.phase(
             "choosing the probes",
             course.batches,
             lambda status: direct_influences(direct, effects(status), gradients, self._units),
         )
-        weights = mixtures(by_knot.sum(axis=0), generator)
+        weights = mixtures(by_knot.sum(axis=0), generator, are_stand_ins=True)
         weights = np.pad(weights, ((0, count + PART), (0, 0)))
         # Whole parts are mixed one by one, so that a probe's bits do not depend on how many there are.
         parts = [weights[start : start + PART] @ gradients for start in range(0, count, PART)]
         self.probes, self._by_knot = np.concatenate(parts)[:count], by_knot @ weights[:count].T
-        scales = balancing_scales(squares, _squares(gradients), generator) if width < direct.size else None
+        scales = balancing_scales(squares, gradient_squares, generator) if width < direct.size else None
         self.projection = Projection(width, scales)
 
     def effects(self, exact: np.ndarray, projection: Projection) -> np.ndarray:
         """Each unit's damped direct effect, [unit, place], given the probes' `exact` influences."""
         direct = self._direct
         weights = knot_weights(direct.course.batches) @ damping(self._by_knot, exact[self._units])
-        totals = _zeros(direct.course.units, projection.width)
+        totals = _zeros(direct.course.units, projection.width, self._run)
 
         def add_up(status: np.ndarray) -> None:
             for visits in direct.effects(status, weights=weights):
@@ -81,6 +84,12 @@ def used_rows(direct: DirectPart) -> np.ndarray:
     return np.unique(schedule.rows[schedule.shares > 0])
 
 
+def _sampled_rows(used: int, parameters: int, run: Run) -> int:
+    """Enough for the most passes, and some more to hold out. With the probes, they take half of a budget."""
+    most = most_passes(used, parameters) * HELD_OUT // (HELD_OUT - 1)
+    return min(used, most, most if run.memory is None else int(run.memory) // (16 * parameters))
+
+
 def _squares(vectors: np.ndarray) -> np.ndarray:
     return np.einsum("up,up->p", vectors, vectors, dtype=np.float64)
 
@@ -94,8 +103,8 @@ def require_scratch(units: int, width: int) -> None:
         )
 
 
-def _zeros(units: int, width: int) -> np.ndarray:
-    if 4 * units * width <= _HELD_BYTES:
+def _zeros(units: int, width: int, run: Run) -> np.ndarray:
+    if 4 * units * width <= min(_HELD_BYTES, np.inf if run.memory is None else run.memory / 4):
         return np.zeros((units, width), np.float32)
     with tempfile.TemporaryFile() as file:
         return np.asarray(np.memmap(file, np.float32, "w+", shape=(units, width)))
@@ -103,10 +112,10 @@ def _zeros(units: int, width: int) -> np.ndarray:
 
 def self_influences(passes: Passes, layout: ParameterTree, count: int, run: Run) -> Estimate:
     direct, units = DirectPart(passes), passes.driver.units
-    count, width = (
-        min(count, most_passes(units, layout.size)),
-        min(layout.size, max(DEFAULT_BYTES // units, 1)),
-    )
+    used, width = len(used_rows(direct)), min(layout.size, max(DEFAULT_BYTES // units, 1))
+    count = min(count, most_passes(used, layout.size))
+    if count > (most := _sampled_rows(used, layout.size, run)):
+        raise LimitError(f"memory= has room for the probes of {most} passes, not {count}")
     require_scratch(units, width)
     record(passes, run)
     sample = Sample(direct, count, width, 0, run)

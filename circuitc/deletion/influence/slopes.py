@@ -46,6 +46,13 @@ class Scores(np.ndarray):
     def __getitem__(self, key: Any) -> Any:
         return self.view(np.ndarray)[key]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return np.ndarray.view, (self.view(np.ndarray), Scores), (None, vars(self))
+
+    def __setstate__(self, state: Any) -> None:
+        """An earlier release pickled the array's own state."""
+        vars(self).update(state[1]) if state[0] is None else super().__setstate__(state)
+
 
 class Influences:
     """Keeps the last forward run, and the retrainings that check it, for the next question."""
@@ -78,7 +85,8 @@ class Influences:
                 found = estimate(passes, own.layout, circuit, effort, run)
                 if found is None:
                     slopes = exact_slopes(passes, circuit, by == "token", run)
-                    found = Estimate(slopes.units.T, 0.0, output.size)
+                    in_vain = max(effort.rounds(output.size), default=0)
+                    found = Estimate(slopes.units.T, 0.0, in_vain + output.size)
                     tokens += [token_visits(own, slopes)] if by == "token" else []
                 by_seed.append(found)
                 caution = effort.caution(found)

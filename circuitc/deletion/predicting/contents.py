@@ -112,6 +112,8 @@ class Contents:
         """Of the effects or the slopes that were estimated from a few passes, for the worst seed."""
         design = self.design
         if design.width:
+            if not all(next(self._tensor(PROBES, seed, "gradients")).any() for seed in range(design.seeds)):
+                return np.inf  # no row had a gradient to make a probe of
             return max(self._remainder(seed).error() for seed in range(design.seeds))
         return float(self.container.gathered(SLOPES, "error").max()) if design.passes else None
 

@@ -9,7 +9,9 @@ only add to fewer. Arrays of influences are [unit, probe or query].
 import numpy as np
 
 _CHECKING, _FITTING = (0, 4, 6), (1, 7)
-_MOST_MIXED = 2048  # gradients; the singular directions take the cube of this in time
+MOST_PROBES = 2048  # and gradients that are mixed; the singular directions take the cube of this in time
+_SMALLEST = 1e-30  # of direct influences that float32 can scale up to 1
+HELD_OUT = 9  # one stand-in of this many serves only to measure the error
 _NOISE = 1e-5  # of float32 sums, beside the largest singular value
 # The direct part is damped by a broken line in the share of the training that is left after a visit.
 KNOTS = (0, 0.1, 0.35, 1)
@@ -22,18 +24,32 @@ def knot_weights(batches: int) -> np.ndarray:
     return np.stack([np.interp(left, KNOTS, own) for own in np.eye(len(KNOTS))], axis=1).astype(np.float32)
 
 
-def mixtures(direct: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-    """[probe, gradient], for as many probes as there can be. Gradients of all sizes count alike."""
+def mixtures(direct: np.ndarray, generator: np.random.Generator, are_stand_ins: bool = False) -> np.ndarray:
+    """[probe, gradient], for as many probes as there can be. Gradients of all sizes count alike.
+
+    Where the gradients only stand in for the queries, each checking probe mixes some that no other probe has
+    seen. Else the error would fall to 0 as the probes came to span the stand-ins.
+    """
     count, sizes = direct.shape[1], np.sqrt(np.einsum("uq,uq->q", direct, direct, dtype=np.float64))
-    sizes[sizes == 0] = np.median(sizes[sizes > 0]) if sizes.any() else 1  # so that the error still sees them
-    mixed = np.sort(generator.permutation(count)[:_MOST_MIXED])
+    is_felt = sizes > _SMALLEST
+    sizes[~is_felt] = np.median(sizes[is_felt]) if is_felt.any() else 1  # so that the error still sees them
+    order = generator.permutation(count)
+    felt = order[is_felt[order]]
+    held = felt[: min(max(len(felt) // HELD_OUT, len(_CHECKING)), len(felt) // 2) * are_stand_ins]
+    mixed = np.sort(order[~np.isin(order, held)][:MOST_PROBES])
     columns = direct[:, mixed] / sizes[mixed].astype(np.float32)
     leading = np.linalg.eigh((columns.T @ columns).astype(np.float64))[1].T[::-1]
     leading *= np.sign(np.take_along_axis(leading, np.abs(leading).argmax(axis=1)[:, None], axis=1))
-    is_random = np.isin(np.arange(len(mixed)), _CHECKING + _FITTING)
-    weights = np.zeros((len(mixed), count))
-    weights[np.ix_(~is_random, mixed)] = leading[: (~is_random).sum()]
+    weights = np.zeros((min(count, MOST_PROBES), count))
+    is_random = np.isin(np.arange(len(weights)), _CHECKING + _FITTING)
+    singular = np.flatnonzero(~is_random)[: len(mixed)]
+    weights[np.ix_(singular, mixed)] = leading[: len(singular)]
     weights[is_random] = generator.normal(size=(is_random.sum(), count)) / np.sqrt(count)
+    if len(held):
+        weights[:, held] = 0
+        for turn, place in enumerate(own for own in _CHECKING if own < count):
+            share, weights[place] = held[turn :: len(_CHECKING)], 0
+            weights[place, share] = generator.choice([-1, 1], len(share)) / np.sqrt(len(share) or 1)
     return (weights / sizes).astype(np.float32)
 
 
@@ -82,6 +98,11 @@ class Remainder:
 def poor_estimate(error: float, passes: int, route: str) -> str | None:
     if error <= POOR_ESTIMATE:
         return None
+    if error == np.inf:
+        return (
+            "the training rows have no gradient on the trained model, so they can neither correct the "
+            f"estimated effects nor measure their error; {route}"
+        )
     return (
         f"{passes} passes explain little of the influences: their error is {error:.2g}, where predicting "
         f"none scores 1; use more passes, or {route}"

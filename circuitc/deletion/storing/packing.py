@@ -40,7 +40,7 @@ def balancing_scales(
 
 def rounded(effects: np.ndarray) -> dict[str, np.ndarray]:
     """[unit, place] as `codes`, with a factor for each of its `rows` and `columns`."""
-    rows = _nonzero(np.sqrt(np.einsum("up,up->u", effects, effects)))
+    rows = _nonzero(np.sqrt(np.einsum("up,up->u", effects, effects, dtype=np.float64)).astype(np.float32))
     scaled = effects / rows[:, None]
     columns = _nonzero(np.maximum(scaled.max(axis=0), -scaled.min(axis=0)) / _LARGEST_CODE)
     scaled /= columns

@@ -3,6 +3,8 @@
 import concurrent.futures
 import functools
 import json
+import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ from sklearn.datasets import load_digits
 
 import circuitc as cc
 from circuitc.deletion import UnreliablePrediction
-from circuitc.deletion.influence import sampled
+from circuitc.deletion.influence import estimates, sampled
 from circuitc.deletion.predicting import remainder
 from circuitc.deletion.storing.container import Container
 from circuitc.ir.errors import FormatError, InputError, UnsupportedError
@@ -66,11 +68,11 @@ def passes_run(monkeypatch):
 
 
 def test_an_estimate_takes_its_passes_and_knows_its_error(passes_run):
-    estimates = [learner().influence(QUERIES, passes=count) for count in (20, 50)]
+    found = [learner().influence(QUERIES, passes=count) for count in (20, 50)]
     assert sum(passes_run) == 70
-    assert [own.passes for own in estimates] == [20, 50]
-    assert error_of(estimates[1]) < error_of(estimates[0]) < 0.25
-    for own in estimates:
+    assert [own.passes for own in found] == [20, 50]
+    assert error_of(found[1]) < error_of(found[0]) < 0.25
+    for own in found:
         assert 1 / 1.5 < own.error / error_of(own) < 1.5
 
 
@@ -116,7 +118,7 @@ def test_a_small_budget_and_an_executor_give_the_same_estimate():
 
 
 def test_passes_that_explain_little_name_the_route_that_works():
-    with pytest.warns(UnreliablePrediction, match="1 passes explain little.*leave out passes="):
+    with pytest.warns(UnreliablePrediction, match="1 passes explain little.*one for each query"):
         found = learner().influence(QUERIES, passes=1)
     assert error_of(found) > remainder.POOR_ESTIMATE
     with pytest.warns(UnreliablePrediction, match="passes explain little.*queries="):
@@ -235,6 +237,20 @@ def test_a_sketch_of_known_queries_holds_their_estimate():
     np.testing.assert_allclose(held.measure(QUERIES[7]).effects, estimate[:, 7], rtol=1e-5, atol=1e-9)
 
 
+def test_a_file_of_known_queries_is_extended_until_it_is_exact(tmp_path):
+    for count in (19, 20, 30):
+        held = cc.sketch(learner(), queries=QUERIES[:20], passes=count, path=tmp_path / "file")
+        assert (held.error is None) == (count >= 20)
+    np.testing.assert_allclose(held.measure(QUERIES[7]).effects, exact()[:, 7], rtol=1e-5, atol=1e-9)
+
+
+def test_an_estimate_keeps_its_error_on_the_way_from_another_process():
+    found = learner().influence(QUERIES, passes=20)
+    for protocol in (2, 5):
+        sent = pickle.loads(pickle.dumps(found, protocol))
+        assert (sent.error, sent.passes, sent.tolist()) == (found.error, 20, found.tolist())
+
+
 def test_seeds_are_averaged():
     averaged = learner().influence(QUERIES[:30], seeds=2, check=False)
     for found in (
@@ -254,3 +270,80 @@ def test_self_influence_is_the_diagonal_of_the_influences_on_own_losses(owners):
     on_rows = own.influence(cc.Queries(loss, (IMAGES[:ROWS], DIGITS[:ROWS])), check=False)
     diagonal = np.bincount(unit_of_row, on_rows[unit_of_row, np.arange(ROWS)])
     assert np.linalg.norm(own.self_influence() - diagonal) < 0.15 * np.linalg.norm(diagonal)
+
+
+def test_a_sketch_knows_its_error_when_its_probes_span_the_rows():
+    small = mlp.learner(IMAGES[:120], DIGITS[:120], hidden=[8], batches=cc.Batches(20, 4, 0))
+    true, held = small.influence(QUERIES), cc.sketch(small, passes=120)
+    errors = np.linalg.norm(held.measure(QUERIES).effects - true, axis=0) / np.linalg.norm(true, axis=0)
+    assert 1 / 1.5 < held.error / np.median(errors) < 1.5
+
+
+def test_passes_that_were_taken_in_vain_are_counted(passes_run):
+    assert learner().influence(QUERIES[:20], error=1e-9, check=False).passes == sum(passes_run) == 36
+
+
+def test_the_most_passes_end_the_search_for_an_error_and_more_are_refused_at_once(monkeypatch, passes_run):
+    for module in (remainder, estimates):
+        monkeypatch.setattr(module, "MOST_PROBES", 20)
+    with pytest.raises(cc.CircuitError, match="at most 20 passes"):
+        cc.plan_sketch(learner(), queries=QUERIES, passes=21)
+    with pytest.warns(UnreliablePrediction, match="20 passes leave an error"):
+        learner().influence(QUERIES, error=1e-3)
+    assert sum(passes_run) == 20
+
+
+POINTS = np.random.default_rng(0).normal(size=(30, 3))
+
+
+def test_a_row_whose_gradient_is_at_the_end_of_float32_is_a_probe_like_any_other():
+    sizes = np.where(np.arange(30) % 2, 1, 1e-42)
+    own = cc.Learner(np.ones(3), lambda p, x: x[1] * (x[0] @ p) ** 2, (POINTS, sizes), cc.optim.SGD(0.02))
+    true = own.influence(lambda p: p, check=False)
+    np.testing.assert_allclose(cc.sketch(own, passes=12).measure(lambda p: p).effects, true, atol=1e-5)
+
+
+@pytest.mark.parametrize("unit", [1e-22, 1e22])
+def test_parameters_may_have_any_scale(unit):
+    own = cc.Learner(np.full(3, unit), lambda p, x: (x @ p / unit) ** 2, POINTS, cc.optim.SGD(0.01 * unit**2))
+    found = cc.sketch(own, passes=12).measure(lambda p: p / unit).effects
+    np.testing.assert_allclose(found, own.influence(lambda p: p / unit, check=False), atol=1e-5)
+
+
+def test_rows_without_gradients_vouch_for_nothing():
+    rows = np.abs(POINTS) + 1
+    hinge = cc.Learner(np.zeros(3), lambda p, x: cc.maximum(1 - x @ p, 0) ** 2, rows, cc.optim.SGD(0.01, 0.9))
+    assert (rows @ hinge.train()).min() > 1
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        held = cc.sketch(hinge, passes=8)
+        held.predict(lambda p: p[0], [0])
+    assert held.error == np.inf and any("no gradient" in str(own.message) for own in caught)
+
+
+def test_a_sketch_says_that_it_leaves_out_running_statistics():
+    import torch
+
+    from circuitc import pytorch
+
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.BatchNorm1d(3), torch.nn.Linear(3, 1)).double()
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    rows, batches = torch.tensor(POINTS), cc.Batches(15)
+    own = pytorch.learner(model, lambda model, x: model(x)[:, 0] ** 2, rows, optimizer, batches)
+    assert "running statistics" in cc.plan_sketch(own, passes=8).warning
+
+
+def test_self_influence_keeps_to_its_memory(monkeypatch):
+    mixed, mixtures = [], sampled.mixtures
+
+    def counting(direct, *rest, **options):
+        mixed.append(direct.shape[1])
+        return mixtures(direct, *rest, **options)
+
+    monkeypatch.setattr(sampled, "mixtures", counting)
+    found, whole = learner().self_influence(memory=4e6), learner().self_influence()
+    assert mixed[0] <= 1e6 / (4 * learner().training.layout.size) < mixed[1]
+    assert np.linalg.norm(found - whole) < 0.2 * np.linalg.norm(whole)
+    with pytest.raises(cc.CircuitError, match="memory= has room"):
+        learner().self_influence(300, memory=4e6)
