@@ -16,7 +16,7 @@ from circuitc.ir.ops import Shape
 from circuitc.training.parameters import common_shape
 from circuitc.training.units import Deletion, UnitId, Units
 
-_DISTINCT = 0.3  # listed groups overlap by less
+_DISTINCT = 0.5  # listed groups overlap by less, so a class does not hide a large backdoor that aims at it
 _SAME = 0.75  # a cluster that overlaps a named group by more gives way to it
 _BROAD, _FEW = 1 / 3, 20  # nobody can act on a group past both this share and this count
 

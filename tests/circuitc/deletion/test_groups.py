@@ -208,6 +208,14 @@ def test_a_class_leads_under_its_name(sketch):
     ]
 
 
+def test_a_group_does_not_hide_its_core():
+    data = np.concatenate([np.full(4, 4.0), np.full(6, 2.0), np.zeros(30)])
+    learner = cc.Learner(0.0, lambda m, x: -m * x, data, cc.optim.SGD(1.0))
+    groups = {"all": range(10), "most": range(9), "core": range(4)}
+    listed = [group.name for group in cc.sketch(learner, groups=groups).measure(lambda m: m).groups(9)]
+    assert listed[0] == "all" and "core" in listed and "most" not in listed
+
+
 def test_values_have_readable_names():
     texts = microgpt.learner(["a b", "b a", "abab", "ababab", "aa"], block=5)
     assert {"contains b", "contains ' '", "length is 3", "length is 4 or more"} == set(
