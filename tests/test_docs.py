@@ -171,7 +171,9 @@ def test_flipped_labels_are_found(run):
 
 
 def test_sketch_experiments_draw(run, tmp_path):
-    run(ROOT / "examples/sketch_experiments.py", "--quick")
+    output = run(ROOT / "examples/sketch_experiments.py", "--quick")
+    errors = [abs(float(a) - float(b)) for a, b in re.findall(r": (\S+), retrained (\S+)", output)]
+    assert len(errors) == 3 and errors[2] == min(errors)  # the default sketch is the closest
     assert (tmp_path / "sketch_experiments.png").read_bytes().startswith(b"\x89PNG")
 
 

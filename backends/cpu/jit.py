@@ -98,11 +98,12 @@ def load(
 def machine_code(text: str, optimise: bool = True) -> bytes:
     """Generated code is already in its final shape, so LLVM only selects and schedules instructions."""
     llvm = _llvm()
-    module = llvm.parse_assembly(text, llvm.create_context())
-    machine = _machine(host(), 2 if optimise else 1)
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
-    return machine.emit_object(module)
+    # After an exception the collector might free the context before its module, and that crashes.
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        machine = _machine(host(), 2 if optimise else 1)
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        return machine.emit_object(module)
 
 
 @functools.cache

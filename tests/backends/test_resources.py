@@ -91,3 +91,24 @@ def test_cached_code_that_calls_back_runs_in_a_new_process():
     )
     for _ in range(2):
         subprocess.run([sys.executable, "-c", program], check=True)
+
+
+INTERRUPTED = """
+import gc
+from unittest import mock
+from circuitc.backends.cpu import jit
+
+def interrupt():
+    try:
+        with mock.patch.object(jit, "_machine", side_effect=KeyboardInterrupt):
+            jit.machine_code("define i64 @f() { ret i64 1 }")
+    except KeyboardInterrupt as error:
+        kept = error  # its traceback holds this frame, so only the collector frees them
+
+interrupt()
+gc.collect()
+"""
+
+
+def test_ctrl_c_in_a_compile_does_not_crash_later():
+    subprocess.run([sys.executable, "-c", INTERRUPTED], check=True)
