@@ -232,7 +232,10 @@ def build(arguments: argparse.Namespace) -> Result:
         return {**found, "stability": stability}, str(dataclasses.replace(plan, warning=None))
     sketch = api.sketch(learner, path=arguments.output, **options)
     record = {"path": arguments.output, "bytes": sketch.nbytes, "design": vars(sketch.design)}
-    return record, f"wrote {arguments.output} ({sketch.nbytes / 1e6:.1f} MB): {sketch.design}"
+    text = f"wrote {arguments.output} ({sketch.nbytes / 1e6:.1f} MB): {sketch.design}"
+    if sketch.error is None:
+        return record, text
+    return {**record, "error": sketch.error}, f"{text}; the estimate's error is {sketch.error:.2g}"
 
 
 def predict(arguments: argparse.Namespace) -> Result:

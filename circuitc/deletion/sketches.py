@@ -184,7 +184,8 @@ class Sketch:
             terms, own = self._contents.of_parameters(slice(start, start + width)).estimate(deletion)
             values.append(terms.sum(axis=0))
             cautions.update(dict.fromkeys(own))
-        for caution in cautions:
+        poor = poor_estimate(self.error or 0, design.passes, "call learner.train(delete)")
+        for caution in filter(None, [*cautions, poor]):
             warnings.warn(caution, UnreliablePrediction, stacklevel=2)
         return self._layout.tree(self._layout.split(np.concatenate(values)))
 

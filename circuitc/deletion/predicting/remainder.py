@@ -101,7 +101,7 @@ def poor_estimate(error: float, passes: int, route: str) -> str | None:
     if error == np.inf:
         return (
             "the training rows have no gradient on the trained model, so they can neither correct the "
-            f"estimated effects nor measure their error; {route}"
+            f"estimated effects nor measure their error; instead, {route}"
         )
     return (
         f"{passes} passes explain little of the influences: their error is {error:.2g}, where predicting "

@@ -161,6 +161,12 @@ def test_a_learner_in_a_python_file(run, tmp_path):
     assert "FILE.py:NAME" in run("top", tmp_path / "s", "--query", "max", fails=True)
 
 
+def test_a_build_from_passes_tells_its_error(run, tmp_path):
+    (tmp_path / "mine.py").write_text("from learners import small_learner as learner\n")
+    built = run("build", tmp_path / "mine.py", "-o", tmp_path / "s", "--passes", 4)
+    assert built["error"] == cc.load_sketch(tmp_path / "s").error > 0
+
+
 def test_output_is_utf8_whatever_the_locale(text):
     command = [sys.executable, "-m", "circuitc", "sketch", "predict", text / "s", "--query", "andré"]
     environment = os.environ | {"PYTHONIOENCODING": "ascii"}

@@ -121,8 +121,11 @@ def test_passes_that_explain_little_name_the_route_that_works():
     with pytest.warns(UnreliablePrediction, match="1 passes explain little.*one for each query"):
         found = learner().influence(QUERIES, passes=1)
     assert error_of(found) > remainder.POOR_ESTIMATE
+    poor = cc.sketch(learner(), passes=1)
     with pytest.warns(UnreliablePrediction, match="passes explain little.*queries="):
-        cc.sketch(learner(), passes=1).predict(QUERIES[0], [1, 2])
+        poor.predict(QUERIES[0], [1, 2])
+    with pytest.warns(UnreliablePrediction, match="passes explain little.*learner.train"):
+        poor.parameters([1, 2])
 
 
 def test_damping_is_recovered():
