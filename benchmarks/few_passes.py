@@ -1,5 +1,7 @@
 """Influences and sketches from a few reverse passes, against exact influences and against retraining."""
 
+import harness  # isort: skip  # noqa: F401
+
 import sys
 import time
 import warnings
@@ -28,18 +30,21 @@ def lds(predicted: np.ndarray, retrained: np.ndarray) -> float:
 
 
 def against_exact(name: str) -> None:
-    """Exact influences are taken for the first few queries, whose time is then scaled to all of them."""
+    """Where only a few queries are taken exactly, the others count what each after the first has added."""
     make, passes, checked = pass_cases.CASES[name]
     learner, queries = make()
     if checked == len(queries):  # beside a fine-tune's passes, compiling is too short to count
         learner.influence(queries[:16], passes=8, check=False)
     estimate, ours = timed(lambda: learner.influence(queries, passes=passes, check=False))
     exact, theirs = timed(lambda: learner.influence(queries[:checked], check=False))
+    if checked < len(queries):
+        first = timed(lambda: learner.influence(queries[:1], check=False))[1]
+        theirs = (theirs - first) * len(queries) / (checked - 1)
     errors = np.linalg.norm(estimate[:, :checked] - exact, axis=0) / np.linalg.norm(exact, axis=0)
     print(
         f"| {name} | {passes} | {checked} | {correlation(estimate[:, :checked], exact):.3f} | "
         f"{np.median(errors):.2f} | {estimate.error:.2f} | {ours:.3g} s | "
-        f"{theirs * len(queries) / checked / ours:.3g} |",
+        f"{theirs / ours:.3g} |",
         flush=True,
     )
 

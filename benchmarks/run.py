@@ -23,6 +23,7 @@ SCRIPTS = [
     "groups",
     "flips",
     "few_passes",
+    "attribution",
     "removal",
     "removal_tasks",
     "authoring",
