@@ -10,10 +10,10 @@ demo: .venv/.demo
 	$(BIN)/python examples/demo.py $(if $(NAMES),"$(NAMES)")
 
 test: .venv/.test
-	$(BIN)/python -m pytest -q -n auto -m "not slow"
+	$(BIN)/python -m pytest -q -n auto --dist worksteal -m "not slow"
 
 test-all: .venv/.test $(PROOF_TOOLS)/ready
-	$(BIN)/python -m pytest -q -n auto
+	$(BIN)/python -m pytest -q -n auto --dist worksteal
 
 lint: .venv/.test
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import collections
 import gc
 import os
 import signal
@@ -22,6 +23,16 @@ os.environ.setdefault("NUMBA_OPT", "1")  # Numba's full optimiser takes longer t
 
 # A background job starts with SIGINT ignored, and so would the tests of Ctrl-C and their subprocesses.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m chooses
+def pytest_collection_modifyitems(items):
+    seen = collections.Counter()
+    for item in items:
+        if mark := item.get_closest_marker("quick_one_in"):
+            if seen[item.function] % mark.args[0]:
+                item.add_marker(pytest.mark.slow)
+            seen[item.function] += 1
 
 
 def pytest_collection_finish():

@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
 USES = """
 import numpy as np, circuitc as cc
@@ -23,6 +25,7 @@ assert cc.parse(str(f)) == f and np.isclose(float(f.to_sympy().subs("x", 2)), va
 """
 
 
+@pytest.mark.slow
 def test_a_gate_takes_two_files(tmp_path):
     for name in ("circuitc", "ir", "backends"):
         shutil.copytree(ROOT / name, tmp_path / name, symlinks=True)

@@ -90,12 +90,20 @@ CLAIMS = {
         assert [len(pd.read_csv(name)) for name in ("customers.csv", "tomorrow.csv")] == [2000, 100]
     """,
 }
+SLOW_PAGES = ("deletion", "evaluating", "polynomials", "tutorial-proof")
 KEEP_WHAT_IS_PRINTED = (
     'import re\nprinted = []\nprint = lambda *values: printed.append(" ".join(map(str, values)))'
 )
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if python_blocks(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.stem in SLOW_PAGES))
+        for page in PAGES
+        if python_blocks(page)
+    ],
+)
 def test_a_page_does_what_it_says(page, run, tmp_path):
     program = "\n".join(
         [KEEP_WHAT_IS_PRINTED, *python_blocks(page), textwrap.dedent(CLAIMS.get(page.name, ""))]
@@ -165,11 +173,13 @@ def test_digits_sketch(run):
     assert min(map(float, re.findall(r"LDS ([\d.]+),", output))) > 0.95
 
 
+@pytest.mark.slow
 def test_flipped_labels_are_found(run):
     found = re.findall(r": (\d+) of the top 60", run(ROOT / "examples/flipped_labels.py"))
     assert len(found) == 3 and min(map(int, found)) >= 45
 
 
+@pytest.mark.slow
 def test_sketch_experiments_draw(run, tmp_path):
     output = run(ROOT / "examples/sketch_experiments.py", "--quick")
     errors = [abs(float(a) - float(b)) for a, b in re.findall(r": (\S+), retrained (\S+)", output)]
@@ -177,12 +187,14 @@ def test_sketch_experiments_draw(run, tmp_path):
     assert (tmp_path / "sketch_experiments.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_the_picture_of_the_readme_is_drawn(run, tmp_path):
     output = run(ROOT / "examples/predicted_against_retrained.py", "--names", "40")
     assert min(map(float, re.findall(r"LDS ([\d.]+),", output))) > 0.9
     assert (tmp_path / "prediction.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_the_sketch_commands_of_the_docs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "names.txt").write_text("Maxine\nMax\nAnna\nHanna\nFelix\nAlex\n")

@@ -26,7 +26,7 @@ def run(*command, **options):
     return result.stdout
 
 
-@pytest.mark.parametrize("route", ["wheel", "git"])
+@pytest.mark.parametrize("route", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_an_installed_copy_runs_a_sketch(route, tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     for name in ("circuitc", "ir", "backends"):
