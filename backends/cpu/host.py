@@ -13,6 +13,7 @@ class Host(NamedTuple):
     features: str
     vector_bytes: int
     registers: int
+    cache_bytes: int = 2**19  # of a core's second level. Where it is unknown, that of most smaller processors
 
 
 # CIRCUITC_CPU may name one of these, to share a cache between machines or to compare instruction sets.
@@ -36,15 +37,6 @@ def host() -> Host:
 
 
 @functools.cache
-def core_cache_bytes() -> int:
-    """The size of a core's second-level cache, or 0 where the system does not tell."""
-    try:
-        return 1024 * int(Path(_SECOND_LEVEL_SIZE).read_text().strip().removesuffix("K"))
-    except (OSError, ValueError):
-        return 0
-
-
-@functools.cache
 def _native() -> Host:
     import llvmlite.binding as llvm
 
@@ -59,4 +51,8 @@ def _native() -> Host:
         level = _LEVELS["x86-64-v3"]
     else:
         level = (16, 32 if llvm.get_process_triple().startswith(("aarch64", "arm64")) else 16)
-    return Host(llvm.get_host_cpu_name(), features, *level)
+    native = Host(llvm.get_host_cpu_name(), features, *level)
+    try:
+        return native._replace(cache_bytes=1024 * int(Path(_SECOND_LEVEL_SIZE).read_text().rstrip("K\n")))
+    except (OSError, ValueError):
+        return native

@@ -7,7 +7,7 @@ import numpy as np
 
 from circuitc.backends.cpu import packing
 from circuitc.backends.cpu.blas import is_mostly_wide
-from circuitc.backends.cpu.host import core_cache_bytes
+from circuitc.backends.cpu.host import host
 from circuitc.backends.cpu.packing import Packed
 from circuitc.backends.cpu.program import Program, cached_program, lanes_for
 from circuitc.backends.kernels.facts import CONTROL, UNIFORM, VARYING, ZERO, Facts
@@ -55,7 +55,7 @@ class VectorLanes(Lanes):
         narrow = sum(math.prod(own) for own in shapes if min(own[1:]) < lanes_for(self.ring))
         return (
             self.mode.components >= _FEWEST_COMPONENTS_ALONE
-            and lane_bytes <= core_cache_bytes() < lane_bytes * width / 2
+            and lane_bytes <= host().cache_bytes < lane_bytes * width / 2
             and 4 * narrow < products <= _PRODUCTS_TO_HIDE_A_MISS * state
         )
 

@@ -6,8 +6,8 @@ from circuitc.backends.cpu.builder import LLVMBuilder, Module
 from circuitc.backends.cpu.frame import Frame, Place, Target
 from circuitc.backends.cpu.staging import CHUNK, StagedBuilder
 from circuitc.backends.kernels.facts import VARYING
-from circuitc.backends.kernels.lower import is_polynomial, sources
-from circuitc.backends.kernels.steps import Map, View, operands_of, views_in
+from circuitc.backends.kernels.lower import is_polynomial
+from circuitc.backends.kernels.steps import Map, View, operands_of, views_in, written
 from circuitc.backends.rings.base import Element
 from circuitc.ir.gates import CHECKS
 from circuitc.ir.node import Node
@@ -33,19 +33,9 @@ def emit_map(kernel: Map, target: Target, module: Module) -> Frame:
 def emit_entry(kernel: Map, frame: Frame, point: Place, values: dict[Node, Element]) -> None:
     """The kernel's work at one point. `values` holds what is already in registers."""
     frame.builder.active = point.mask
-    for node in [*kernel.nodes, *(node for node, _ in kernel.writes)]:
-        if node in values:
-            continue
-        # Reading as late as possible keeps few values in registers.
-        for source in [node] if node in kernel.reads else sources(node):
-            if source not in values:
-                values[source] = frame.read(kernel.reads[source], point)
-        if node not in values:
-            values[node] = frame.emit(node, [values[source] for source in sources(node)])
-    for node, view in kernel.writes:
-        value = values[node]
+    for view, value in written(kernel, lambda operand: frame.read(operand, point), frame.emit, values):
         if kernel.accumulate:
-            value = frame.arithmetic(node.control).add(frame.read(view, point), value)
+            value = frame.arithmetic(view.buffer.control).add(frame.read(view, point), value)
         frame.write(view, point, value)
 
 

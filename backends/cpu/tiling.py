@@ -16,7 +16,7 @@ _LARGEST_TILE = 8
 _PRODUCTS_IN_FLIGHT = 8  # two units, and four cycles for each multiply-add
 _FEWEST_BLOCKED_TERMS = 128  # between a tile's loads and stores
 _TILE_PRODUCTS = 160  # machine multiplications in a tile's body: more only lengthens the compile
-_BLOCK_BYTES = 192 * 1024  # what one block of the inner operand may take of the second-level cache
+_BLOCK_SHARE = 3 / 8  # what one block of the inner operand may take of the second-level cache
 _NEAR_BLOCK_BYTES = 32 * 1024  # and of the first-level one, where each whole tensor is within
 _SMALL_TENSOR_BYTES = 512 * 1024  # this, and so is cheap to sweep again for each block
 
@@ -93,6 +93,10 @@ def _long_chains(kernel: Reduce, frame: Frame, total: Facts, area: int) -> set[i
     chains = np.count_nonzero(part_products(ring, *facts), axis=(0, 1))
     longest = max(area * chains.sum() / _PRODUCTS_IN_FLIGHT, 2)
     return set(np.flatnonzero(chains > longest).tolist())
+
+
+def _block_bytes(frame: Frame) -> int:
+    return int(_BLOCK_SHARE * frame.target.host.cache_bytes)
 
 
 def _stride(operand: Operand, axis: int) -> int:
@@ -208,7 +212,7 @@ def _keeps_panel_near(
     panel = _terms(kernel) * tiles[vector_axis] * frame.target.host.vector_bytes * _live_parts(vectors)
     swept = _entries(kernel, other) * _live_parts(other) * WORD_BYTES[frame.target.ring.word]
     whole = _entries(kernel, vectors) * _live_parts(vectors) * WORD_BYTES[frame.target.ring.word]
-    return whole > _NEAR_BLOCK_BYTES and 2 * panel <= _NEAR_BLOCK_BYTES and swept <= _BLOCK_BYTES
+    return whole > _NEAR_BLOCK_BYTES and 2 * panel <= _NEAR_BLOCK_BYTES and swept <= _block_bytes(frame)
 
 
 def _vectors_together(kernel: Reduce, axis: int, width: int, parts: int) -> int:
@@ -227,7 +231,7 @@ def _term_block(kernel: Reduce, frame: Frame) -> int | None:
         return None
     size, word = kernel.extents[kernel.kept].size, WORD_BYTES[frame.target.ring.word]
     smaller = min(_entries(kernel, operand) * _live_parts(operand) * word for operand in kernel.operands)
-    if smaller <= _BLOCK_BYTES:
+    if smaller <= _block_bytes(frame):
         return None
     fewest = math.ceil(_FEWEST_BLOCKED_TERMS * size / _terms(kernel))
     block = max(size * _NEAR_BLOCK_BYTES // smaller, fewest)
@@ -242,5 +246,5 @@ def _cache_block(kernel: Reduce, frame: Frame, axis: int, operand: Operand, tile
     row_bytes = max(_terms(kernel) * element_bytes, 1)
     largest = max(_entries(kernel, view) for view in (*kernel.operands, kernel.result))
     near = largest * element_bytes <= _SMALL_TENSOR_BYTES and 2 * row_bytes <= _NEAR_BLOCK_BYTES
-    block = max((_NEAR_BLOCK_BYTES if near else _BLOCK_BYTES) // row_bytes // tile, 1) * tile
+    block = max((_NEAR_BLOCK_BYTES if near else _block_bytes(frame)) // row_bytes // tile, 1) * tile
     return block if 2 * block <= kernel.extents[axis].size else None

@@ -44,6 +44,8 @@ from circuitc.ir.ops import VIEWS, Loop, Shape
 _ALIASING_BYTES = 4096
 _PLANE_GAP = 16  # elements: whole cache lines, in any word
 _FEWEST_READS = 16  # of each entry of an operand, to repay copying it
+# With a length that is known only at run time the reads may be few, which repays a copy only in short sums.
+_MOST_TERMS_PACKED_FOR_FEW = 32
 _FEWEST_SHARED = 1024  # products, to repay a kernel of their own for the uniform parts
 
 
@@ -285,6 +287,8 @@ class _Block:
         _, rows, columns, terms = sides(node)
         reads = rows if position else columns
         if source.strides[own.index(kept[-1])] == 1 or reads < max(_FEWEST_READS, terms / 8):
+            return source
+        if terms > _MOST_TERMS_PACKED_FOR_FEW and any(loop.limit for loop in loops.values()):
             return source
         other = node.attrs[1 - position]
         batch = [label for label in kept if label in own and label in other]

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import overload
 
 from circuitc.backends.kernels.facts import Facts, uniform_only
+from circuitc.backends.kernels.lower import sources
+from circuitc.backends.rings.base import Element
 from circuitc.ir.build import Number
 from circuitc.ir.errors import Source
 from circuitc.ir.node import Node
@@ -159,6 +161,25 @@ def operands_of(kernel: Map | Reduce) -> list[Operand]:
         results = operands_of(kernel.epilogue[1]) if kernel.epilogue else [kernel.result]
         return [*kernel.operands, *results, *filter(None, [kernel.shared])]
     return [*kernel.reads.values(), *(view for _, view in kernel.writes)]
+
+
+def written(
+    kernel: Map,
+    read: Callable[[Operand], Element],
+    emit: Callable[[Node, list[Element]], Element],
+    values: dict[Node, Element],
+) -> list[tuple[View, Element]]:
+    """What a map writes at one point, and where. `values` holds what has been computed already."""
+    for node in [*kernel.nodes, *(node for node, _ in kernel.writes)]:
+        if node in values:
+            continue
+        # Reading as late as possible keeps few values in registers.
+        for source in [node] if node in kernel.reads else sources(node):
+            if source not in values:
+                values[source] = read(kernel.reads[source])
+        if node not in values:
+            values[node] = emit(node, [values[source] for source in sources(node)])
+    return [(view, values[node]) for node, view in kernel.writes]
 
 
 def merged(kernel: Map | Reduce) -> Map | Reduce:

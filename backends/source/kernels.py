@@ -5,8 +5,8 @@ import string
 from collections.abc import Callable, Iterator, Sequence
 
 from circuitc.backends.kernels.facts import ZERO, Facts
-from circuitc.backends.kernels.lower import is_polynomial, sources
-from circuitc.backends.kernels.steps import Buffer, Constant, Extent, Map, Operand, Reduce, View
+from circuitc.backends.kernels.lower import is_polynomial
+from circuitc.backends.kernels.steps import Buffer, Constant, Extent, Map, Operand, Reduce, View, written
 from circuitc.backends.rings.base import Element, Ring
 from circuitc.backends.rings.builder import Index, Value
 from circuitc.backends.rings.floats import NumPyRing
@@ -102,16 +102,8 @@ class Kernel(Frame):
         self.store(storage, value, terms)
 
     def _entry(self, step: Map, values: dict[Node, Element]) -> None:
-        for node in [*step.nodes, *(node for node, _ in step.writes)]:
-            if node in values:
-                continue
-            for source in [node] if node in step.reads else sources(node):
-                if source not in values:
-                    values[source] = self._read(step.reads[source])
-            if node not in values:
-                values[node] = self.emit(node, [values[source] for source in sources(node)])
-        for node, view in step.writes:
-            self._write(view, values[node], step.accumulate)
+        for view, value in written(step, self._read, self.emit, values):
+            self._write(view, value, step.accumulate)
 
     def _reduce(self, step: Reduce) -> None:
         facts, builder = step.result.buffer.facts, self.builder

@@ -31,7 +31,7 @@ THRESHOLDS = [
     (blas, "_LONGEST_CALL", 16),
     (tiling, "_FEWEST_BLOCKED_TERMS", 2),
     (schedule, "MAX_FUSED_NODES", 4),
-    (tiling, "_BLOCK_BYTES", 64),
+    (tiling, "_BLOCK_SHARE", 2**-14),
     (tiling, "_NEAR_BLOCK_BYTES", 32),
     (frame, "_LONG_KERNEL", 1),
     (frame, "_LONG_TURN", 1),
@@ -150,7 +150,7 @@ def test_the_size_of_the_cache_chooses_the_lanes_and_leaves_the_series_alone(mon
     mode, found = Mode(3, True), {}
     directions = np.random.default_rng(0).normal(size=(8, 3, 2)) @ [1, 1j]
     for size in (0, 750_000):
-        monkeypatch.setattr(lanes, "core_cache_bytes", lambda size=size: size)
+        monkeypatch.setattr(lanes, "host", lambda size=size: program.host()._replace(cache_bytes=size))
         driver, status = microgpt.learner(["anna", "christopher", "al"]).training.driver, new_status()
         found[size] = driver.part(mode, directions, 0, status), driver.turns(0, mode)
         assert status[PROGRESS] == driver.turns(0, mode)
