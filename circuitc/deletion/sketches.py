@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -180,11 +181,16 @@ class Sketch:
             )
         runs = sum(design.lanes(kind) * design.mode(kind).components for kind in design.kinds)
         width, values, cautions = max(_WINDOW // max(runs, design.units), 1), [], {}
+        squares = np.zeros(2)
         for start in range(0, design.parameters, width):
-            terms, own = self._contents.of_parameters(slice(start, start + width)).estimate(deletion)
+            predictor = self._contents.of_parameters(slice(start, start + width))
+            terms, own = predictor.estimate(deletion)
+            squares += predictor.random_squares() if design.passes else 0
             values.append(terms.sum(axis=0))
             cautions.update(dict.fromkeys(own))
-        poor = poor_estimate(self.error or 0, design.passes, "call learner.train(delete)")
+        # The probes serve losses, so the parameters can be poor where the sketch's error is small.
+        error = max(self.error or 0, math.sqrt(squares[0] / squares[1]) if squares[1] else 0)
+        poor = poor_estimate(error, design.passes, "call learner.train(delete)")
         for caution in filter(None, [*cautions, poor]):
             warnings.warn(caution, UnreliablePrediction, stacklevel=2)
         return self._layout.tree(self._layout.split(np.concatenate(values)))

@@ -166,11 +166,14 @@ class SketchRequest:
         if settings.directions is not None:
             return with_directions(base, settings.directions)
         max_bytes = DEFAULT_BYTES if settings.max_bytes is None else settings.max_bytes
+        smallest, shortest = math.inf, math.inf
         for design in candidates(base, self._is_entrywise):
-            share = self._share_of_time(design, probe, threads)
-            if design.size <= max_bytes and share <= 1:
-                return design
-        over = f"{design.size:,} bytes" if design.size > max_bytes else f"{share:.1f} times as long"
+            smallest = min(smallest, design.size)
+            if design.size <= max_bytes:
+                shortest = min(shortest, self._share_of_time(design, probe, threads))
+                if shortest <= 1:
+                    return design
+        over = f"{smallest:,} bytes" if smallest > max_bytes else f"{shortest:.1f} times as long"
         advice = "" if self.family else "; with queries=, its size does not grow with the parameters"
         raise LimitError(f"no sketch fits the budget: the smallest takes {over}{advice}")
 

@@ -103,6 +103,12 @@ class Predictor:
         scale = np.sqrt(self.stored.sizes[random, None])
         return min(relative_error(missed, true), relative_error(missed / scale, true / scale))
 
+    def random_squares(self) -> np.ndarray:
+        """What the summed effects miss of the random stored sets' changes, and those, over all entries."""
+        random = ~self.stored.is_group
+        both = np.array([self._sums.effects - self.changes, self.changes])[:, random]
+        return (both**2).sum(axis=2) @ (1 / self.stored.sizes[random])
+
     def _terms(
         self, deletion: Deletion, sums: Sums, likeness: Likeness
     ) -> tuple[np.ndarray, np.ndarray, Scales | None]:

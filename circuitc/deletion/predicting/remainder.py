@@ -6,6 +6,8 @@ fit the damping of the direct part, and three measure the error. Their places ar
 only add to fewer. Arrays of influences are [unit, probe or query].
 """
 
+import itertools
+
 import numpy as np
 
 _CHECKING, _FITTING = (0, 4, 6), (1, 7)
@@ -15,6 +17,7 @@ HELD_OUT = 9  # one stand-in of this many serves only to measure the error
 _NOISE = 1e-5  # of float32 sums, beside the largest singular value
 # The direct part is damped by a broken line in the share of the training that is left after a visit.
 KNOTS = (0, 0.1, 0.35, 1)
+_LEAST_FACTOR = 0.01  # probes are matched by the damped part, which must not vanish
 POOR_ESTIMATE = 0.7  # with a larger error, less than half of the variance is explained
 
 
@@ -61,21 +64,45 @@ def damping(by_knot: np.ndarray, exact: np.ndarray) -> np.ndarray:
     places = np.arange(exact.shape[1])
     fitting, singular = np.isin(places, _FITTING), ~np.isin(places, _CHECKING + _FITTING)
     by_knot, direct = by_knot.astype(np.float64), by_knot.sum(axis=0, dtype=np.float64)
-    shares = np.linalg.pinv(direct[:, singular], _NOISE) @ direct[:, fitting]
+    shares = _inverse(direct[:, singular]) @ direct[:, fitting]
     causes = (by_knot[..., fitting] - by_knot[..., singular] @ shares).reshape(len(KNOTS), -1).T
     missed = (exact[:, fitting] - exact[:, singular] @ shares).reshape(-1) - causes.sum(axis=1)
     doubt = (10 * _NOISE * np.linalg.norm(direct[:, fitting])) ** 2 * np.eye(len(KNOTS))
-    change = np.linalg.lstsq(causes.T @ causes + doubt, causes.T @ missed)[0]
-    # Probes are matched by the damped part, which must not vanish.
-    return np.maximum(1 + change, 0.01).astype(np.float32)
+    return (1 + _bounded_fit(causes.T @ causes + doubt, causes.T @ missed)).astype(np.float32)
+
+
+def _bounded_fit(gram: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The least squares change that leaves no factor below the least.
+
+    Where every step sees the same rows, the knots' parts are nearly parallel. Free factors then come out
+    large and cancel, so the bound cannot be put on afterwards.
+    """
+    fits = []
+    for is_free in map(np.array, itertools.product([True, False], repeat=len(target))):
+        change = np.where(is_free, 0, _LEAST_FACTOR - 1)
+        change[is_free] = np.linalg.lstsq(gram[np.ix_(is_free, is_free)], (target - gram @ change)[is_free])[
+            0
+        ]
+        fits.append(np.maximum(change, _LEAST_FACTOR - 1))
+    return min(fits, key=lambda change: change @ (gram @ change - 2 * target))
+
+
+def _inverse(direct: np.ndarray) -> np.ndarray:
+    """With about as many probes as units, some directions are weak by chance, and would magnify noise."""
+    units, probes = direct.shape
+    if 4 * abs(probes - units) >= units:
+        return np.linalg.pinv(direct, _NOISE)
+    left, values, right = np.linalg.svd(direct, full_matrices=False)
+    kept, ridge = values > _NOISE * values[0], values[3 * units // 4] ** 2
+    return right[kept].T * (values[kept] / (values[kept] ** 2 + ridge)) @ left[:, kept].T
 
 
 class Remainder:
-    """From the probes' damped direct influences and their exact ones. The estimate is exact in their span."""
+    """From the probes' damped direct influences and their exact ones."""
 
     def __init__(self, direct: np.ndarray, exact: np.ndarray) -> None:
         self._direct, self._exact = direct.astype(np.float64), exact
-        self.missed, self.shares = exact - self._direct, np.linalg.pinv(self._direct, _NOISE)
+        self.missed, self.shares = exact - self._direct, _inverse(self._direct)
 
     def added_to(self, direct: np.ndarray) -> np.ndarray:
         return direct + self.missed @ (self.shares @ direct)

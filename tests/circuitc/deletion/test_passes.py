@@ -4,6 +4,7 @@ import concurrent.futures
 import functools
 import json
 import pickle
+import re
 import warnings
 
 import numpy as np
@@ -15,7 +16,7 @@ from circuitc.deletion import UnreliablePrediction
 from circuitc.deletion.influence import estimates, sampled
 from circuitc.deletion.predicting import remainder
 from circuitc.deletion.storing.container import Container
-from circuitc.ir.errors import FormatError, InputError, UnsupportedError
+from circuitc.ir.errors import FormatError, InputError, LimitError, UnsupportedError
 from circuitc.models import mlp
 from circuitc.training.driver import Driver
 from circuitc.training.reversal import Reversal
@@ -133,6 +134,49 @@ def test_damping_is_recovered():
     np.testing.assert_allclose(
         remainder.damping(by_knot, np.tensordot(factors, by_knot, 1)), factors, rtol=1e-4
     )
+
+
+def test_a_bound_on_one_factor_does_not_spoil_the_others():
+    generator = np.random.default_rng(0)
+    by_knot = generator.normal(size=(200, 12)) + 0.01 * generator.normal(size=(4, 200, 12))
+    factors = remainder.damping(by_knot, np.tensordot([9.0, -8, 6, -5], by_knot, 1))
+    assert factors.min() > 0 and factors.sum() == pytest.approx(2, rel=0.02)
+
+
+def test_a_training_on_whole_batches_is_estimated():
+    whole = new_learner(optimizer=cc.optim.SGD(0.3), batches=cc.Batches(ROWS, 10))
+    truth = whole.influence(QUERIES[:40])
+    for count in (4, 8, 16):
+        found = whole.influence(QUERIES[:40], passes=count)
+        assert np.linalg.norm(found - truth) < 0.15 * np.linalg.norm(truth)
+
+
+@pytest.mark.slow
+def test_about_as_many_passes_as_units_do_no_worse_than_fewer():
+    owned = new_learner(units=np.arange(ROWS) % 32)
+    truth = owned.influence(QUERIES)
+    found = [owned.influence(QUERIES, passes=count) for count in (20, 31, 32, 37, 38)]
+    fewer, *errors = (np.linalg.norm(own - truth) for own in found)
+    assert max(errors) < fewer
+    assert np.linalg.norm(cc.sketch(owned, passes=32).measure(QUERIES).effects - truth) < 1.2 * fewer
+
+
+@pytest.mark.slow
+def test_parameters_warn_where_losses_are_estimated_far_better():
+    long = new_learner(optimizer=cc.optim.SGD(0.2), batches=cc.Batches(20, 30), hidden=[8])
+    quick = cc.sketch(long, passes=48)
+    assert quick.error < remainder.POOR_ESTIMATE
+    with pytest.warns(UnreliablePrediction, match="learner.train"):
+        quick.parameters([3, 200])
+
+
+def test_a_refusal_names_the_smallest_budget_that_would_do():
+    with pytest.raises(LimitError, match="the smallest takes") as refusal:
+        cc.plan_sketch(learner(), max_bytes=1000)
+    least = int(re.search(r"([\d,]+) bytes", str(refusal.value))[1].replace(",", ""))
+    assert cc.plan_sketch(learner(), max_bytes=least).nbytes == least
+    with pytest.raises(LimitError):
+        cc.plan_sketch(learner(), max_bytes=least - 1)
 
 
 class Normalising(cc.optim.SGD):
