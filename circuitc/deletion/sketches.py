@@ -190,7 +190,7 @@ class Sketch:
             cautions.update(dict.fromkeys(own))
         # The probes serve losses, so the parameters can be poor where the sketch's error is small.
         error = max(self.error or 0, math.sqrt(squares[0] / squares[1]) if squares[1] else 0)
-        poor = poor_estimate(error, design.passes, "call learner.train(delete)")
+        poor = poor_estimate(error, design.passes, "call learner.train(delete)", design.passes < design.units)
         for caution in filter(None, [*cautions, poor]):
             warnings.warn(caution, UnreliablePrediction, stacklevel=2)
         return self._layout.tree(self._layout.split(np.concatenate(values)))
@@ -267,6 +267,8 @@ class Sketch:
     ) -> Sketch:
         """A sketch with that many random `directions`, or `passes`, in all. It reuses what this one holds.
 
+        The result may pass the budget that this one was built within.
+
         `options` are those of `cc.sketch`: path, workers, executor and progress.
         """
         if self._family:
@@ -302,7 +304,8 @@ class Sketch:
 
     def _first_order_caution(self, error_on_retrainings: float) -> str | None:
         route = "leave out passes=" if self._family else "name the measurements in queries="
-        return poor_estimate(self.error or 0, self.design.passes, route) or explains_little(
+        can_add = bool(self._family) or self.design.passes < self.design.units
+        return poor_estimate(self.error or 0, self.design.passes, route, can_add) or explains_little(
             error_on_retrainings, self.design.seeds, None if self.error is None else route
         )
 

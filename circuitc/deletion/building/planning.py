@@ -235,7 +235,7 @@ def probe_training(training: Training, design: Design, quick: bool = False) -> P
     if masks.any() and moved > ROUNDING[training.layout.dtype] * np.linalg.norm(plain):
         interaction = missed / moved
     del part
-    if products > _LONG_TRAINING and not needs_series:
+    if not needs_series and (products > _LONG_TRAINING or (design.width and interaction is not None)):
         return Probe(Stability((), interaction), plain_rate, plain_rate, share, {})
     mode = Mode(max(design.degree, _PROBE_DEGREE), is_complex=True)
     directions = random_directions(design.units, design.seed, 0)
@@ -300,10 +300,11 @@ class SketchPlan:
 
 
 def make_plan(request: SketchRequest, design: Design, probe: Probe, threads: int) -> SketchPlan:
-    seconds, warning = request.seconds(design, probe, threads), roughness(probe.stability, design)
-    if not warning and design.width and request.training.source.losses[0].updated:
-        warning = (
+    seconds, cautions = request.seconds(design, probe, threads), [roughness(probe.stability, design)]
+    if design.width and request.training.source.losses[0].updated:
+        cautions.append(
             "the effects from a few passes leave out what a deletion does to running statistics, such as "
             "batch norm's, and so does the sketch's error; name the measurements in queries="
         )
+    warning = "; and ".join(filter(None, cautions)) or None
     return SketchPlan(design, seconds, design.size, probe.stability, probe.share, warning)

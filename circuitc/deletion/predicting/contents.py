@@ -315,11 +315,12 @@ def deviations(by_seed: np.ndarray) -> np.ndarray | None:
 def roughness(stability: Stability, design: Design) -> str | None:
     """The warning that applies to a design.
 
-    Influences averaged over seeds need no one training to be smooth, and retrainings need only add up.
+    Influences averaged over seeds need no one training to be smooth. Retrainings need only add up, and so do
+    the effects from passes, which are checked against retrainings.
     """
     if design.entries and design.seeds > 1:
         return None
-    if design.left_out and not design.directions and stability.interaction is not None:
+    if (design.left_out or design.width) and not design.directions and stability.interaction is not None:
         return Stability((), stability.interaction).warning
     return stability.warning
 

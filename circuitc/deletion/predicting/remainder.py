@@ -122,7 +122,7 @@ class Remainder:
         return float(missed / size) if size else float(missed > 0)
 
 
-def poor_estimate(error: float, passes: int, route: str) -> str | None:
+def poor_estimate(error: float, passes: int, route: str, can_add: bool = True) -> str | None:
     if error <= POOR_ESTIMATE:
         return None
     if error == np.inf:
@@ -132,5 +132,5 @@ def poor_estimate(error: float, passes: int, route: str) -> str | None:
         )
     return (
         f"{passes} passes explain little of the influences: their error is {error:.2g}, where predicting "
-        f"none scores 1; use more passes, or {route}"
+        f"none scores 1; {'use more passes, or ' * can_add}{route}"
     )

@@ -110,6 +110,7 @@ def test_a_saved_run_takes_only_the_new_passes(tmp_path, passes_run):
     np.testing.assert_allclose(more, learner().influence(QUERIES, passes=30), atol=1e-4 * np.abs(more).max())
 
 
+@pytest.mark.slow
 def test_a_small_budget_and_an_executor_give_the_same_estimate():
     expected = learner().influence(QUERIES, passes=20)
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
@@ -394,3 +395,12 @@ def test_self_influence_keeps_to_its_memory(monkeypatch):
     assert np.linalg.norm(found - whole) < 0.2 * np.linalg.norm(whole)
     with pytest.raises(cc.CircuitError, match="memory= has room"):
         learner().self_influence(300, memory=4e6)
+
+
+def test_a_sketch_is_judged_by_how_deletions_add_up_and_not_by_series_that_it_lacks():
+    own = new_learner(optimizer=cc.optim.Adam(2e-3, eps=1e-8), batches=cc.Batches(25, 2, seed=0))
+    assert own.stability().growth > 1
+    sets = [np.random.default_rng(seed).choice(ROWS, 4, replace=False) for seed in range(20)]
+    low, high = cc.sketch(own, passes=32).predict_many(QUERIES[:10], sets).interval
+    retrained = own.retrain_many(QUERIES[:10], sets)
+    assert np.isfinite(high).mean() > 0.9 and np.mean((low <= retrained) & (retrained <= high)) > 0.9
