@@ -1,7 +1,7 @@
 """The estimate from a few passes beside TRAK and EK-FAC, by LDS against retraining without random sets.
 
 Install the peers with `pip install --no-deps traker kronfluence einops einconv opt-einsum`. Each peer's
-damping, and the size of TRAK's ensemble, is the best on the very retrainings that score it.
+settings, and the size of its ensemble, are the best of a grid on the very retrainings that score it.
 """
 
 import harness  # isort: skip  # noqa: F401
@@ -10,7 +10,6 @@ import copy
 import logging
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 
 import numpy as np
@@ -47,12 +46,13 @@ def losses(model: nn.Module, batch) -> torch.Tensor:
 
 
 def images():
+    """The model, its rows, the queries, the training, our passes, the deleted sets, and the peers' models."""
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(196, 64), nn.GELU(), nn.Linear(64, 32), nn.GELU(), nn.Linear(32, 10))
     rows, tests = (
         tuple(map(torch.tensor, pass_cases.pooled_fashion(*own))) for own in [("train", 2000), ("t10k", 200)]
     )
-    return model, rows, tests, {"rate": 2e-3, "eps_root": 1e-6, "batches": cc.Batches(50, 3, seed=0)}, 64, 100
+    return model, rows, tests, {"rate": 2e-3, "eps_root": 1e-6, "batches": (50, 3)}, 64, 100, 4
 
 
 def texts():
@@ -60,17 +60,27 @@ def texts():
     with torch.no_grad():
         hidden = model(input_ids=ids[:612], output_hidden_states=True).hidden_states[-2]
     rows, tests = ((hidden[own], ids[own, 1:]) for own in (slice(512), slice(512, 612)))
-    settings = {"rate": 5e-4, "eps_root": 1e-8, "batches": cc.Batches(16, seed=0)}
-    return LastBlock(model).eval(), rows, tests, settings, 24, 32
+    settings = {"rate": 5e-4, "eps_root": 1e-8, "batches": (16, 1)}
+    return LastBlock(model).eval(), rows, tests, settings, 24, 32, 2
 
 
 def in_batches(data) -> list[tuple[torch.Tensor, ...]]:
     return list(zip(*(own.split(BATCH) for own in data)))
 
 
-def by_trak(model, learner, rows, tests, seconds: float) -> Iterator[tuple[str, np.ndarray]]:
-    """The ensemble is our model, and then models without a random tenth, until it has had our time."""
-    from trak import TRAKer
+def with_frozen_buffers(model: nn.Module) -> nn.Module:
+    """TRAK differentiates by every parameter, even those that it is told to leave out."""
+    model = copy.deepcopy(model)
+    for module in model.modules():
+        for name, own in list(module.named_parameters(recurse=False)):
+            if not own.requires_grad:
+                delattr(module, name)
+                module.register_buffer(name, own.data)
+    return model
+
+
+def by_trak(models: list[nn.Module], rows, tests) -> Iterator[tuple[str, np.ndarray]]:
+    from trak import TRAKer, projectors
 
     class Margins:
         def get_output(self, model, weights, buffers, inputs, labels):
@@ -85,39 +95,46 @@ def by_trak(model, learner, rows, tests, seconds: float) -> Iterator[tuple[str, 
             chances = logits.softmax(1).gather(1, batch[1].reshape(-1, 1))
             return 1 - chances.view(len(batch[1]), -1).mean(1, keepdim=True)
 
-    trained, count = [name for name, own in model.named_parameters() if own.requires_grad], len(rows[0])
-    with tempfile.TemporaryDirectory() as folder:
-        options = {"device": "cpu", "use_half_precision": False, "logging_level": logging.ERROR}
-        traker = TRAKer(copy.deepcopy(model), Margins(), count, folder, grad_wrt=trained, **options)
-        traker.projector.free_memory = lambda: None  # which it can do only once
-        traker.score_computer.lambda_reg = 1.0  # it must invert before it scores
-        start, members = time.process_time(), 0
-        while members < 2 or time.process_time() - start < seconds:
-            deleted = np.random.default_rng(members).permutation(count) < (count // 10 if members else 0)
-            weights = pytorch.with_parameters(model, learner.train(deleted)).state_dict()
-            traker.load_checkpoint(weights, members)
-            for batch in in_batches(rows):
-                traker.featurize(batch, num_samples=len(batch[0]))
-            traker.finalize_features([members])
-            traker.start_scoring_checkpoint("tests", weights, members, len(tests[0]))
-            for batch in in_batches(tests):
-                traker.score(batch, num_samples=len(batch[0]))
-            members += 1
-        typical = float((traker.saver.current_store["grads"] ** 2).sum(0).mean())
-        for damping in (1e-2, 1e-1, 1, 10, 100):
-            traker.score_computer.lambda_reg = damping * typical
-            for member in traker.saver.model_ids.values():
-                member["is_finalized"] = 0
-            traker.finalize_features()
-            for size in (1, members):
-                scores = traker.finalize_scores("tests", list(range(size)))
-                yield f"{size} of {members} models, λ of {damping:g} mean eigenvalues", np.array(scores)
+    model = with_frozen_buffers(models[0])
+    size, options = sum(own.numel() for own in model.parameters()), {"logging_level": logging.ERROR}
+    for width in (512, 3072):
+        # In one block, or the matrix is drawn again for every batch.
+        projector = projectors.BasicProjector(size, width, 0, "normal", "cpu", width)
+        projector.free_memory = lambda: None  # which it can do only once
+        options |= {"device": "cpu", "use_half_precision": False, "projector": projector}
+        with tempfile.TemporaryDirectory() as folder:
+            traker = TRAKer(model, Margins(), len(rows[0]), folder, **options)
+            traker.score_computer.lambda_reg = 1.0  # it must invert before it scores
+            for member, own in enumerate(models):
+                traker.load_checkpoint(own.state_dict(), member)
+                for batch in in_batches(rows):
+                    traker.featurize(batch, num_samples=len(batch[0]))
+                traker.finalize_features([member])
+                traker.start_scoring_checkpoint("tests", own.state_dict(), member, len(tests[0]))
+                for batch in in_batches(tests):
+                    traker.score(batch, num_samples=len(batch[0]))
+            typical = float((traker.saver.current_store["grads"] ** 2).sum(0).mean())
+            for damping in (1e-1, 1, 10, 100, 1e4):
+                traker.score_computer.lambda_reg = damping * typical
+                for member in traker.saver.model_ids.values():
+                    member["is_finalized"] = 0
+                traker.finalize_features()
+                for count in range(1, len(models) + 1):
+                    scores = np.array(traker.finalize_scores("tests", list(range(count))))
+                    yield f"{count} models, width {width}, λ of {damping:g} mean eigenvalues", scores
 
 
-def by_ekfac(model, learner, rows, tests, seconds: float) -> Iterator[tuple[str, np.ndarray]]:
+def by_ekfac(models: list[nn.Module], rows, tests) -> Iterator[tuple[str, np.ndarray]]:
+    totals: dict[str, np.ndarray] = {}
+    for count, model in enumerate(models, 1):
+        for setting, scores in ekfac_of(copy.deepcopy(model), rows, tests):
+            totals[setting] = totals.get(setting, 0) + scores
+            yield f"{count} models, {setting}", totals[setting]
+
+
+def ekfac_of(model: nn.Module, rows, tests) -> Iterator[tuple[str, np.ndarray]]:
     from kronfluence import Analyzer, FactorArguments, ScoreArguments, Task, prepare_model
 
-    model = pytorch.with_parameters(model, learner.train())
     layers = [
         name for name, own in model.named_modules() if type(own) is nn.Linear and own.weight.requires_grad
     ]
@@ -140,49 +157,57 @@ def by_ekfac(model, learner, rows, tests, seconds: float) -> Iterator[tuple[str,
         analyzer = Analyzer(
             "run", prepare_model(model, task), task, cpu=True, disable_tqdm=True, output_dir=folder
         )
-        analyzer.fit_all_factors("ekfac", rows, BATCH, factor_args=FactorArguments("ekfac"))
-        for damping in (None, 1e-4, 1e-3, 1e-2, 1e-1, 1, 10):
-            name, options = f"damping {damping or 'by its rule'}", ScoreArguments(damping_factor=damping)
-            analyzer.compute_pairwise_scores(
-                name, "ekfac", tests, rows, len(tests), BATCH, score_args=options
-            )
-            yield name, analyzer.load_pairwise_scores(name)["all_modules"].T.numpy()
+        for fisher in ("true", "empirical"):
+            factors = FactorArguments("ekfac", use_empirical_fisher=fisher == "empirical")
+            analyzer.fit_all_factors(fisher, rows, BATCH, factor_args=factors)
+            for damping in (None, 1e-3, 1e-2, 1e-1, 1, 100):
+                name = f"{fisher} Fisher, damping {damping or 'by its rule'}"
+                options = ScoreArguments(damping_factor=damping)
+                analyzer.compute_pairwise_scores(name, fisher, tests, rows, len(tests), BATCH, score_args=options)
+                yield name, analyzer.load_pairwise_scores(name)["all_modules"].T.numpy()
 
 
-def compare(name: str, make) -> None:
-    model, rows, tests, settings, passes, count = make()
-    optimizer = torch.optim.Adam([own for own in model.parameters() if own.requires_grad], settings["rate"])
-    learner = pytorch.learner(
-        model, losses, rows, optimizer, settings["batches"], eps_root=settings["eps_root"]
-    )
-    queries, sets = pytorch.queries(model, losses, tests), random_sets(len(rows[0]), 0.01, count)
-    tasks = [(sets, learner.retrain_many(queries, sets))]
-    if name == "A":  # the literature's protocol takes too many trainings of the other
-        halves, training = random_sets(len(rows[0]), 0.5, 40), learner.training
-        deletions = list(map(training.units.deletion, halves))
-        tasks.append((halves, retrain_dropped(training, [learner.measurement(queries)], deletions, 5)[1]))
+def compare(name: str, make, over_seeds: bool) -> None:
+    """Against deletions of 1% with the training's own seed, or against halves over fresh seeds.
 
-    def report(method: str, tried: dict[str, np.ndarray], seconds: float) -> None:
-        cells = ["–", "–"]
-        for place, (deleted, retrained) in enumerate(tasks):
-            scores = {
-                setting: lds(np.array([slopes[own].sum(0) for own in deleted]), retrained)
-                for setting, slopes in tried.items()
-            }
-            cells[place] = f"{max(scores.values()):.3f} ({max(scores, key=scores.get)})"
-        print(f"| {name} | {method} | {seconds:.0f} s | {' | '.join(cells)} |", flush=True)
+    The peers' models are ours and others without a tenth, or those of halves in fresh orders.
+    """
+    model, rows, tests, settings, passes, sets, members = make()
 
-    estimate, seconds = timed(lambda: learner.influence(queries, passes=passes, check=False))
-    report("circuitc", {f"{passes} passes": estimate}, seconds)
-    if tasks[1:]:
-        averaged, spent = timed(lambda: learner.influence(queries, 0.5, 4, passes=passes, check=False))
-        report("circuitc", {f"{passes} passes for each of 4 seeds, at 0.5": averaged}, spent)
-    for peer, method in (("TRAK", by_trak), ("EK-FAC", by_ekfac)):
-        report(peer, *timed(lambda method=method: dict(method(model, learner, rows, tests, seconds))))
+    def learner_of(seed: int) -> cc.Learner:
+        optimizer = torch.optim.Adam([own for own in model.parameters() if own.requires_grad], settings["rate"])
+        batches = cc.Batches(*settings["batches"], seed=seed)
+        return pytorch.learner(model, losses, rows, optimizer, batches, eps_root=settings["eps_root"])
+
+    learner, queries, count = learner_of(0), pytorch.queries(model, losses, tests), len(rows[0])
+    orders = [np.random.default_rng(member).permutation(count) for member in range(members * (1 + over_seeds))]
+    if over_seeds:
+        deleted, options = random_sets(count, 0.5, 40), {"at": 0.5, "seeds": 4}
+        deletions = list(map(learner.training.units.deletion, deleted))
+        retrained = retrain_dropped(learner.training, [learner.measurement(queries)], deletions, 5)[1]
+        trained = [learner_of(seed).train(own < count // 2) for seed, own in enumerate(orders)]
+    else:
+        deleted, options = random_sets(count, 0.01, sets), {}
+        retrained = learner.retrain_many(queries, deleted)
+        trained = [learner.train(), *(learner.train(own < count // 10) for own in orders[1:])]
+    models = [pytorch.with_parameters(model, own) for own in trained]
+    methods = {
+        "circuitc": lambda: {f"{passes} passes": learner.influence(queries, passes=passes, check=False, **options)},
+        "TRAK": lambda: dict(by_trak(models, rows, tests)),
+        "EK-FAC": lambda: dict(by_ekfac(models, rows, tests)),
+    }
+    for method, run in methods.items():
+        tried, seconds = timed(run)
+        scores = {
+            setting: lds(np.array([slopes[own].sum(0) for own in deleted]), retrained)
+            for setting, slopes in tried.items()
+        }
+        best, task = max(scores, key=scores.get), "halves, over seeds" if over_seeds else "1%"
+        print(f"| {name} | {task} | {method} | {scores[best]:.3f} | {seconds:.0f} s | {best} |", flush=True)
 
 
 if __name__ == "__main__":
-    print("\n| training | method | time, with its search | LDS for 1% | for halves, over fresh seeds |")
-    print("|---" * 5 + "|")
-    for name in sys.argv[1:] or "AC":
-        compare(name, {"A": images, "C": texts}[name])
+    print("\n| training | deleted | method | LDS | time, with its search | best setting |\n" + "|---" * 6 + "|")
+    for name, make, over_seeds in [("A", images, False), ("A", images, True), ("C", texts, False)]:
+        if name in (sys.argv[1:] or "AC"):
+            compare(name, make, over_seeds)
