@@ -163,7 +163,9 @@ def ekfac_of(model: nn.Module, rows, tests) -> Iterator[tuple[str, np.ndarray]]:
             for damping in (None, 1e-3, 1e-2, 1e-1, 1, 100):
                 name = f"{fisher} Fisher, damping {damping or 'by its rule'}"
                 options = ScoreArguments(damping_factor=damping)
-                analyzer.compute_pairwise_scores(name, fisher, tests, rows, len(tests), BATCH, score_args=options)
+                analyzer.compute_pairwise_scores(
+                    name, fisher, tests, rows, len(tests), BATCH, score_args=options
+                )
                 yield name, analyzer.load_pairwise_scores(name)["all_modules"].T.numpy()
 
 
@@ -175,12 +177,16 @@ def compare(name: str, make, over_seeds: bool) -> None:
     model, rows, tests, settings, passes, sets, members = make()
 
     def learner_of(seed: int) -> cc.Learner:
-        optimizer = torch.optim.Adam([own for own in model.parameters() if own.requires_grad], settings["rate"])
+        optimizer = torch.optim.Adam(
+            [own for own in model.parameters() if own.requires_grad], settings["rate"]
+        )
         batches = cc.Batches(*settings["batches"], seed=seed)
         return pytorch.learner(model, losses, rows, optimizer, batches, eps_root=settings["eps_root"])
 
     learner, queries, count = learner_of(0), pytorch.queries(model, losses, tests), len(rows[0])
-    orders = [np.random.default_rng(member).permutation(count) for member in range(members * (1 + over_seeds))]
+    orders = [
+        np.random.default_rng(member).permutation(count) for member in range(members * (1 + over_seeds))
+    ]
     if over_seeds:
         deleted, options = random_sets(count, 0.5, 40), {"at": 0.5, "seeds": 4}
         deletions = list(map(learner.training.units.deletion, deleted))
@@ -192,7 +198,9 @@ def compare(name: str, make, over_seeds: bool) -> None:
         trained = [learner.train(), *(learner.train(own < count // 10) for own in orders[1:])]
     models = [pytorch.with_parameters(model, own) for own in trained]
     methods = {
-        "circuitc": lambda: {f"{passes} passes": learner.influence(queries, passes=passes, check=False, **options)},
+        "circuitc": lambda: {
+            f"{passes} passes": learner.influence(queries, passes=passes, check=False, **options)
+        },
         "TRAK": lambda: dict(by_trak(models, rows, tests)),
         "EK-FAC": lambda: dict(by_ekfac(models, rows, tests)),
     }
@@ -207,7 +215,9 @@ def compare(name: str, make, over_seeds: bool) -> None:
 
 
 if __name__ == "__main__":
-    print("\n| training | deleted | method | LDS | time, with its search | best setting |\n" + "|---" * 6 + "|")
+    print(
+        "\n| training | deleted | method | LDS | time, with its search | best setting |\n" + "|---" * 6 + "|"
+    )
     for name, make, over_seeds in [("A", images, False), ("A", images, True), ("C", texts, False)]:
         if name in (sys.argv[1:] or "AC"):
             compare(name, make, over_seeds)

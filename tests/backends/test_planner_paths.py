@@ -65,6 +65,7 @@ def with_products(seed):
     return cc.value_and_grad(cc.trace(layers, x=(), v=(3,), m=(3, 3), i=cc.Index(3), w=(3, 8)))
 
 
+@pytest.mark.quick_one_in(3)
 @pytest.mark.parametrize("seed", range(8))
 def test_random_circuits_on_every_path(seed):
     circuit = with_products(seed)

@@ -59,6 +59,7 @@ def test_value_slope_and_series_agree_with_sympy(name):
     assert lower <= expected[0] <= upper and upper - lower < 1e-13
 
 
+@pytest.mark.quick_one_in(3)
 @pytest.mark.parametrize("tier", ["tape", "tensor"])
 @pytest.mark.parametrize(
     "ring",

@@ -53,6 +53,7 @@ def test_every_batch_size_and_row_length_is_moved_in_and_out(ring, tier):
                 np.testing.assert_array_equal(got, expected, strict=True)
 
 
+@pytest.mark.slow
 def test_a_large_gradient_goes_through_numba_and_prefetching():
     ring = cc.rings.PrimeField(MERSENNE)
     circuit = cc.value_and_grad(cc.trace(tangle, x=(32,)))

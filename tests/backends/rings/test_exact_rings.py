@@ -15,6 +15,7 @@ def operations(x, y):
     return x + y, x - y, x * y, x * y + x, -x, x * x - 5
 
 
+@pytest.mark.quick_one_in(4)
 @pytest.mark.parametrize("modulus", [*PRIMES, 2**64 - 59, 2**64 + 13, 2**64])
 def test_arithmetic_at_the_edges_of_words_matches_pythons(modulus):
     ring = cc.rings.UInt64() if modulus == 2**64 else cc.rings.PrimeField(modulus)

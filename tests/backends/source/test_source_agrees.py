@@ -94,6 +94,7 @@ def test_batches_of_random_scalar_circuits_in_numba(name):
     check("numba", circuit, ring, [shared[0], *others])
 
 
+@pytest.mark.quick_one_in(3)
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("name", ["float64", "float32", "complex"])
 def test_every_gate(target, name):

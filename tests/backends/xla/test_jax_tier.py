@@ -29,6 +29,7 @@ def test_random_circuits(seed):
     check_against_interpreter(circuit, ring, "jax", batch)
 
 
+@pytest.mark.quick_one_in(3)
 @pytest.mark.parametrize("name", NAMES[:3])
 def test_every_gate(name):
     ring, x, y = RINGS[name], build.input_("x"), build.input_("y")

@@ -70,6 +70,7 @@ def test_bad_options(option):
         small_learner(polynomial=option)
 
 
+@pytest.mark.slow
 def test_microgpt_matches_the_reference_figures(reference_data):
     names = (reference_data / "microgpt_train.txt").read_text().split()
     learner = microgpt.learner(names, np.fromfile(reference_data / "microgpt_init.f64"), polynomial=True)

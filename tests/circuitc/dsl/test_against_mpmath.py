@@ -90,6 +90,7 @@ def test_the_sweep_reaches_every_smooth_gate():
     assert set(GATES) - piecewise - reached == {"unity", "unless_endless", "imag_adjoint"}  # tested elsewhere
 
 
+@pytest.mark.quick_one_in(5)
 @pytest.mark.parametrize(
     ("tier", "degree"), [("interpreter", 6), pytest.param("tensor", 9, marks=pytest.mark.slow)]
 )

@@ -61,6 +61,7 @@ def run(function, x):
     return evaluate(cc.trace(function, x=x.shape), x)[0]
 
 
+@pytest.mark.slow
 def test_random_keys():
     agreed = 0
     for x, key in cases(4000):

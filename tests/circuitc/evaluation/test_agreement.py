@@ -13,6 +13,7 @@ def points(circuit, ring, seed, count=3):
     return [random_elements(ring, (count, *node.shape), rng) for node in circuit.inputs]
 
 
+@pytest.mark.quick_one_in(5)
 @pytest.mark.parametrize("name", RINGS)
 def test_scalar_circuits_and_their_gradients(name):
     ring, seed = RINGS[name], list(RINGS).index(name)
@@ -23,6 +24,7 @@ def test_scalar_circuits_and_their_gradients(name):
             check_against_interpreter(version, ring, tier, arguments, reference=circuit)
 
 
+@pytest.mark.quick_one_in(5)
 @pytest.mark.parametrize("tier", NATIVE_TIERS)
 @pytest.mark.parametrize("name", NATIVE_RINGS)
 def test_tensor_circuits(name, tier):

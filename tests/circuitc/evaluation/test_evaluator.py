@@ -153,6 +153,7 @@ def test_an_index_out_of_range_is_refused_by_name(tier):
         cc.compile(run.circuit, tier="tape")
 
 
+@pytest.mark.quick_one_in(5)
 @pytest.mark.parametrize(
     ("ring", "tier"),
     [

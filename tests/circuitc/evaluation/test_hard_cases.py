@@ -54,6 +54,7 @@ def rotation(length):
     return cc.trace(rotate, x=(), y=())
 
 
+@pytest.mark.slow
 def test_a_deep_graph_is_evaluated_differentiated_printed_and_pickled():
     circuit = chain(50_000)
     assert cc.parse(str(circuit)) == circuit
@@ -70,6 +71,7 @@ def test_a_long_recurrence_starts_without_compiling():
         assert_gives(run, [1, 3], [2])
 
 
+@pytest.mark.quick_one_in(5)
 @every_ring
 def test_graphs_deeper_than_pythons_stack(ring):
     for run in evaluators(chain(1100), ring):
@@ -83,6 +85,7 @@ def test_a_recurrence(ring):
         assert_gives(run, [1, 3], [2])
 
 
+@pytest.mark.quick_one_in(3)
 @every_ring
 def test_names_cannot_collide_with_generated_ones(ring):
     def named(t0, v1, x0):
@@ -95,6 +98,7 @@ def test_names_cannot_collide_with_generated_ones(ring):
             assert_gives(run, [2, 3, 5], [47])
 
 
+@pytest.mark.quick_one_in(3)
 @every_ring
 def test_a_constant_derivative_keeps_the_batch_shape(ring):
     circuit = cc.value_and_grad(cc.trace(lambda x, y, z: 3 * x + y * y, x=(), y=(), z=()))
@@ -102,6 +106,7 @@ def test_a_constant_derivative_keeps_the_batch_shape(ring):
         assert_gives(run, [5, [1, 2], 7], [[16, 19], [3, 3], [2, 4], [0, 0]])
 
 
+@pytest.mark.quick_one_in(3)
 @every_ring
 def test_the_power_rule_at_zero(ring):
     def polynomial(x):
@@ -113,6 +118,7 @@ def test_the_power_rule_at_zero(ring):
         assert_gives(run, [0], [4, 7, 4])
 
 
+@pytest.mark.quick_one_in(3)
 @pytest.mark.parametrize("tier", TIERS)
 @pytest.mark.parametrize(
     ("function", "modulus", "x", "y", "expected"),
@@ -129,6 +135,7 @@ def test_field_words_never_overflow_or_turn_into_floats(function, modulus, x, y,
         assert run([x, x - modulus, x + modulus, np.uint64(x)], y).tolist() == [expected] * 4
 
 
+@pytest.mark.quick_one_in(3)
 @every_ring
 def test_an_exponent_wider_than_a_word(ring):
     for run in evaluators(cc.trace(lambda x: x ** (2**64 + 1), x=()), ring):

@@ -47,6 +47,7 @@ def test_the_thousand_name_case(reference_data):
     assert largest == {"jaxi": 0.0587, "maxi": 0.054, "mak": 0.0531, "madyx": 0.0396}
 
 
+@pytest.mark.slow
 def test_a_deeper_batched_microgpt_with_its_own_vocabulary():
     names = ["zoë", "andré", "", "a very long name indeed", "éa"]
     learner = microgpt.learner(names, layers=2, width=6, heads=2, block=8, batches=cc.Batches(2, epochs=2))
@@ -57,6 +58,7 @@ def test_a_deeper_batched_microgpt_with_its_own_vocabulary():
         learner.retrain(QUERY)
 
 
+@pytest.mark.quick_one_in(3)
 @pytest.mark.parametrize(("model", "shape"), [(mlp, (64,)), (logistic, (64,)), (convnet, (8, 8, 1))])
 def test_classifiers_learn_and_their_influences_predict(model, shape):
     images, digits = load_digits(return_X_y=True)

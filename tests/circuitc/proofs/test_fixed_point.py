@@ -69,6 +69,7 @@ FUNCTIONS = {
 }
 
 
+@pytest.mark.quick_one_in(4)
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.slow] * (name == "deep relu")) for name in FUNCTIONS]
 )
@@ -79,6 +80,7 @@ def test_the_bound_holds(name):
     assert largest_error(circuit, q, points_in(circuit, -2, 2)) <= q.error_bound <= most
 
 
+@pytest.mark.quick_one_in(3)
 @pytest.mark.parametrize(
     "seed", [*range(8), *(pytest.param(n, marks=pytest.mark.slow) for n in range(8, 60))]
 )

@@ -131,6 +131,7 @@ def is_exact(name, file, constraints):
     return satisfiable(file, constraints) == wanted
 
 
+@pytest.mark.quick_one_in(3)
 @pytest.mark.parametrize("name", CASES)
 def test_only_the_true_outputs_have_a_witness(name, tmp_path, monkeypatch):
     system, file, _ = built(name, tmp_path, monkeypatch)
@@ -141,6 +142,7 @@ def test_only_the_true_outputs_have_a_witness(name, tmp_path, monkeypatch):
     assert system.is_satisfied(witnesses[:: math.ceil(len(points) / 150)])
 
 
+@pytest.mark.slow
 def test_no_kind_of_constraint_can_be_left_out(tmp_path, monkeypatch):
     seen, needed = set(), set()
     for name in sorted(CASES, key=lambda name: len(CASES[name][1])):

@@ -29,6 +29,7 @@ def mostly_slow(families, quick):
     return [name if name in quick else pytest.param(name, marks=pytest.mark.slow) for name in families]
 
 
+@pytest.mark.quick_one_in(4)
 @pytest.mark.parametrize("family", mostly_slow(FAMILIES, ["mlp", "convnet", "encoder", "gpt2 with LoRA"]))
 def test_forward_pass_training_and_influence(family):
     case = make_case(family)

@@ -75,6 +75,7 @@ def token_slopes_by_autograd(model, loader, query):
         ]
 
 
+@pytest.mark.slow
 def test_scores_for_rows_and_tokens_equal_autograds():
     model, texts = language_model(lora=True, layers=3).eval(), word_rows(7)
     loader, asked = DataLoader(texts, 3, collate_fn=collator()), collator()(texts[:2])
@@ -177,6 +178,7 @@ def test_packing_changes_no_sum_over_tokens(pooling):
     assert pytorch.distance(learner, model) < 1e-4
 
 
+@pytest.mark.slow
 def test_a_tokens_visits_line_up_however_it_is_padded_on_the_left():
     """The last padding predicts the first token, so a row has one more term when it is padded."""
 

@@ -56,6 +56,7 @@ def assert_same_weights(trainer, **options):
     assert pytorch.distance(learner, trainer.model) < 1e-4
 
 
+@pytest.mark.quick_one_in(2)
 @pytest.mark.parametrize(
     ("make", "lora", "dropout"),
     [
@@ -199,6 +200,7 @@ OTHER_TRAINERS = {
 }
 
 
+@pytest.mark.quick_one_in(4)
 @pytest.mark.parametrize("name", OTHER_TRAINERS)
 def test_other_heads_and_collators(name, tmp_path):
     assert_same_weights(OTHER_TRAINERS[name](tmp_path), tier="interpreter")

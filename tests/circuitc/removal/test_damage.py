@@ -150,6 +150,7 @@ for words in json.loads(sys.argv[1]):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 def test_a_kill_before_any_write_leaves_a_command_done_or_undone(tmp_path):
     with ModelStore.create(

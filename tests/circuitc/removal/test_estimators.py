@@ -24,6 +24,7 @@ from circuitc.removal.solving import matrices
 X, Y = blobs()
 
 
+@pytest.mark.quick_one_in(3)
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     "model",

@@ -54,6 +54,7 @@ def run_removals(model, loss, X, y, requests, weights=None):
     return receipts
 
 
+@pytest.mark.quick_one_in(7)
 @pytest.mark.parametrize(
     ("loss", "account"), [(loss, a) for loss in SLOPES for a in ACCOUNTS[: 1 if loss == "squared" else 3]]
 )
@@ -219,6 +220,7 @@ def test_receipts_hold_for_a_softmax(case, layout):
     live(model, "softmax", X, np.eye(4)[y], 24, 60, layout, masses, factors)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layout", "multi_class"),
     [(np.array, "multinomial"), (sparse.csr_array, "multinomial"), (sparse.csr_array, "ovr")],

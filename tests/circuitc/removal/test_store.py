@@ -92,6 +92,7 @@ def test_verify_computes_the_true_residual(path):
         )
 
 
+@pytest.mark.quick_one_in(3)
 @pytest.mark.parametrize("shape", [(40, 2), (3000, 1), (300, 700)])
 def test_a_removed_rows_bytes_are_in_no_file(tmp_path, shape):
     random = np.random.default_rng(0)
@@ -405,6 +406,7 @@ print(interrupted)
 """
 
 
+@pytest.mark.slow
 @posix
 def test_kills_while_adding(tmp_path):
     ModelStore.create(tmp_path / "s", X[:100], Y[:100] % 2).close()

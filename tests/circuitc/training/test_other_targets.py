@@ -24,6 +24,7 @@ def answers(learner):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tier", TIERS)
 def test_routes_agree_with_the_default_tier(tier):
     learner = small_learner(8, tier=tier)
@@ -68,6 +69,7 @@ def test_microgpt_through_the_series_pass():
     np.testing.assert_allclose(terms, EIGHT_NAMES, atol=1e-13, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tier", TIERS)
 def test_single_precision_with_dropout_and_relu(tier):
     def loss(params, example):

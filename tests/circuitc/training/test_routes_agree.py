@@ -68,6 +68,7 @@ def query(params):
     return cc.tanh(params["w"] @ params["b"]).sum()
 
 
+@pytest.mark.quick_one_in(3)
 @pytest.mark.parametrize("seed", range(len(LAYERS)))
 def test_routes_agree(seed):
     learner = random_learner(seed)

@@ -77,6 +77,7 @@ def test_each_rewrite_before_and_after(name):
     assert context.applied[name] == 1
 
 
+@pytest.mark.quick_one_in(3)
 @pytest.mark.parametrize("seed", range(25))
 def test_each_pass_keeps_random_polynomials(seed):
     tensors = tensor_circuit(seed, steps=4)
@@ -270,6 +271,7 @@ def test_a_resultant_takes_fewer_operations_than_sympy():
     assert cc.optimize(circuit).stats().gates < sympy.count_ops([value for _, value in definitions] + reduced)
 
 
+@pytest.mark.slow
 def test_long_polynomials_and_chains_need_no_recursion():
     def powers(x):
         return sum(
@@ -293,6 +295,7 @@ def test_bad_options_are_named(options):
         cc.optimize(flat_circuit(0), **options)
 
 
+@pytest.mark.slow
 def test_a_long_chain_is_factored_once_and_then_only_at_its_ends(monkeypatch):
     def chain(x, y):
         for _ in range(600):

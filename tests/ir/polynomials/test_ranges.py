@@ -34,6 +34,7 @@ def test_ranges_hold_the_values_of_random_circuits(seed):
             assert span.low.shape == value.shape and (span.low <= value).all() and (value <= span.high).all()
 
 
+@pytest.mark.slow
 def test_the_error_bound_holds_for_random_circuits():
     checked = 0
     for seed in range(40):

@@ -95,6 +95,7 @@ def test_wide_ranges_are_iterated_for_products_and_fitted_for_depth():
     assert approximate("rsqrt", 0.01, 10.0, Request(1e-3, minimize="depth")).cost.depth == 7
 
 
+@pytest.mark.quick_one_in(3)
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_fits_bound_the_value_three_derivatives_and_rounding(case):
     replacement = approximate(*case, Request(1e-7, derivatives=3, method="minimax"))
@@ -137,6 +138,7 @@ def test_images_and_slopes_hold(case):
     assert max(abs(float(slope)) for slope in slopes) <= largest_slope(*case)
 
 
+@pytest.mark.quick_one_in(3)
 @pytest.mark.parametrize(
     ("bound", "size", "depths"),
     [
