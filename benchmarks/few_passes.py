@@ -49,7 +49,7 @@ def against_exact(name: str) -> None:
     )
 
 
-def sketch_of(name: str, rows: int, passes: int = 48) -> None:
+def sketch_of(name: str, rows: int, passes: int = 64) -> None:
     learner, queries = pass_cases.images(rows, is_usual=name != "A")
     queries, sets = queries[:100], random_sets(rows, 0.01, 100)
     cc.sketch(learner, passes=passes, workers=1, progress=False)  # compiles
