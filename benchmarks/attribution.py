@@ -188,7 +188,7 @@ def compare(name: str, make, over_seeds: bool) -> None:
         np.random.default_rng(member).permutation(count) for member in range(members * (1 + over_seeds))
     ]
     if over_seeds:
-        deleted, options = random_sets(count, 0.5, 40), {"at": 0.5, "seeds": 4}
+        deleted, options = random_sets(count, 0.5, 40), {"at": 0.5, "seeds": 32}
         deletions = list(map(learner.training.units.deletion, deleted))
         retrained = retrain_dropped(learner.training, [learner.measurement(queries)], deletions, 5)[1]
         trained = [learner_of(seed).train(own < count // 2) for seed, own in enumerate(orders)]
@@ -204,6 +204,11 @@ def compare(name: str, make, over_seeds: bool) -> None:
         "TRAK": lambda: dict(by_trak(models, rows, tests)),
         "EK-FAC": lambda: dict(by_ekfac(models, rows, tests)),
     }
+    if over_seeds:
+        few = options | {"seeds": 4}
+        methods["circuitc, 4 seeds"] = lambda: {
+            "": learner.influence(queries, passes=passes, check=False, **few)
+        }
     for method, run in methods.items():
         tried, seconds = timed(run)
         scores = {

@@ -19,7 +19,7 @@ from circuitc.ir.lazy import cached_property
 from circuitc.ir.node import Node
 
 _NOTHING = np.empty((0, 0, 0))
-_FEWEST_COMPONENTS_ALONE = 4  # a lane that runs alone repeats the constant term, which is then a small share
+_SHARED_CACHE_BYTES = 10 * 2**20  # what a core can expect to keep of the last level, which others use too
 _PRODUCTS_TO_HIDE_A_MISS = 24  # in a step, for each entry of the state
 
 
@@ -53,10 +53,11 @@ class VectorLanes(Lanes):
         shapes = [sides(node) for node in self.circuit.walk(special=True) if node.op == "contract"]
         products = sum(map(math.prod, shapes))
         narrow = sum(math.prod(own) for own in shapes if min(own[1:]) < lanes_for(self.ring))
-        return (
-            self.mode.components >= _FEWEST_COMPONENTS_ALONE
-            and lane_bytes <= host().cache_bytes < lane_bytes * width / 2
-            and 4 * narrow < products <= _PRODUCTS_TO_HIDE_A_MISS * state
+        # Each lane then repeats the constant term, which a miss of the last level sooner repays.
+        caches = (host().cache_bytes, 4), (_SHARED_CACHE_BYTES, 3)
+        return 4 * narrow < products <= _PRODUCTS_TO_HIDE_A_MISS * state and any(
+            self.mode.components >= fewest and lane_bytes <= size < lane_bytes * width / 2
+            for size, fewest in caches
         )
 
     def _width(self, lanes: int) -> int:

@@ -183,8 +183,8 @@ def _register_tiles(
         # A tile that leaves a remainder costs a second copy of the loop, which only a long axis repays.
         divides = extent.size if extent.limit is None else extent.scale
         sizes = range(1, min(_LARGEST_TILE, max(extent.size // step, 1)) + 1)
-        # So does an axis of unknown length beside vectors, since a pair there halves the loads of vectors.
-        least = 2 if extent.limit is not None and step < width else 1
+        # So does an axis of unknown length, since a pair there halves the loads of the other operand.
+        least = 2 if extent.limit is not None and axis != vector_axis else 1
         return [n for n in sizes if n <= least or divides % (n * step) == 0 or extent.size >= 12 * n * step]
 
     def fits(tile: tuple[int, ...]) -> bool:

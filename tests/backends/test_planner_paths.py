@@ -147,11 +147,14 @@ def test_a_transpose_turns_whole_squares_in_registers(shape, ring):
     np.testing.assert_array_equal(compiled.evaluate([point])[0], point.swapaxes(1, 2))
 
 
-def test_the_size_of_the_cache_chooses_the_lanes_and_leaves_the_series_alone(monkeypatch):
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_the_size_of_the_cache_chooses_the_lanes_and_leaves_the_series_alone(monkeypatch, is_shared):
     mode, found = Mode(3, True), {}
     directions = np.random.default_rng(0).normal(size=(8, 3, 2)) @ [1, 1j]
     for size in (0, 750_000):
-        monkeypatch.setattr(lanes, "host", lambda size=size: program.host()._replace(cache_bytes=size))
+        own = program.host()._replace(cache_bytes=0 if is_shared else size)
+        monkeypatch.setattr(lanes, "host", lambda own=own: own)
+        monkeypatch.setattr(lanes, "_SHARED_CACHE_BYTES", size if is_shared else 0)
         driver, status = microgpt.learner(["anna", "christopher", "al"]).training.driver, new_status()
         found[size] = driver.part(mode, directions, 0, status), driver.turns(0, mode)
         assert status[PROGRESS] == driver.turns(0, mode)
