@@ -1,6 +1,7 @@
 """Evaluates a measurement on trained parameters. Results are flat, and always finite."""
 
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -14,12 +15,17 @@ from circuitc.evaluation.guards import guards_of
 from circuitc.ir import build
 from circuitc.ir.circuit import Circuit
 from circuitc.ir.errors import NumericalError
+from circuitc.ir.passes.batch import apply_batched
 from circuitc.ir.passes.gradient import backpropagate
+from circuitc.ir.passes.packing import bounds_of
 from circuitc.ir.passes.residuals import share_residuals
+from circuitc.ir.traverse import dependents
 from circuitc.training.parameters import ParameterTree
 from circuitc.training.queries import Measured
 
 _BATCH_BYTES = 2**22  # parts are measured together up to this size, which stays in the cache
+_FEWEST_STACKED = 32  # queries, to repay compiling a model for stacks of them
+_STACKED_ENTRIES = 2**26  # in all the values that a stack's gradients pass from stage to stage
 _GRADIENT_BYTES, _GRADIENTS = 2**26, 64  # the most that are worked out at a time
 
 
@@ -102,7 +108,14 @@ def measurement_gradients(
     (output,) = measurement.outputs
     entries = range(output.size) if entries is None else entries
     if isinstance(measurement, Measured) and measurement.one and entries:
-        lanes = lanes_of(measurement, Mode(0), parameters[0].dtype.name, measurement.one, pulled=True)
+        dtype, compiled = parameters[0].dtype.name, measurement.compiled
+        if len(entries) >= _FEWEST_STACKED:
+            if (key := ("stacked", dtype)) not in compiled:
+                circuit = _stacked(measurement.one, len(parameters))
+                compiled[key] = circuit and make_lanes(circuit, Mode(0), dtype, measurement.tier)
+            if compiled[key]:
+                return _in_stacks(compiled[key], parameters, measurement.columns, entries)
+        lanes = lanes_of(measurement, Mode(0), dtype, measurement.one, pulled=True)
         gradients = [np.empty((len(entries), *own.shape), own.dtype) for own in parameters]
         for place, row in enumerate(entries):
             for target, own in zip(
@@ -112,6 +125,31 @@ def measurement_gradients(
         return gradients
     seeds = np.eye(len(entries), output.size, entries.start).reshape(len(entries), *output.shape)
     return pulled_back(measurement, parameters, seeds)
+
+
+def _stacked(one: Circuit, count: int) -> Circuit | None:
+    """The gradients of a few short examples at once, which share each reading of a large model's weights."""
+    if not has_stages(one) or bounds_of(one):
+        return None
+    pullback, example = _pullback(one, count), one.inputs[count:]
+    size = min(_STACKED_ENTRIES // sum(node.size for node in dependents(pullback.nodes, example)), PART)
+    if size < 2:
+        return None
+    stacks = (build.input_(own.attrs.name, (size, *own.shape), own.control) for own in example)
+    inputs = [*one.inputs[:count], *stacks]
+    return Circuit(inputs, apply_batched(pullback, [*inputs, build.full(1, pullback.inputs[-1])], size))
+
+
+def _in_stacks(
+    lanes: Lanes, parameters: Sequence[np.ndarray], columns: Sequence[np.ndarray], entries: range
+) -> list[np.ndarray]:
+    """The last stack is filled with the first examples."""
+    size = lanes.circuit.inputs[-1].shape[0]
+    stacks = [
+        results_of(lanes, [*parameters, *(own[rows] for own in columns)])
+        for rows in np.resize(entries, (math.ceil(len(entries) / size), size))
+    ]
+    return [finite(np.concatenate(own)[: len(entries)]) for own in zip(*stacks)]
 
 
 def gradient_vectors(

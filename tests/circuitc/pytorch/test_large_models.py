@@ -18,6 +18,7 @@ from circuitc.ir.passes import residuals
 from circuitc.pytorch import blocks, hollow
 from circuitc.pytorch.transformers_trainer import next_tokens
 from circuitc.training.direct import DirectPart
+from circuitc.training.measuring import measurement_gradients
 from circuitc.training.passes import Passes, budget_for
 
 RATE = 0.2
@@ -116,6 +117,23 @@ def test_rows_own_gradients_are_pytorchs():
             np.testing.assert_allclose(vector, expected, atol=1e-4 * expected.abs().max())
             seen.append(unit)
     assert sorted(seen) == list(range(5))
+
+
+@pytest.mark.slow
+def test_the_gradients_of_many_queries_in_stacks_are_pytorchs():
+    model, asked = language_model(lora=True, layers=3).eval(), collator()(word_rows(37))
+    loader = DataLoader(word_rows(3), 3, collate_fn=collator())
+    learner = pytorch.learner(
+        model, next_tokens, loader, torch.optim.SGD(model.parameters(), RATE), check=False
+    )
+    measurement = learner.measurement(pytorch.queries(model, mean_loss, asked))
+    found = measurement_gradients(measurement, learner.training.trained, range(2, 37))
+    assert measurement.compiled["stacked", "float32"]
+    trained = pytorch.with_parameters(model, learner.train())
+    weights = [trained.get_parameter(path.partition(".")[2]) for path in learner.training.layout.paths]
+    for loss, *own in zip(mean_loss(trained, asked)[2:], *found, strict=True):
+        for ours, expected in zip(own, torch.autograd.grad(loss, weights, retain_graph=True)):
+            np.testing.assert_allclose(ours, expected, atol=1e-4 * expected.abs().max())
 
 
 @pytest.mark.slow
