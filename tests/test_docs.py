@@ -134,6 +134,11 @@ def test_the_readme_links_to_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
 
 
+def test_the_readme_lists_each_page_once():
+    listed = re.findall(r"\(docs/(.*?)\)", PAGES[0].read_text().split("\n## Documentation\n")[1])
+    assert sorted(listed) == sorted(set(listed))
+
+
 @pytest.mark.parametrize("name", ["architecture.md", "targets.md"])
 def test_the_files_that_a_page_names_exist(name):
     text = prose(ROOT / "docs" / name)
