@@ -6,6 +6,7 @@ The arena starts full of NaN, so a kernel that reads what nothing wrote spoils t
 import numpy as np
 import pytest
 from random_circuits import random_point, tensor_circuit
+from ring_cases import assert_agree, random_elements
 
 import circuitc as cc
 from circuitc.backends.cpu import blas, frame, jit, lanes, program, tiling
@@ -161,6 +162,21 @@ def test_the_size_of_the_cache_chooses_the_lanes_and_leaves_the_series_alone(mon
     np.testing.assert_allclose(found[0][0], found[750_000][0], 1e-9, 1e-13)
     if program.lanes_for(mode.ring()) >= 4:
         assert found[0][1] < found[750_000][1] == 8 * 3
+
+
+@pytest.mark.parametrize("ring", [Complexified(False), cc.rings.Series(2, Complexified(False))], ids=str)
+def test_the_totals_of_either_maker_agree_with_the_interpreter(monkeypatch, tmp_path, ring):
+    """A processor takes only one of the two forms, so the other would go untested on it."""
+    monkeypatch.setattr(lower, "FEWEST_WIDE_PRODUCTS", 2**30)
+    circuit, native, texts = cc.trace(lambda a, b: a @ b, a=(5, 11), b=(11, 19)), program.host(), set()
+    point = [random_elements(ring, node.shape, np.random.default_rng(node.size)) for node in circuit.inputs]
+    for cpu in ("znver3", "icelake-server"):
+        monkeypatch.setattr(program, "host", lambda cpu=cpu: native._replace(cpu=cpu))
+        monkeypatch.setenv("CIRCUITC_CACHE", str(tmp_path / cpu))  # its keys name the real processor
+        compiled = Program(circuit, ring)
+        texts.add(compiled.llvm)
+        assert_agree(ring, compiled.evaluate(point)[0], interpret(circuit, ring, point)[0])
+    assert len(texts) == 2
 
 
 def test_the_lowered_thresholds_reach_blas():
