@@ -61,7 +61,7 @@ def texts():
         hidden = model(input_ids=ids[:612], output_hidden_states=True).hidden_states[-2]
     rows, tests = ((hidden[own], ids[own, 1:]) for own in (slice(512), slice(512, 612)))
     settings = {"rate": 5e-4, "eps_root": 1e-8, "batches": (16, 1)}
-    return LastBlock(model).eval(), rows, tests, settings, 24, 32, 2
+    return LastBlock(model).eval(), rows, tests, settings, 24, 32, 9
 
 
 def in_batches(data) -> list[tuple[torch.Tensor, ...]]:
@@ -197,12 +197,12 @@ def compare(name: str, make, over_seeds: bool) -> None:
         retrained = learner.retrain_many(queries, deleted)
         trained = [learner.train(), *(learner.train(own < count // 10) for own in orders[1:])]
     models = [pytorch.with_parameters(model, own) for own in trained]
-    methods = {
+    methods = {  # on the texts, two models already take EK-FAC longer than we do
         "circuitc": lambda: {
             f"{passes} passes": learner.influence(queries, passes=passes, check=False, **options)
         },
         "TRAK": lambda: dict(by_trak(models, rows, tests)),
-        "EK-FAC": lambda: dict(by_ekfac(models, rows, tests)),
+        "EK-FAC": lambda: dict(by_ekfac(models[: 2 if name == "C" else None], rows, tests)),
     }
     if over_seeds:
         few = options | {"seeds": 4}
