@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 _HIDDEN_WHEN_ZERO = ("added_rows", "dry_run", "hashed_ids", "replaced_rows", "ridge")
+_MOST_ADDED_IDS = 10  # for people; JSON has them all
 
 
 def show(arguments: Namespace, result: dict[str, Any]) -> None:
@@ -20,7 +21,13 @@ def as_lines(result: dict[str, Any]) -> str:
     for key, value in result.items():
         if value in (None, []) or (key in _HIDDEN_WHEN_ZERO and not value):
             continue
-        if key == "columns":
+        if key == "rows" and not value and result.get("added"):  # it counts removed rows
+            continue
+        if key == "added" and len(value) > _MOST_ADDED_IDS:
+            lines.append(
+                f"{key:<16} {_word(value[:_MOST_ADDED_IDS])} and {len(value) - _MOST_ADDED_IDS:,} more"
+            )
+        elif key == "columns":
             lines += [f"{'column':<16} {_word(name)}: {kind}" for name, kind in value.items()]
         elif key == "erasure_owed" and value:
             lines.append(f"{'erasure owed':<16} yes: complete it with `circuitc model rebuild`")

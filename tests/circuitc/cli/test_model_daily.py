@@ -51,6 +51,12 @@ def test_every_file_of_ids_counts_and_removing_nobody_fails(fitted):
         assert message in fitted("remove s --file a --skip-unknown", status=1)
 
 
+def test_many_added_ids_are_counted_and_not_all_listed(fitted):
+    lines = dict(line.split(maxsplit=1) for line in reversed(fitted("add s test.csv").splitlines()))
+    assert lines["added"] == f"{', '.join(TEST.customer[:10])} and {len(TEST) - 10} more"
+    assert "rows" not in lines
+
+
 def test_a_line_of_several_cells_is_not_remembered_as_an_id(fitted):
     Path("a").write_text("c1-0000,2024-01-01\n")
     assert "several cells" in fitted("remove s --file a --remember", status=1)
