@@ -10,6 +10,7 @@ import harness  # isort: skip
 
 import argparse
 import concurrent.futures
+import logging
 import multiprocessing
 import resource
 import tempfile
@@ -115,6 +116,7 @@ def bergson(name: str, texts: int, queries: int) -> dict:
     from bergson.utils.math import weighted_causal_lm_ce
     from datasets import Dataset
 
+    logging.disable(logging.INFO)  # importing the peer sends every library's log among the tables
     model, rows, asked = prepared(name, texts, queries, "eager")  # the others have no second derivative
     model.get_base_model().loss_function = weighted_causal_lm_ce
     trainer, start = Trainer.initialize(model, torchopt.adamw(RATE, weight_decay=0.0, eps_root=EPS_ROOT))
