@@ -51,7 +51,6 @@ def routes() -> None:
         "`retrain`": lambda: learner.retrain(QUERY, rows),
         "`retrain_many`, 64 deletions": lambda: learner.retrain_many(QUERY, [[0, n] for n in range(1, 65)]),
         "`taylor`, degree 6": lambda: learner.taylor(QUERY, direction, 6),
-        "`influence`": lambda: learner.influence(QUERY),
     }
     seconds = harness.best_in_turns(*(functools.partial(harness.best_time, call) for call in calls.values()))
     print("\n### The routes to a prediction\n\n| call | time | in retrainings |\n|---|---|---|")
