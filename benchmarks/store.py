@@ -47,12 +47,11 @@ def fit(table: Path, store: Path) -> tuple[float, float]:
 
 def against_the_pipeline(folder: Path) -> None:
     table, store = write(folder / "table.csv", ROWS), folder / "store.db"
-    fits, peers = [], {}
+    fits, peers = [], []
     for solver in ("lbfgs", "newton-cg"):
-        peers[solver] = measured(HERE / "store_table.py", "fit", table, solver)
+        peers.append(measured(HERE / "store_table.py", "fit", table, solver))
         fits.append(fit(table, store))
-    solver = min(peers, key=peers.__getitem__)
-    peer, (seconds, memory) = f"scikit-learn, {solver}", peers[solver]
+    peer, (seconds, memory) = "scikit-learn, the faster of two solvers", min(peers)
     harness.heading(f"A store of {ROWS:,} rows of 20 mixed columns")
     harness.row("`fit`", min(fits)[0], peer, seconds)
     harness.row("`fit`, peak memory", min(fits)[1], peer, memory, "MB")
