@@ -5,12 +5,17 @@ import re
 import runpy
 import sys
 import textwrap
+import types
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import circuitc as cc
+from circuitc.backends import tiers
 from circuitc.cli.main import main
 from circuitc.deletion.storing import design
+from circuitc.models import mlp
 from circuitc.removal.store import database
 
 ROOT = Path(__file__).parents[1]
@@ -150,6 +155,23 @@ def test_the_files_that_a_page_names_exist(name):
     assert defined
     for symbol, file in defined:
         assert re.search(rf"^(class |def )?{symbol}\b", (ROOT / file).read_text(), re.MULTILINE), symbol
+
+
+def test_the_target_of_the_guide_runs_every_route_once_it_is_registered(monkeypatch):
+    module = types.ModuleType("plain_target")
+    exec(python_blocks(ROOT / "docs/targets.md")[0], vars(module))
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    monkeypatch.setitem(tiers._TARGETS, "plain", (module.__name__, "PlainEngine", "Lanes"))
+    monkeypatch.setattr(tiers, "TIERS", (*tiers.TIERS, "plain"))
+    rows, labels = np.random.default_rng(0).normal(size=(4, 2)), np.arange(4) % 2
+    query = mlp.loss_on(rows[0], labels[0])
+
+    def answers(tier):
+        learner = mlp.learner(rows, labels, (2,), batches=cc.Batches(2), tier=tier)
+        sketch = cc.sketch(learner, directions=3, workers=1, progress=False)
+        return [learner.retrain(query, [1]), *learner.influence(query), sketch.predict(query, [1]).change]
+
+    np.testing.assert_allclose(answers("plain"), answers(None), rtol=1e-9)
 
 
 def test_the_architecture_names_every_package_and_the_versions_that_are_written():

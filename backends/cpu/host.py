@@ -53,6 +53,7 @@ def _native() -> Host:
         level = (16, 32 if llvm.get_process_triple().startswith(("aarch64", "arm64")) else 16)
     native = Host(llvm.get_host_cpu_name(), features, *level)
     try:
-        return native._replace(cache_bytes=1024 * int(Path(_SECOND_LEVEL_SIZE).read_text().rstrip("K\n")))
+        size = 1024 * int(Path(_SECOND_LEVEL_SIZE).read_text().rstrip("K\n"))
     except (OSError, ValueError):
         return native
+    return native._replace(cache_bytes=size) if size > 0 else native
