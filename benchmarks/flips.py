@@ -34,10 +34,10 @@ def main() -> None:
     warnings.simplefilter("ignore", UnreliablePrediction)
     columns = "epochs | flipped by a prefix | by `find_deletion` | rows of the prefixes | ours | fewer | more"
     print(f"\n### Flipping {IMAGES} predictions, with up to {MOST} rows each\n\n| {columns} |\n{'|---' * 7}|")
-    images, data = group_cases.pooled("t10k", np.arange(IMAGES))[0], group_cases.images().learner.training
+    rows, labels, images, _ = group_cases.fashion_split(np.random.default_rng(0))
     for epochs in (4, 20):
-        learner = mlp.learner(*data.columns.values(), batches=cc.Batches(16, epochs, 0))
-        prefix, ours = np.array([sizes(learner, image) for image in images]).T
+        learner = mlp.learner(rows, labels, batches=cc.Batches(16, epochs, 0))
+        prefix, ours = np.array([sizes(learner, image) for image in images[:IMAGES]]).T
         both = np.isfinite(prefix)
         print(
             f"| {epochs} | {both.sum()} | {np.isfinite(ours).sum()} | {prefix[both].sum():.0f} "
