@@ -184,12 +184,11 @@ def _common(patterns: list[str], count: int, every: int = 1) -> list[str]:
     return [pattern for pattern, _ in Counter(patterns).most_common(count * every)[::every]]
 
 
-images = functools.partial(classifier, fashion_split)
 SUITES: dict[str, Callable[[int], Suite]] = {
     "digits": functools.partial(classifier, digits_split),
     "tumours": functools.partial(classifier, tumours_split),
     "sayings": sayings,
-    "clothes": images,
+    "clothes": functools.partial(classifier, fashion_split),
     "names": names,
 }
 
